@@ -1,0 +1,48 @@
+"""Which backends are under test, and the settings that every test shares.
+
+UNISAMPLE_TEST names what must be there, such as "numpy,torch,trainers": anything named and
+missing fails. Without it, whatever is installed is tested.
+"""
+
+import importlib.util
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+BACKENDS = ("numpy", "torch", "paddle", "jittor")
+TRAINERS = ("accelerate", "lightning", "torchdata", "datasets")
+
+
+def _under_test():
+    if "UNISAMPLE_TEST" in os.environ:
+        return set(os.environ["UNISAMPLE_TEST"].split(","))
+    found = {name for name in BACKENDS if importlib.util.find_spec(name)}
+    return found | ({"trainers"} if all(map(importlib.util.find_spec, TRAINERS)) else set())
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.needs(name)) for name in BACKENDS])
+def backend(request):
+    """The name of each backend in turn."""
+    return request.param
+
+
+def pytest_collection_modifyitems(config, items):
+    """Keep the tests whose needs are under test. One that states none needs "numpy"."""
+    under_test = _under_test()
+    kept, dropped = [], []
+    for item in items:
+        needs = {name for mark in item.iter_markers("needs") for name in mark.args} or {"numpy"}
+        (kept if needs <= under_test else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept

@@ -1,0 +1,123 @@
+"""Checks of arguments. Each returns the value in its plain form, or says what to pass instead."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import reprlib
+from collections.abc import Collection, Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from unisample.errors import InvalidTypeError, InvalidValueError, suggest
+
+Ints = np.ndarray[Any, np.dtype[np.int64]]
+
+# Sums of two sizes or positions must fit in an int64.
+LARGEST = 2**62
+
+
+def show(value: object) -> str:
+    """A value as it reads in a message, cut short if it is long."""
+    return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def is_integer(value: object) -> bool:
+    """Whether this is a Python or NumPy integer. A bool is not."""
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
+
+
+def integer(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> int:
+    """An integer between two inclusive bounds."""
+    if not is_integer(value):
+        raise InvalidTypeError(
+            f"{name}={show(value)} is a {type(value).__name__}. "
+            f"Pass an integer of at least {minimum}."
+        )
+    number = int(value)
+    if not minimum <= number <= maximum:
+        bound = f"at least {minimum}" if number < minimum else f"at most {maximum}"
+        raise InvalidValueError(f"{name}={number} is out of range. Pass an integer of {bound}.")
+    return number
+
+
+def seed(value: object, name: str = "seed") -> int:
+    """An integer that fits one word of the hash."""
+    return integer(name, value, 0, 2**64 - 1)
+
+
+def flag(name: str, value: object) -> bool:
+    """A Python or NumPy bool."""
+    if not isinstance(value, (bool, np.bool_)):
+        raise InvalidTypeError(f"{name}={show(value)} is not a bool. Pass True or False.")
+    return bool(value)
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    """One of a few names."""
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidValueError(f"{name}={show(value)} is unknown. {suggest(value, choices)}")
+    return value
+
+
+def weight(name: str, value: Any) -> Any:
+    """A finite number of at least 0, in the type it came in."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Number) or np.iscomplexobj(value):
+        raise InvalidTypeError(f"{name}={show(value)} is not a number. Pass one of at least 0.")
+    number: Any = value
+    if number != number or not 0 <= number < math.inf:
+        raise InvalidValueError(f"{name}={show(value)} can't be used. Pass a finite number >= 0.")
+    return value
+
+
+def size_of(name: str, data: Any) -> int:
+    """The number of samples in `data`, which is a size or anything with `__len__`."""
+    if is_integer(data):
+        return integer(name, data)
+    if isinstance(data, (str, bytes)) or not hasattr(data, "__len__"):
+        raise InvalidTypeError(
+            f"{name}={show(data)} has no size. Pass an integer or a dataset with __len__; "
+            "sources of unknown length go into a StreamMix."
+        )
+    return len(data)
+
+
+def dataset(name: str, value: Any) -> Any:
+    """Anything with `__len__` and `__getitem__`."""
+    if not (hasattr(value, "__len__") and hasattr(value, "__getitem__")):
+        raise InvalidTypeError(
+            f"{name}={show(value)} is not a dataset. Pass something with __len__ and __getitem__."
+        )
+    return value
+
+
+def items(name: str, values: Any) -> list[Any]:
+    """The items of an ordered collection, as a new list."""
+    if isinstance(values, (str, bytes, Mapping, Set)) or not isinstance(values, Iterable):
+        raise InvalidTypeError(f"{name}={show(values)} is not a list. Pass a list or an array.")
+    return list(values)
+
+
+def vector(name: str, values: Any, kinds: str, what: str) -> np.ndarray[Any, Any]:
+    """A flat array whose dtype is of one of NumPy's `kinds`. It may share the caller's memory."""
+    problem = InvalidTypeError(f"{name}={show(values)} can't be used. Pass a flat list of {what}.")
+    listed = values if hasattr(values, "__array__") else items(name, values)
+    try:
+        array = np.asarray(listed)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise problem from error
+    if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
+        raise problem
+    return array
+
+
+def integers(name: str, values: Any, maximum: int = LARGEST) -> Ints:
+    """A read-only int64 copy of a list of integers from 0 to `maximum`."""
+    array = vector(name, values, "iu", "integers")
+    if array.size and (array.min() < 0 or int(array.max()) > maximum):
+        at = int(array.argmin() if array.min() < 0 else array.argmax())
+        integer(f"{name}[{at}]", array[at], 0, maximum)
+    copy = array.astype(np.int64)
+    copy.flags.writeable = False
+    return copy

@@ -1,0 +1,1 @@
+"""Turning batches of indices into batches of samples, in this process or in workers."""
