@@ -188,7 +188,7 @@ def _stack(arrays: Sequence[Any], path: _Path) -> Array:
     if allocate and all(a.shape == first.shape and a.dtype == first.dtype for a in arrays):
         memory = allocate(size)
         if memory is not None:
-            shared = memory.view(first.dtype).reshape(len(arrays), *first.shape)
+            shared: Array = memory.view(first.dtype).reshape(len(arrays), *first.shape)
             for at, array in enumerate(arrays):
                 shared[at] = array
             return shared

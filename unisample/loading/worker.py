@@ -1,0 +1,144 @@
+"""The life of one worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import pickle
+import random
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unisample.errors import WorkerError
+from unisample.loading import signals
+from unisample.loading.channel import Channel
+from unisample.loading.collate import allocator
+from unisample.loading.failure import Failure, add_note
+from unisample.loading.transport import Reducers, Sender
+from unisample.loading.worker_info import WorkerInfo, set_worker_info
+
+
+class WorkerHooks:
+    """What a framework needs done for its tensors to work in a worker. By default, nothing."""
+
+    def reducers(self) -> Reducers:
+        """How to pickle those of its types that their own `__reduce__` would damage."""
+        return {}
+
+    def starting(self, method: str) -> contextlib.AbstractContextManager[object]:
+        """Held in the training process while workers start by that start method."""
+        return contextlib.nullcontext(method)
+
+    def prepare(self, info: WorkerInfo) -> None:
+        """Called in the worker, before the user's `worker_init_fn`."""
+
+
+class Job(NamedTuple):
+    """What every worker gets a copy of. It is pickled whole, so `work` shares `dataset`."""
+
+    work: Callable[[Any], Any]
+    dataset: Any
+    worker_init_fn: Callable[[int], object] | None
+    hooks: WorkerHooks
+
+
+class Raised(NamedTuple):
+    """The reply to a task that failed."""
+
+    failure: Failure
+
+
+def run(
+    end: socket.socket, job: Job | None, number: int, count: int, seed: int, from_main_thread: bool
+) -> None:
+    """Answer tasks until the training process hangs up. A missing job is the first message."""
+    signals.reset_in_worker()
+    _follow_parent(from_main_thread)
+    # The garbage that a fork inherits is the parent's to finalise, and walking through all of
+    # the parent's objects would copy their pages.
+    gc.freeze()
+    channel = Channel(end, blocking=True)
+    try:
+        if job is None:
+            job = _load_job(channel)
+        sender = Sender(channel, job.hooks.reducers())
+        _prepare(job, WorkerInfo(number, count, seed, job.dataset))
+    except BaseException as error:
+        add_note(error, f"Raised while worker {number} was starting.")
+        reply = pickle.dumps(Raised(Failure(error)))
+        while _receive(channel):
+            channel.send(b"", reply)
+        return
+    allocator.set(sender.allocate)
+    while message := _receive(channel):
+        note, body = message
+        if note:
+            sender.take_back(note)
+        _answer(job.work, body, sender)
+
+
+def _answer(work: Callable[[Any], Any], task: bytearray, sender: Sender) -> None:
+    try:
+        box = [work(pickle.loads(task))]
+    except BaseException as error:
+        box = [Raised(Failure(error))]
+    try:
+        sender.send(box)
+    except Exception as error:
+        problem = WorkerError(
+            f"A worker made a batch that can't be sent to the training process: {error}. "
+            "Return only what can be pickled from the dataset and the collate_fn."
+        )
+        problem.__cause__ = error
+        sender.send([Raised(Failure(problem))])
+
+
+def _receive(channel: Channel) -> tuple[bytearray, bytearray] | None:
+    while channel.is_open:
+        if message := channel.take():
+            return message
+        channel.fill()
+    return None
+
+
+def _load_job(channel: Channel) -> Job:
+    message = _receive(channel)
+    if message is None:
+        raise EOFError
+    job: Job = pickle.loads(message[1])
+    signals.reset_in_worker()  # unpickling may have imported a framework
+    return job
+
+
+def _prepare(job: Job, info: WorkerInfo) -> None:
+    set_worker_info(info)
+    # Forked workers would otherwise all draw the same augmentations, in every epoch.
+    random.seed(info.seed)
+    np.random.seed([info.seed & 0xFFFFFFFF, info.seed >> 32])
+    job.hooks.prepare(info)
+    if job.worker_init_fn is not None:
+        job.worker_init_fn(info.id)
+
+
+def _follow_parent(from_main_thread: bool) -> None:
+    """End with the training process, even in the middle of a task that never returns."""
+    parent, started_by = multiprocessing.parent_process(), os.getppid()
+    if parent is None:
+        return
+    if from_main_thread and started_by == parent.pid:
+        # This works even while native code holds the GIL, which would starve the thread below.
+        signals.die_with_parent_thread()
+
+    def watch() -> None:
+        # The parent seems alive while any process that it forked is, hence the second test.
+        while parent.is_alive() and os.getppid() == started_by:
+            parent.join(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="unisample-follow-parent", daemon=True).start()
