@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from unisample.errors import InvalidTypeError, InvalidValueError, suggest
+from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, suggest
 
 Ints = np.ndarray[Any, np.dtype[np.int64]]
+Floats = np.ndarray[Any, np.dtype[np.float64]]
 
 # Sums of two sizes or positions must fit in an int64.
 LARGEST = 2**62
@@ -40,6 +42,14 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> 
         bound = f"at least {minimum}" if number < minimum else f"at most {maximum}"
         raise InvalidValueError(f"{name}={number} is out of range. Pass an integer of {bound}.")
     return number
+
+
+def index(value: Any, length: int) -> int:
+    """A place in a dataset, counted from its end if negative."""
+    place = operator.index(value)
+    if not -length <= place < length:
+        raise OutOfRangeError(f"Index {place} is outside a dataset of {length} samples.")
+    return place + length if place < 0 else place
 
 
 def seed(value: object, name: str = "seed") -> int:

@@ -26,3 +26,9 @@ def set_worker_info(info: WorkerInfo) -> None:
     """Make this process known as a worker."""
     global _current
     _current = info
+
+
+def hide_worker_info() -> None:
+    """Keep a stream that shards itself among workers from doing so a second time."""
+    global _current
+    _current = None

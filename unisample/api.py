@@ -1,0 +1,143 @@
+"""The two calls that join a plan, a rank and a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from unisample import checks
+from unisample.backends.discovery import load_backend
+from unisample.errors import InvalidTypeError, InvalidValueError, suggest
+from unisample.loading.feed import Feed
+from unisample.loading.fetch import Collation
+from unisample.plans.mix import Mix
+from unisample.plans.plan import Plan
+from unisample.sampling.sampler import Sampler
+from unisample.streams.mix import StreamMix
+from unisample.streams.sampler import StreamSampler
+
+# Options that are refused without workers, with the value that asks for nothing.
+_FOR_WORKERS = {
+    "multiprocessing_context": None,
+    "persistent_workers": False,
+    "prefetch_factor": None,
+    "timeout": 0,
+}
+_THE_PLANS = ("batch_size", "shuffle", "drop_last", "sampler", "batch_sampler")
+
+
+def batch_sampler(
+    plan: Plan,
+    *,
+    backend: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    tail: str | None = None,
+) -> Any:
+    """A framework's own kind of batch sampler, which yields this rank's batches as lists.
+
+    Each loop over it is one epoch. It has `len`, `set_epoch`, `state_dict` and `load_state_dict`.
+
+    Args:
+        plan: what to draw.
+        backend: "numpy", "torch", "paddle", "jittor" or a plugin's name. None means
+            `UNISAMPLE_BACKEND`, else the one framework already imported, else "numpy".
+        rank: this process's rank. None asks the process group, then the launcher.
+        world_size: the number of ranks, likewise.
+        tail: what happens to a last step that doesn't fill every rank's batch: "pad", "drop" or
+            "exact". By default "drop" with `drop_last`, "exact" with "each_once", else "pad".
+
+    >>> list(batch_sampler(us.Batches(10, 4), backend="numpy", rank=1, world_size=2))
+    [[4, 5, 6, 7], [9]]
+    """
+    adapter = load_backend(backend)
+    group = adapter.process_group
+    return adapter.batch_sampler(
+        Sampler(plan, rank=rank, world_size=world_size, tail=tail, process_group=group)
+    )
+
+
+def loader(
+    dataset: Any,
+    plan: Plan | StreamMix | None = None,
+    *,
+    backend: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    tail: str | None = None,
+    num_workers: int = 0,
+    collate_fn: Callable[[list[Any]], Any] | None = None,
+    sources: str | None = None,
+    seed_workers: bool = True,
+    **backend_options: Any,
+) -> Any:
+    """A framework's own kind of loader, which yields this rank's batches of samples.
+
+    Each loop over it is one epoch. It has `len`, `set_epoch`, `state_dict` and `load_state_dict`,
+    and counts the batches that it has delivered, not those that it has prefetched.
+
+    Args:
+        dataset: anything with `__len__` and `__getitem__`; or a `StreamMix`, which needs no plan.
+        plan: what to draw.
+        backend: as for `batch_sampler`.
+        rank: as for `batch_sampler`.
+        world_size: as for `batch_sampler`.
+        tail: as for `batch_sampler`; for a `StreamMix` the default is "exact", not "pad".
+        num_workers: worker processes; 0 loads in this process.
+        collate_fn: turns a list of samples into a batch.
+        sources: for a mix, "ids" yields `[batch, each sample's source]`, and "parts" yields one
+            collated part for each source, or None where it gave nothing.
+        seed_workers: whether workers seed `random`, `numpy.random` and the framework's generator
+            for each batch, from the seed, the epoch and the batch's place in it.
+        **backend_options: for the framework's loader, such as `persistent_workers`.
+
+    >>> [b.tolist() for b in loader([5, 6, 7], us.Batches(3, 2), backend="numpy")]
+    [[5, 6], [7]]
+    """
+    adapter = load_backend(backend)
+    num_workers = checks.integer("num_workers", num_workers)
+    _check_options(backend_options, adapter.options, num_workers)
+    if collate_fn is not None and not callable(collate_fn):
+        raise InvalidTypeError(f"collate_fn={checks.show(collate_fn)} is not callable. Pass one.")
+    if plan is None and isinstance(dataset, StreamMix):
+        plan = dataset
+    if plan is None:
+        raise InvalidTypeError("plan is missing. Pass one, such as Batches(dataset, batch_size).")
+    where: dict[str, Any] = {"rank": rank, "world_size": world_size, "tail": tail}
+    where["process_group"] = adapter.process_group
+    sampler: Sampler | StreamSampler
+    if isinstance(plan, StreamMix):
+        if dataset is not None and dataset is not plan:
+            raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
+        dataset, sampler = plan, StreamSampler(plan.setup, num_workers=num_workers, **where)
+    else:
+        sampler = Sampler(plan, **where)
+        if not plan.fits(len(checks.dataset("dataset", dataset))):
+            raise InvalidValueError(
+                f"The dataset has {len(dataset)} samples, but the plan is for {plan.size}. "
+                "Build the plan from this dataset; for a Mix, pass plan.dataset."
+            )
+    source_count = len(plan.sources) if isinstance(plan, (Mix, StreamMix)) else 0
+    if (
+        sources is not None
+        and checks.choice("sources", sources, ("ids", "parts"))
+        and not source_count
+    ):
+        raise InvalidValueError(
+            f'sources="{sources}" needs a Mix or a StreamMix, not a {type(plan).__name__}.'
+        )
+    collation = Collation(collate_fn or adapter.collate, adapter.collate, sources, source_count)
+    seed = adapter.seed if checks.flag("seed_workers", seed_workers) else None
+    return adapter.loader(Feed(dataset, sampler, num_workers, collation, seed), **backend_options)
+
+
+def _check_options(options: dict[str, Any], known: Any, num_workers: int) -> None:
+    for name, value in options.items():
+        if name in _THE_PLANS:
+            raise InvalidTypeError(f"{name} belongs to the plan, not the loader. Pass it there.")
+        if name not in known:
+            raise InvalidTypeError(f"This backend has no option {name!r}. {suggest(name, known)}")
+        if not num_workers and value != _FOR_WORKERS.get(name, value):
+            raise InvalidValueError(
+                f"{name}={checks.show(value)} is for workers. Pass num_workers above 0 with it."
+            )

@@ -1,0 +1,6 @@
+"""What makes a sampler and a loader into one framework's own kind of object."""
+
+from unisample.backends.discovery import available_backends, load_backend
+from unisample.backends.protocol import Backend
+
+__all__ = ["Backend", "available_backends", "load_backend"]

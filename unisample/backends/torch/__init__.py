@@ -1,0 +1,46 @@
+"""PyTorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from unisample.backends.torch.loader import Loader
+from unisample.backends.torch.sampler import BatchSampler
+from unisample.loading.feed import Feed
+from unisample.sampling.sampler import Sampler
+from unisample.world import World
+
+
+class TorchBackend:
+    """See `Backend`."""
+
+    options = (
+        "multiprocessing_context",
+        "persistent_workers",
+        "pin_memory",
+        "prefetch_factor",
+        "timeout",
+        "worker_init_fn",
+    )
+
+    def process_group(self) -> World | None:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return World(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return None
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+
+    def collate(self, samples: list[Any]) -> Any:
+        return torch.utils.data.default_collate(samples)
+
+    def batch_sampler(self, sampler: Sampler) -> BatchSampler:
+        return BatchSampler(sampler)
+
+    def loader(self, feed: Feed, **options: Any) -> Loader:
+        return Loader(feed, **options)
+
+
+backend = TorchBackend()

@@ -1,0 +1,100 @@
+"""The work for one batch: get its samples and collate them, here or in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from unisample.loading.failure import Failure, add_note
+from unisample.loading.seeding import seed_generators
+from unisample.loading.worker_info import hide_worker_info
+from unisample.streams.lane import Lanes, Ticket
+
+
+class Task(NamedTuple):
+    """One batch of a plan: its indices, its workers' seed, and each sample's source if that is wanted."""
+
+    indices: list[Any]
+    key: int
+    sources: list[int] | None
+
+
+class Collation(NamedTuple):
+    """How samples become a batch. `sources` is the loader's argument of that name."""
+
+    collate_fn: Callable[[list[Any]], Any]
+    default: Callable[[list[Any]], Any]
+    sources: str | None
+    source_count: int
+
+    def __call__(self, samples: list[Any], sources: Sequence[int] | None) -> Any:
+        if self.sources is None or sources is None:
+            return self.collate_fn(samples)
+        if self.sources == "ids":
+            return [self.collate_fn(samples), self.default(list(sources))]
+        parts: list[list[Any]] = [[] for _ in range(self.source_count)]
+        for source, sample in zip(sources, samples, strict=True):
+            parts[source].append(sample)
+        return [self.collate_fn(part) if part else None for part in parts]
+
+
+class Note:
+    """What comes back beside a batch. Frameworks pass on an object that they can't look into."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+class Fetch:
+    """A picklable function from a task to `(batch, note)`, where `note` is a `Note` or None.
+
+    In a worker it seeds the generators, and returns an exception in place of raising it.
+    """
+
+    def __init__(
+        self, data: Any, collation: Collation, seed_framework: Callable[[int], None] | None
+    ) -> None:
+        self._data, self._collation, self._seed_framework = data, collation, seed_framework
+
+    def __call__(self, task: Task | Ticket, *, in_worker: bool = True) -> tuple[Any, Note | None]:
+        if not in_worker:
+            return self._fetch(task, None)
+        if isinstance(task, Ticket):
+            hide_worker_info()
+        try:
+            return self._fetch(task, None if self._seed_framework is None else self._reseed)
+        except Exception as error:
+            return None, Note(Failure(error))
+
+    def _reseed(self, key: int) -> None:
+        if self._seed_framework is not None:
+            seed_generators(key, self._seed_framework)
+
+    def _fetch(
+        self, task: Task | Ticket, reseed: Callable[[int], None] | None
+    ) -> tuple[Any, Note | None]:
+        if isinstance(task, Task):
+            if reseed is not None:
+                reseed(task.key)
+            return self._collation(get_samples(self._data, task.indices), task.sources), None
+        lanes: Lanes = self._data
+        batch, progress = lanes.answer(task, reseed)
+        if batch is None:
+            return None, Note(progress)
+        sources = [source for source, part in enumerate(batch.parts) for _ in part]
+        return self._collation(batch, sources), Note(progress)
+
+
+def get_samples(dataset: Any, indices: Sequence[Any]) -> list[Any]:
+    """The samples at `indices`. An exception is told which sample it came from."""
+    if getattr(dataset, "__getitems__", None):
+        batch: list[Any] = dataset.__getitems__(indices)
+        return batch
+    samples: list[Any] = []
+    try:
+        for index in indices:
+            samples.append(dataset[index])
+    except Exception as error:
+        add_note(error, f"while loading the sample at index {indices[len(samples)]!r}")
+        raise
+    return samples

@@ -1,0 +1,1 @@
+"""Plans: immutable descriptions of what to draw, one a file."""

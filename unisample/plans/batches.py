@@ -1,0 +1,63 @@
+"""Every sample once, in order or shuffled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sized
+from typing import Any
+
+from unisample import checks
+from unisample.checks import Ints
+from unisample.errors import InvalidValueError
+from unisample.order.permutation import permute
+from unisample.plans.plan import SamplePlan
+
+
+class Batches(SamplePlan):
+    """Every sample once an epoch. It holds nothing of the dataset's size.
+
+    Args:
+        data: a size, or anything with `__len__`.
+        batch_size: samples in a batch, on each rank.
+        indices: in place of `data`, the indices to draw.
+        shuffle: whether each epoch has a random order of its own.
+        drop_last: whether to leave out a short last batch.
+        seed: picks the orders.
+
+    >>> plan = Batches(10, batch_size=4)
+    >>> plan.num_batches(), plan.batch(2).tolist()
+    (3, [8, 9])
+    """
+
+    def __init__(
+        self,
+        data: int | Sized | None = None,
+        batch_size: int = 1,
+        *,
+        indices: Iterable[int] | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        seed: int = 0,
+    ) -> None:
+        if (data is None) == (indices is None):
+            raise InvalidValueError(
+                f"Batches got {'neither data nor' if data is None else 'both data and'} indices. "
+                "Pass exactly one of them."
+            )
+        self.indices = None if indices is None else checks.integers("indices", indices)
+        if self.indices is None:
+            size = length = checks.size_of("data", data)
+        else:
+            size, length = int(self.indices.max(initial=-1)) + 1, len(self.indices)
+        super().__init__(size, batch_size, seed, stream_length=length, drop_last=drop_last)
+        self.shuffle = checks.flag("shuffle", shuffle)
+
+    def samples(self, positions: Ints, epoch: int) -> Ints:
+        if self.shuffle:
+            positions = permute(positions, self.stream_length, self.key("shuffle", epoch))
+        return positions if self.indices is None else self.indices[positions]
+
+    def fits(self, length: int) -> bool:
+        return length == self.size if self.indices is None else length >= self.size
+
+    def settings(self) -> dict[str, Any]:
+        return {"indices": self.indices, "shuffle": self.shuffle, "drop_last": self.drop_last}

@@ -1,0 +1,38 @@
+"""Several batches in one array, which is how plans work at speed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unisample.checks import Ints
+
+
+class Chunk(NamedTuple):
+    """Batches laid end to end in `indices`, and the length of each.
+
+    `indices` has one value for each sample, or one row where a dataset is indexed by tuples.
+    """
+
+    indices: Ints
+    lengths: Ints
+
+    @staticmethod
+    def joined(chunks: Sequence[Chunk]) -> Chunk:
+        """The batches of several chunks, as one."""
+        if len(chunks) == 1:
+            return chunks[0]
+        return Chunk(*(np.concatenate(arrays) for arrays in zip(*chunks, strict=True)))
+
+    def lists(self) -> Iterator[list[Any]]:
+        """Each batch as a list of Python integers, or of tuples of them."""
+        indices, lengths = self
+        if indices.ndim == 1 and lengths.min() == lengths.max():
+            return map(np.ndarray.tolist, indices.reshape(len(lengths), -1))
+        bounds = itertools.pairwise([0, *np.cumsum(lengths).tolist()])
+        if indices.ndim == 1:
+            return (indices[start:stop].tolist() for start, stop in bounds)
+        return (list(zip(*indices[a:b].T.tolist(), strict=True)) for a, b in bounds)

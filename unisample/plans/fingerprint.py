@@ -1,0 +1,49 @@
+"""A plan's settings, cut down to what fits in a saved state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from unisample.errors import InvalidTypeError
+
+# These keep a state under 1 KB.
+_LONGEST_VALUE, _MOST_SETTINGS = 40, 12
+
+
+def summarise(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as JSON. Short ones stay readable, for errors; long ones become digests."""
+    entries = list(settings.items())
+    if len(entries) > _MOST_SETTINGS:
+        entries[_MOST_SETTINGS - 1 :] = [("others", dict(entries[_MOST_SETTINGS - 1 :]))]
+    return {name: shorten(value) for name, value in entries}
+
+
+def shorten(value: Any) -> Any:
+    """The value as JSON would give it back, or "#" and a digest if that is long."""
+    import json
+
+    text = json.dumps(value, default=_plain, separators=(",", ":"))
+    return json.loads(text) if len(text) <= _LONGEST_VALUE else _digest(text.encode())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        fixed = np.ascontiguousarray(value, dtype="<f8" if value.dtype.kind == "f" else "<i8")
+        return f"{_digest(fixed.data)}/{len(fixed)}"
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    raise InvalidTypeError(
+        f"A plan's settings() has a {type(value).__name__}. "
+        "Return numbers, strings, None, arrays, and lists or dicts of those."
+    )
+
+
+def _digest(data: bytes | memoryview) -> str:
+    import hashlib
+
+    return "#" + hashlib.sha256(data).hexdigest()[:16]

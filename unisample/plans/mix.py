@@ -1,0 +1,250 @@
+"""Several datasets in given proportions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unisample import checks
+from unisample.checks import Ints
+from unisample.data.concat import Concat
+from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from unisample.plans.chunk import Chunk
+from unisample.plans.fingerprint import shorten
+from unisample.plans.mixing.layouts import ByBatch, BySample
+from unisample.plans.mixing.passes import Passes, Supply
+from unisample.plans.mixing.recipe import Recipe, check_sources
+from unisample.plans.mixing.source import Source
+from unisample.plans.plan import Plan
+
+# The most cells in one table of counts, which has a row for each source and a column for each batch.
+_MOST_CELLS = 2**17
+_MOST_SHOWN = 12
+
+
+class Mix(Plan):
+    """Several sources in given proportions, each drawn without repeats until it is used up.
+
+    Indices point into `dataset`, the sources laid end to end. It holds nothing of their size.
+
+    Args:
+        sources: a `Source` for each dataset. A bare dataset or size is a source without a weight.
+        batch_size: samples in a batch, on each rank.
+        until: when an epoch ends: "main", "shortest", "longest", "each_once", or after a number
+            of samples over all ranks. The default is "main" if a source is main, else "longest".
+        by: "sample" puts every source in every batch; "batch" makes each batch from one source,
+            and the weights then count batches.
+        run_length: under `by="batch"`, how many batches in a row share a source.
+        temperature: the weights are raised to `1 / temperature`.
+        schedule: `{samples_so_far: weights}`, the weights from those points of the run on.
+        shuffle: whether each pass has a random order, for sources that don't say.
+        drop_last: whether to leave out short batches.
+        seed: picks the orders.
+
+    Attributes:
+        sizes: each source's size.
+        weights: each source's weight at the start of a run, as the smallest whole numbers.
+        schedule: the same from each point of a run on, point 0 included.
+
+    >>> plan = Mix([Source(6, weight=3, main=True), Source(5, weight=1)], 4, shuffle=False)
+    >>> plan.batch(1).tolist(), plan.source_of(plan.batch(1)).tolist()
+    ([3, 4, 5, 7], [0, 0, 0, 1])
+    """
+
+    def __init__(
+        self,
+        sources: Iterable[Source | Any],
+        batch_size: int,
+        *,
+        until: str | int | None = None,
+        by: str = "sample",
+        run_length: int = 1,
+        temperature: float = 1.0,
+        schedule: Mapping[int, Sequence[float]] | None = None,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.sources = check_sources(sources)
+        self.sizes = tuple(
+            checks.size_of(f"sources[{number}].data", source.data)
+            for number, source in enumerate(self.sources)
+        )
+        self._batch_size = checks.integer("batch_size", batch_size, 1)
+        self.by = checks.choice("by", by, ("sample", "batch"))
+        self.run_length = checks.integer("run_length", run_length, 1)
+        self.shuffle = checks.flag("shuffle", shuffle)
+        self.drop_last = checks.flag("drop_last", drop_last)
+        if self.by == "sample" and self.run_length != 1:
+            raise InvalidValueError(
+                f'run_length={run_length} counts batches of one source. Pass by="batch" with it.'
+            )
+        self._recipe = recipe = Recipe(self.sources, until, self.sizes, temperature, schedule)
+        self.until, self.weights, self.temperature = recipe.until, recipe.weights, temperature
+        self.each_once = self.until == "each_once"
+        self._supplies = [self._supply(number) for number in range(len(self.sources))]
+        basics = (recipe, self._supplies, self._batch_size, self.drop_last)
+        self._layout = BySample(*basics) if by == "sample" else ByBatch(*basics, self.run_length)
+        super().__init__(sum(self.sizes), self._layout.batch_size, seed)
+        self.stream_length = self._layout.stream_length
+        self._ends = np.cumsum(self.sizes, dtype=np.int64)
+        if not self._layout.num_batches and not self.drop_last and not self.each_once:
+            raise InvalidValueError(
+                f"An epoch under until={self.until!r} ends before its first whole batch. "
+                "Lower batch_size, or pass a number of samples as until."
+            )
+        self._layout.quota.warn_of_idle_sources()
+
+    @property
+    def schedule(self) -> dict[int, tuple[int, ...]]:
+        """The whole weights from each point of a run on, point 0 included."""
+        return dict(self._recipe.schedule)
+
+    @property
+    def dataset(self) -> Concat:
+        """The sources laid end to end, which is what the indices point into."""
+        for number, source in enumerate(self.sources):
+            if not hasattr(source.data, "__getitem__") or checks.is_integer(source.data):
+                raise InvalidTypeError(
+                    f"Mix {self._recipe.label(number)} has a size and no samples. Pass datasets "
+                    "to the Sources, or give the loader a Concat of them."
+                )
+        return self.cached("dataset", lambda: Concat(source.data for source in self.sources))
+
+    def source_of(self, indices: Any) -> Ints:
+        """The number of the source that each index points into."""
+        array = np.asarray(indices)
+        if array.size and (array.min() < 0 or array.max() >= self.size):
+            raise OutOfRangeError(
+                f"indices={checks.show(indices)} point outside the mix's {self.size} samples."
+            )
+        return np.searchsorted(self._ends, array, side="right").astype(np.int64)
+
+    def num_batches(self, epoch: int = 0) -> int:
+        return self._layout.num_batches
+
+    def chunk(self, numbers: Ints, epoch: int) -> Chunk:
+        return self._draw(len(numbers), lambda at: self._layout.batches(numbers[at], epoch), epoch)
+
+    def windows(self, starts: Ints, lengths: Ints, epoch: int) -> Ints:
+        layout = self._layout
+        if not isinstance(layout, BySample) or self.stream_length is None:
+            return super().windows(starts, lengths, epoch)
+        chunk = self._draw(
+            len(starts), lambda at: layout.windows(starts[at], lengths[at], epoch), epoch
+        )
+        return chunk.indices
+
+    def arrange(self, indices: Ints) -> Ints:
+        return indices[np.argsort(self.source_of(indices), kind="stable")]
+
+    def spare_batches(self, count: int, epoch: int) -> Ints:
+        if isinstance(self._layout, BySample):
+            return super().spare_batches(count, epoch)
+        run = self._layout.spare_run()
+        return run.start + np.arange(count, dtype=np.int64) % len(run)
+
+    def advice(self, world_size: int) -> str | None:
+        if self.by == "sample" or len(self.sources) == 1 or self.run_length % world_size == 0:
+            return None
+        return (
+            f'A Mix with by="batch" and run_length={self.run_length} gives the {world_size} ranks '
+            "different sources at the same step, and may keep a source on one rank for good. "
+            f"Pass run_length={world_size}."
+        )
+
+    def settings(self) -> dict[str, Any]:
+        by_batch = {"run_length": self.run_length, "batch_size": self._batch_size}
+        plans = {
+            # A stream's batch size matters only where it cuts or drops something.
+            n: [s.plan.fingerprint(2**62, 0), (s.whole or s.plan.drop_last) and s.plan.batch_size]
+            for n, s in enumerate(self._supplies)
+            if s.plan is not None
+        }
+        return {
+            "sizes": self.sizes,
+            "weights": self.weights,
+            "until": self._recipe.ending(),
+            "shuffle": [int(supply.shuffle) for supply in self._supplies],
+            "plans": plans or None,
+            "drop_last": self.drop_last,
+            **(by_batch if self.by == "batch" else {}),
+        }
+
+    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+        # Only the points already passed count, so that later ones can change at a restart.
+        reached = epoch * (self.stream_length or self.num_batches()) + position
+        passed = [
+            point
+            for point in self._recipe.schedule
+            if 0 < self._layout.position_of(point) < reached
+        ]
+        schedule = self.cached(
+            "schedule", lambda: shorten({p: self._recipe.schedule[p] for p in passed}), len(passed)
+        )
+        return {**super().fingerprint(epoch, position), "schedule": shorten(schedule)}
+
+    def __repr__(self) -> str:
+        runs = f", by='batch', run_length={self.run_length}" if self.by == "batch" else ""
+        changes = f", schedule at {checks.show(list(self.schedule)[1:])}"
+        lines = [
+            f"Mix(batch_size={self._batch_size}, until={self.until!r}{runs}"
+            f"{changes if len(self.schedule) > 1 else ''}, drop_last={self.drop_last}, "
+            f"seed={self.seed}): {self.num_batches():,} batches an epoch"
+        ]
+        for number, supply in enumerate(self._supplies[:_MOST_SHOWN]):
+            passes = self._layout.epoch_totals[number] / (supply.pass_length or 1)
+            order = type(supply.plan).__name__ if supply.plan else "shuffled" * supply.shuffle
+            lines.append(
+                f"  {supply.label}{' (main)' * self.sources[number].main}: {supply.size:,} samples, "
+                f"{order or 'in order'}, {100 * self.weights[number] / sum(self.weights):.3g} %, "
+                f"{passes:.3g} passes"
+            )
+        if len(self.sources) > _MOST_SHOWN:
+            lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")
+        return "\n".join(lines)
+
+    def _supply(self, number: int) -> Supply:
+        source, size, label = self.sources[number], self.sizes[number], self._recipe.label(number)
+        plan = source.plan
+        shuffle = plan is None and (self.shuffle if source.shuffle is None else source.shuffle)
+        whole = plan is not None and (self.by == "batch" or plan.stream_length is None)
+        supply = Supply(label, size, shuffle, plan, whole, self._recipe.carries[number])
+        wanted = source.main or any(weights[number] for weights in self._recipe.schedule.values())
+        if wanted and not supply.pass_length and not self.each_once:
+            raise InvalidValueError(
+                f"Mix {label} has nothing to draw, yet it is main or has a positive weight. "
+                'Remove it, give it weight 0, or use until="each_once".'
+            )
+        if plan is None:
+            return supply
+        kind = type(plan).__name__
+        if not plan.fits(size):
+            raise InvalidValueError(
+                f"Mix {label} has {size} samples, but its {kind} plan is for {plan.size}. "
+                "Build the plan from that source's own data."
+            )
+        if whole and self.each_once and self.by == "sample":
+            raise InvalidValueError(
+                f'Mix {label} is a {kind} plan with whole batches, which until="each_once" would '
+                'have to cut. Use by="batch", or another until.'
+            )
+        if supply.pass_length and plan.batch(0).ndim != 1:
+            raise InvalidValueError(
+                f"Mix {label} is a {kind} plan, which gives tuples and not indices. "
+                f"Use {kind} over a Concat instead."
+            )
+        return supply
+
+    def _draw(self, count: int, cells: Callable[[slice], tuple[Ints, Ints]], epoch: int) -> Chunk:
+        passes = self.cached("passes", self._passes)
+        step = max(1, _MOST_CELLS // len(self.sources))
+        chunks = [passes.draw(*cells(slice(at, at + step)), epoch) for at in range(0, count, step)]
+        return Chunk.joined(chunks)
+
+    def _passes(self) -> Passes:
+        totals = zip(self._layout.epoch_totals, self._supplies, strict=True)
+        per_epoch = [-(-total // (supply.pass_length or 1)) for total, supply in totals]
+        return Passes(self._supplies, per_epoch, self.seed)

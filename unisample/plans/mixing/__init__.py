@@ -1,0 +1,8 @@
+"""The parts that `Mix` is made of. `StreamMix` shares the first two.
+
+source    one source
+recipe    the sources, their weights and the `until` rule, checked
+quota     how many draws each source has had at any point of a run
+passes    which samples those draws are
+layouts   which draws make each batch
+"""

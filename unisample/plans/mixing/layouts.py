@@ -1,0 +1,168 @@
+"""Which draws make each batch of a mix: some of every source, or all of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unisample.checks import Ints
+from unisample.errors import InvalidValueError
+from unisample.order.shares import ReservedShares, Shares
+from unisample.plans.mixing.passes import Supply
+from unisample.plans.mixing.quota import Quota
+from unisample.plans.mixing.recipe import Recipe
+from unisample.plans.plan import count_batches
+
+
+class BySample:
+    """One stream of samples from all sources, cut into batches.
+
+    A source whose plan has whole batches, such as `PK`, gets a reserved part of every batch. The
+    mix then has whole batches too.
+    """
+
+    def __init__(
+        self, recipe: Recipe, supplies: Sequence[Supply], batch_size: int, drop_last: bool
+    ) -> None:
+        self.batch_size: int | None = batch_size
+        self._size, self._recipe, self._supplies = batch_size, recipe, supplies
+        self._reserved = [number for number, supply in enumerate(supplies) if supply.whole]
+        lengths = [supply.pass_length for supply in supplies]
+        self.quota = Quota(recipe, lengths, self._draws, self._shares)
+        self.stream_length = None if self._reserved else self.quota.length
+        self.num_batches = count_batches(self.quota.length, batch_size, drop_last)
+        self.epoch_totals = self.quota.totals
+
+    def batches(self, numbers: Ints, epoch: int) -> tuple[Ints, Ints]:
+        """For each source and batch, the first draw and the number of draws."""
+        starts = numbers * self._size
+        return self.windows(starts, np.minimum(self._size, self.quota.length - starts), epoch)
+
+    def windows(self, starts: Ints, lengths: Ints, epoch: int) -> tuple[Ints, Ints]:
+        """The same for any windows of the stream."""
+        stops = starts + lengths
+        if (starts[1:] == stops[:-1]).all():
+            counts = self.quota.counts(np.append(starts, stops[-1]), epoch)
+            return counts[:, :-1], np.diff(counts, axis=1)
+        counts = self.quota.counts(np.concatenate([starts, stops]), epoch)
+        firsts = counts[:, : len(starts)]
+        return firsts, counts[:, len(starts) :] - firsts
+
+    def position_of(self, samples: int) -> int:
+        """Where a point of the schedule lies, in the unit of a sampler's position."""
+        return self._draws(samples) // (self._size if self._reserved else 1)
+
+    def _draws(self, samples: int) -> int:
+        return -(-samples // self._size) * self._size if self._reserved else samples
+
+    def _shares(self, weights: Sequence[int]) -> Shares | ReservedShares:
+        if not self._reserved:
+            return Shares(weights)
+        for number in self._reserved:
+            self._check_share(self._supplies[number], weights[number], sum(weights))
+        return ReservedShares(weights, self._reserved, self._size)
+
+    def _check_share(self, supply: Supply, weight: int, total: int) -> None:
+        own = supply.plan.batch_size if supply.plan is not None else None
+        what = f"Mix {supply.label} is a {type(supply.plan).__name__} plan with batches of"
+        if own is None:
+            raise InvalidValueError(f'{what} varying sizes. Use by="batch".')
+        if weight and weight * self._size != own * total:
+            fix = f"Give it {own / self._size:.6g} of the weight" if own <= self._size else None
+            raise InvalidValueError(
+                f"{what} {own}, but its share of batch_size={self._size} is "
+                f"{weight * self._size / total:.15g}. {fix or 'Raise batch_size'}, "
+                'or use by="batch".'
+            )
+
+
+class ByBatch:
+    """Runs of batches, each run from one source.
+
+    A source that may not repeat ends on a short batch and a short run. Under "each_once" the short
+    runs come last, so that all runs before them line up with the steps.
+    """
+
+    stream_length = None
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        supplies: Sequence[Supply],
+        batch_size: int,
+        drop_last: bool,
+        run_length: int,
+    ) -> None:
+        self._size, self._run = batch_size, run_length
+        limiting = set(recipe.limiting)
+        batches = [
+            supply.pass_length
+            if supply.whole
+            else count_batches(supply.size, batch_size, drop_last and number in limiting)
+            for number, supply in enumerate(supplies)
+        ]
+        runs = [count_batches(n, run_length, s in limiting) for s, n in enumerate(batches)]
+        self.quota = Quota(recipe, runs, self._draws)
+        enders = recipe.drawn if recipe.until == "each_once" else [self.quota.ended_by]
+        # Each row is a source and one of its batches.
+        self._short_runs = np.array(
+            [
+                (s, n)
+                for s in enders
+                if s is not None
+                for n in range(runs[s] * run_length, batches[s])
+            ],
+            dtype=np.int64,
+        ).reshape(-1, 2)
+        self._in_whole_runs = self.quota.length * run_length
+        self.num_batches = self._in_whole_runs + len(self._short_runs)
+        self._steps = np.array([1 if s.whole else batch_size for s in supplies], dtype=np.int64)
+        self._ends = np.array(
+            [s.pass_length if n in limiting else 2**63 - 1 for n, s in enumerate(supplies)],
+            dtype=np.int64,
+        )
+        drawn = np.array(self.quota.totals, dtype=np.int64) * run_length
+        drawn += np.bincount(self._short_runs[:, 0], minlength=len(supplies))
+        self.epoch_totals: list[int] = np.minimum(drawn * self._steps, self._ends).tolist()
+        sizes = {
+            self._batch_size_of(supply, number in limiting and not drop_last)
+            for number, supply in enumerate(supplies)
+            if any(weights[number] for weights in recipe.schedule.values())
+        }
+        self.batch_size = sizes.pop() if len(sizes) == 1 else None
+
+    def batches(self, numbers: Ints, epoch: int) -> tuple[Ints, Ints]:
+        """For each source and batch, the first draw and the number of draws."""
+        columns = np.arange(len(numbers))
+        runs, within = np.divmod(numbers, self._run)
+        before = self.quota.counts(runs, epoch)
+        sources = (self.quota.counts(runs + 1, epoch) - before).argmax(axis=0)
+        batches = before[sources, columns] * self._run + within
+        late = numbers >= self._in_whole_runs
+        sources[late], batches[late] = self._short_runs[numbers[late] - self._in_whole_runs].T
+        firsts, counts = np.zeros_like(before), np.zeros_like(before)
+        firsts[sources, columns] = first = batches * self._steps[sources]
+        counts[sources, columns] = np.minimum(self._steps[sources], self._ends[sources] - first)
+        return firsts, counts
+
+    def spare_run(self) -> range:
+        """The first batches of the source whose short run ends the epoch; else the whole epoch."""
+        if self.quota.ended_by is None or not len(self._short_runs):
+            return range(self.num_batches)
+        start = self.quota.timeline.phases[0].most_within({self.quota.ended_by: 0})[0] * self._run
+        return range(start, min(start + self._run, self.num_batches))
+
+    def position_of(self, samples: int) -> int:
+        """Where a point of the schedule lies, in the unit of a sampler's position."""
+        return self._draws(samples) * self._run
+
+    def _draws(self, samples: int) -> int:
+        return -(-samples // (self._size * self._run))
+
+    def _batch_size_of(self, supply: Supply, may_end_short: bool) -> int | None:
+        plan = supply.plan
+        if plan is None:
+            return None if may_end_short and supply.size % self._size else self._size
+        ends_short = not plan.drop_last and (plan.stream_length or 0) % (plan.batch_size or 1)
+        return None if ends_short else plan.batch_size

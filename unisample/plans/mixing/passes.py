@@ -1,0 +1,145 @@
+"""Which samples a source gives: one pass after another, each in an order of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from unisample.checks import Ints
+from unisample.errors import InvalidValueError
+from unisample.order import hashing
+from unisample.order.permutation import permute
+from unisample.order.spans import spans, starts_of
+from unisample.plans.chunk import Chunk
+from unisample.plans.plan import Plan, kept_samples
+
+# A source with this many samples in a chunk is worth NumPy calls of its own.
+_WORTH_A_CALL = 2048
+
+
+class Supply(NamedTuple):
+    """How one source is drawn: sample by sample, or in its own plan's `whole` batches."""
+
+    label: str
+    size: int
+    shuffle: bool
+    plan: Plan | None
+    whole: bool
+    carries: bool
+
+    @property
+    def pass_length(self) -> int:
+        """The samples, or whole batches, in one pass."""
+        if self.plan is None:
+            return self.size
+        return self.plan.num_batches() if self.whole else kept_samples(self.plan)
+
+
+class Passes:
+    """Turns each source's count of draws into indices of the sources laid end to end.
+
+    `per_epoch` is how many passes each source begins in an epoch. A source with a plan takes one
+    of its epochs for each.
+    """
+
+    def __init__(self, supplies: Sequence[Supply], per_epoch: Sequence[int], seed: int) -> None:
+        self._supplies, self._per_epoch, self._seed = supplies, per_epoch, seed
+        self._sizes = np.array([supply.size for supply in supplies], dtype=np.int64)
+        self._offsets = starts_of(self._sizes)
+        self._carries = np.array([supply.carries for supply in supplies])
+        self._usual = np.array([supply.shuffle and supply.plan is None for supply in supplies])
+        self._plans = {
+            number: supply.plan.reseeded(hashing.key(seed, "source", number))
+            for number, supply in enumerate(supplies)
+            if supply.plan is not None
+        }
+
+    def draw(self, firsts: Ints, counts: Ints, epoch: int) -> Chunk:
+        """A batch for each column: `counts` draws of each row's source, from its draw `firsts`."""
+        totals = counts.sum(axis=1)
+        together = self._usual & (totals > 0) & (totals < _WORTH_A_CALL)
+        lengths, parts = counts.copy(), []
+        if together.any():
+            rows = np.flatnonzero(together)
+            parts.append((rows, self._shuffle_many(rows, firsts[rows], counts[rows], epoch)))
+        for source in np.flatnonzero((totals > 0) & ~together).tolist():
+            if self._supplies[source].whole:
+                taken = counts[source] > 0
+                indices, lengths[source, taken] = self._batches(
+                    source, firsts[source, taken], epoch
+                )
+            elif source in self._plans:
+                indices = self._windows(source, firsts[source], counts[source], epoch)
+            else:
+                indices = self._samples(source, spans(firsts[source], counts[source]), epoch)
+            parts.append((np.array([source]), indices + self._offsets[source]))
+        places = starts_of(lengths.T.ravel()).reshape(lengths.T.shape).T
+        result = np.empty(lengths.sum(), dtype=np.int64)
+        for rows, indices in parts:
+            result[spans(places[rows].ravel(), lengths[rows].ravel())] = indices
+        return Chunk(result, lengths.sum(axis=0))
+
+    def _epoch_key(self, carries: bool, epoch: int) -> int:
+        # A source that carries on counts its passes from the start of the run.
+        return hashing.key(self._seed, "pass", 0 if carries else epoch)
+
+    def _samples(self, source: int, draws: Ints, epoch: int) -> Ints:
+        supply = self._supplies[source]
+        if not supply.shuffle:
+            return draws % supply.size
+        key = hashing.extend(self._epoch_key(supply.carries, epoch), source)
+        first = int(draws.min()) // supply.size
+        if first == int(draws.max()) // supply.size:
+            return permute(draws - first * supply.size, supply.size, hashing.extend(key, first))
+        passes = draws // supply.size
+        return permute(draws - passes * supply.size, supply.size, hashing.extend_all(key, passes))
+
+    def _shuffle_many(self, sources: Ints, firsts: Ints, counts: Ints, epoch: int) -> Ints:
+        """`_samples` for many shuffled sources in the same few calls."""
+        epoch_keys = np.array([self._epoch_key(c, epoch) for c in (False, True)], dtype=np.uint64)
+        keys = hashing.extend_all(epoch_keys[self._carries[sources].astype(np.intp)], sources)
+        totals, some = counts.sum(axis=1), np.flatnonzero(counts)
+        sizes = np.repeat(self._sizes[sources], totals)
+        passes, positions = np.divmod(spans(firsts.take(some), counts.take(some)), sizes)
+        indices = permute(positions, sizes, hashing.extend_all(np.repeat(keys, totals), passes))
+        return indices + np.repeat(self._offsets[sources], totals)
+
+    def _inner_epoch(self, source: int, epoch: int, number: int) -> int:
+        return number + (0 if self._supplies[source].carries else epoch * self._per_epoch[source])
+
+    def _windows(self, source: int, firsts: Ints, counts: Ints, epoch: int) -> Ints:
+        """Windows of a source's own stream, cut where they cross into its next pass."""
+        plan, length = self._plans[source], self._supplies[source].pass_length
+        firsts, stops = firsts[counts > 0], (firsts + counts)[counts > 0]
+        pieces = (stops - 1) // length - firsts // length + 1
+        passes = spans(firsts // length, pieces)
+        starts = np.maximum(np.repeat(firsts, pieces) - passes * length, 0)
+        lengths = np.minimum(np.repeat(stops, pieces) - passes * length, length) - starts
+        parts = [
+            plan.windows(starts[run], lengths[run], self._inner_epoch(source, epoch, number))
+            for number, run in _runs(passes)
+        ]
+        return np.concatenate(parts)
+
+    def _batches(self, source: int, draws: Ints, epoch: int) -> Chunk:
+        plan, supply = self._plans[source], self._supplies[source]
+        passes, numbers = np.divmod(draws, supply.pass_length)
+        chunks = []
+        for number, run in _runs(passes):
+            inner = self._inner_epoch(source, epoch, number)
+            if plan.num_batches(inner) != supply.pass_length:
+                raise InvalidValueError(
+                    f"The plan of Mix {supply.label} has {plan.num_batches(inner)} batches in its "
+                    f"epoch {inner} and {supply.pass_length} in its first. Make them all as long."
+                )
+            chunks.append(plan.chunk(numbers[run], inner))
+        return Chunk.joined(chunks)
+
+
+def _runs(values: Ints) -> list[tuple[int, slice]]:
+    """Each run of equal values: the value, and where the run lies."""
+    starts = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist()]
+    stops = [*starts[1:], len(values)]
+    return [(int(values[a]), slice(a, b)) for a, b in zip(starts, stops, strict=True)]

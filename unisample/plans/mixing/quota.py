@@ -1,0 +1,95 @@
+"""How long an epoch of a mix is, and how many draws each source has had at any point of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from unisample import checks
+from unisample.checks import Ints
+from unisample.errors import InvalidValueError, warn
+from unisample.order.shares import ReservedShares, Shares
+from unisample.order.timeline import Timeline, using_up
+from unisample.plans.mixing.recipe import Recipe
+
+
+class Quota:
+    """A recipe's `until` rule, worked out in draws: samples, or runs of batches.
+
+    Args:
+        recipe: the mix's rules.
+        capacities: the draws that make one pass of each source.
+        draws: turns a number of samples, from `until` or the schedule, into draws.
+        make_shares: turns whole weights into shares.
+
+    Attributes:
+        length: the draws in an epoch.
+        totals: each source's draws in the first epoch; under a named rule, in every epoch.
+        ended_by: under "main" and "shortest", the source that would repeat next.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        capacities: Sequence[int],
+        draws: Callable[[int], int],
+        make_shares: Callable[[Sequence[int]], Shares | ReservedShares] = Shares,
+    ) -> None:
+        self._recipe = recipe
+        self.ended_by: int | None = None
+        if recipe.until == "each_once":
+            self.timeline = using_up(recipe.weights, capacities)
+            self.length = sum(capacities[source] for source in recipe.drawn)
+        else:
+            self.timeline = Timeline({draws(n): make_shares(w) for n, w in recipe.schedule.items()})
+            shares = self.timeline.phases[0]
+            if isinstance(recipe.until, int):
+                self.length = draws(recipe.until)
+            elif recipe.until == "longest":
+                self.length = shares.least_covering({s: capacities[s] for s in recipe.drawn})
+            else:
+                limits = {source: capacities[source] for source in recipe.limiting}
+                self.length, self.ended_by = shares.most_within(limits)
+        if self.length > checks.LARGEST:
+            raise InvalidValueError(
+                f"An epoch under until={recipe.until!r} would have {self.length:.3g} samples. "
+                "Raise the smallest weight, or pass a number of samples as until."
+            )
+        self.totals = self.timeline.count(self.length)
+        self._carried = np.array(self.totals, dtype=np.int64)[:, None] * np.c_[recipe.carries]
+
+    def counts(self, points: Ints, epoch: int) -> Ints:
+        """Each source's draws before `points` of an epoch, with those it carried into the epoch."""
+        if (epoch + 1) * self.length > checks.LARGEST:
+            raise InvalidValueError(f"epoch={epoch} lies past 2**62 samples. Use an earlier one.")
+        if isinstance(self._recipe.until, int):
+            return self.timeline.counts(points + epoch * self.length)
+        counts = self.timeline.counts(points)
+        return counts + epoch * self._carried if epoch else counts
+
+    def warn_of_idle_sources(self) -> None:
+        """Shares that start afresh too soon never reach a source of small weight."""
+        recipe, timeline = self._recipe, self.timeline
+        if isinstance(recipe.until, int):
+            ends = timeline.starts[1:]
+            for start, end, shares in zip(timeline.starts, ends, timeline.phases, strict=False):
+                self._warn(
+                    shares.weights,
+                    shares.count(end - start),
+                    "between two points of the schedule. Move them apart, or raise its weight",
+                )
+        elif self.ended_by is not None:
+            totals = [n + (source == self.ended_by) for source, n in enumerate(self.totals)]
+            self._warn(
+                recipe.weights,
+                totals,
+                f"under until={recipe.until!r}, where shares start afresh in each epoch. "
+                "Pass an int as until, and they carry on",
+            )
+
+    def _warn(self, weights: Sequence[int], counts: Sequence[int], reason: str) -> None:
+        idle = [n for n, weight in enumerate(weights) if weight and not counts[n]]
+        if idle:
+            more = f" (like {len(idle) - 1} more)" if len(idle) > 1 else ""
+            warn(f"Mix {self._recipe.label(idle[0])}{more} is never drawn {reason}.")

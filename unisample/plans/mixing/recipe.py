@@ -1,0 +1,120 @@
+"""What a mix was asked for, checked: its sources, their weights, and when an epoch ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from unisample import checks
+from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.order.weights import whole_weights
+from unisample.plans.mixing.source import Source
+
+RULES = ("main", "shortest", "longest", "each_once")
+
+
+def check_sources(sources: Iterable[Any]) -> tuple[Source, ...]:
+    """The sources, with anything that is not a `Source` wrapped in one."""
+    listed = checks.items("sources", sources)
+    if not listed:
+        raise InvalidValueError("sources=[] is empty. Pass at least one Source.")
+    return tuple(source if isinstance(source, Source) else Source(source) for source in listed)
+
+
+class Recipe:
+    """The rules that `Mix` and `StreamMix` share.
+
+    Attributes:
+        weights: whole weights, from the start of a run.
+        schedule: whole weights from each point on, with those of point 0 among them.
+        until: a rule's name, or a number of samples.
+        drawn: the sources that have a positive weight at the start.
+        limiting: the sources that may not repeat in an epoch.
+        carries: for each source, whether it carries on into the next epoch.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        until: str | int | None,
+        default_weights: Sequence[int] | None = None,
+        temperature: float = 1.0,
+        schedule: Mapping[int, Sequence[float]] | None = None,
+    ) -> None:
+        self.sources = sources
+        self.mains = [number for number, source in enumerate(sources) if source.main]
+        self.until = self._check_until(until)
+        self.temperature = float(checks.weight("temperature", temperature))
+        if not self.temperature:
+            raise InvalidValueError("temperature=0 can't be used. Pass a number above 0.")
+        self.schedule = {0: self._whole("weights", self._given_weights(default_weights))}
+        if schedule is not None:
+            self._add_schedule(schedule)
+        self.weights = self.schedule[0]
+        self.drawn = [number for number, weight in enumerate(self.weights) if weight]
+        limits = {"main": self.mains, "shortest": self.drawn, "each_once": self.drawn}
+        self.limiting = limits.get(str(self.until), [])
+        self.carries = [
+            isinstance(self.until, int) or (self.until == "main" and not source.main)
+            for source in sources
+        ]
+
+    def label(self, number: int) -> str:
+        """A source as it is called in messages."""
+        name = self.sources[number].name
+        return f"source {number}" if name is None else f'source "{name}"'
+
+    def ending(self) -> Any:
+        """All that decides where an epoch ends, for a fingerprint."""
+        return ["main", *self.mains] if self.until == "main" else self.until
+
+    def _check_until(self, until: str | int | None) -> str | int:
+        if until is None:
+            return "main" if self.mains else "longest"
+        if not isinstance(until, str):
+            return checks.integer("until", until, 1)
+        if until == "main" and not self.mains:
+            raise InvalidValueError('until="main", but no source is. Give one Source main=True.')
+        return checks.choice("until", until, RULES)
+
+    def _given_weights(self, default: Sequence[int] | None) -> Sequence[Any]:
+        missing = [n for n, source in enumerate(self.sources) if source.weight is None]
+        if not missing:
+            return [source.weight for source in self.sources]
+        if default is None or len(missing) < len(self.sources):
+            fix = "" if default is None else ", or none, to draw them by their sizes"
+            raise InvalidValueError(
+                f"The weight of {self.label(missing[0])} is missing. Give every source one{fix}."
+            )
+        return default
+
+    def _whole(self, name: str, weights: Sequence[Any]) -> tuple[int, ...]:
+        if not any(weights):
+            raise InvalidValueError(
+                f"All {name} are 0: {checks.show(list(weights))}. "
+                "Give at least one source samples and a positive weight."
+            )
+        return whole_weights(weights, self.temperature)
+
+    def _add_schedule(self, schedule: Mapping[int, Sequence[float]]) -> None:
+        if not isinstance(schedule, Mapping):
+            raise InvalidTypeError(
+                f"schedule={checks.show(schedule)} is not a mapping. "
+                "Pass {samples_so_far: weights}."
+            )
+        if schedule and not isinstance(self.until, int):
+            raise InvalidValueError(
+                f"A schedule would change the length of an epoch under until={self.until!r}. "
+                "Pass a number of samples as until."
+            )
+        for point, weights in schedule.items():
+            name = f"schedule[{checks.integer('a point in schedule', point)}]"
+            listed = checks.items(name, weights)
+            if len(listed) != len(self.sources):
+                raise InvalidValueError(
+                    f"{name} has {len(listed)} weights for {len(self.sources)} sources. "
+                    "Give one for each source, in order."
+                )
+            checked = [checks.weight(f"{name}[{at}]", w) for at, w in enumerate(listed)]
+            self.schedule[int(point)] = self._whole(f"weights of {name}", checked)
+        self.schedule = dict(sorted(self.schedule.items()))

@@ -1,0 +1,71 @@
+"""One source of a mix."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from unisample import checks
+from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.plans.plan import Plan
+
+
+class Source:
+    """A dataset's part in a `Mix` or a `StreamMix`.
+
+    Args:
+        data: for a `Mix`, a size or anything with `__len__`; for a `StreamMix`, a stream.
+        weight: any number of at least 0. Only the proportions between weights matter.
+        plan: draws this source; one of its epochs is one pass.
+        main: whether the epoch ends when this source is used up.
+        name: for reports and errors.
+        shuffle: whether each pass has a random order. None follows the mix.
+    """
+
+    data: Any
+    weight: Any
+    plan: Plan | None
+    main: bool
+    name: str | None
+    shuffle: bool | None
+
+    def __init__(
+        self,
+        data: Any,
+        weight: float | None = None,
+        *,
+        plan: Plan | None = None,
+        main: bool = False,
+        name: str | None = None,
+        shuffle: bool | None = None,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise InvalidTypeError(f"name={checks.show(name)} is not a string. Pass one, or None.")
+        if plan is not None and not isinstance(plan, Plan):
+            raise InvalidTypeError(
+                f"plan={checks.show(plan)} is not a plan. Pass one such as PK(...), or None."
+            )
+        if plan is not None and shuffle is not None:
+            raise InvalidValueError(
+                f"shuffle={shuffle} came with a plan, which has its own order. Leave shuffle out."
+            )
+        vars(self).update(
+            data=data,
+            weight=None if weight is None else checks.weight("weight", weight),
+            plan=plan,
+            main=checks.flag("main", main),
+            name=name,
+            shuffle=None if shuffle is None else checks.flag("shuffle", shuffle),
+        )
+        if self.main and weight == 0:
+            raise InvalidValueError(
+                "A source with weight=0 is never drawn, so it can't be main. "
+                "Give it a positive weight, or pass main=False."
+            )
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise InvalidTypeError(f"A Source can't be changed. Make a new one with that {name}.")
+
+    def __repr__(self) -> str:
+        given = {name: v for name, v in vars(self).items() if name != "data" and v is not None}
+        arguments = "".join(f", {name}={value!r}" for name, value in given.items())
+        return f"Source({checks.show(self.data)}{arguments})"

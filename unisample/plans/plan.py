@@ -1,0 +1,194 @@
+"""What every plan is, and the base classes for writing one."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from unisample import checks
+from unisample.checks import Ints
+from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from unisample.order import hashing
+from unisample.order.spans import spans
+from unisample.plans.chunk import Chunk
+from unisample.plans.fingerprint import summarise
+
+_T = TypeVar("_T")
+
+
+class Plan(ABC):
+    """An immutable description of what to draw: any batch can be had without the ones before it.
+
+    A plan of your own defines `num_batches`, `settings`, and `batch` or its vectorised form
+    `chunk`. It then has ranks, resuming and every backend.
+
+    Attributes:
+        size: the length of the dataset that the indices point into.
+        batch_size: the samples in a batch on one rank, or None where that varies.
+        seed: the seed that all of the plan's randomness comes from.
+        drop_last: whether a short last batch is left out.
+        stream_length: an epoch's samples, if the plan is one stream of them that may be cut
+            anywhere; None if its batches must stay whole.
+        each_once: whether the plan is meant to give every sample exactly once, on any ranks.
+    """
+
+    drop_last: bool = False
+    stream_length: int | None = None
+    each_once: bool = False
+
+    def __init__(self, size: int, batch_size: int | None, seed: int = 0) -> None:
+        if type(self).batch is Plan.batch and type(self).chunk is Plan.chunk:
+            raise InvalidTypeError(f"{type(self).__name__} must define batch() or chunk().")
+        self.size = checks.integer("size", size)
+        self.batch_size = (
+            None if batch_size is None else checks.integer("batch_size", batch_size, 1)
+        )
+        self.seed = checks.seed(seed)
+        self._cache: dict[str, tuple[int, Any]] = {}
+
+    @abstractmethod
+    def num_batches(self, epoch: int = 0) -> int:
+        """The number of batches in an epoch, over all ranks."""
+
+    @abstractmethod
+    def settings(self) -> Mapping[str, Any]:
+        """All that decides the batches, beside `size`, `batch_size` and `seed`.
+
+        A saved state is refused by a plan whose settings differ. Values are numbers, strings,
+        None, arrays, and lists or dicts of those.
+        """
+
+    def batch(self, j: int, epoch: int = 0) -> Ints:
+        """The indices of batch `j` of an epoch, as a new int64 array."""
+        j, epoch = checks.integer("j", j, -checks.LARGEST), checks.integer("epoch", epoch)
+        if not 0 <= j < self.num_batches(epoch):
+            raise OutOfRangeError(
+                f"j={j} is not a batch of an epoch of {self.num_batches(epoch)}. "
+                "Pass a number from 0 to num_batches(epoch) - 1."
+            )
+        return self.chunk(np.array([j], dtype=np.int64), epoch).indices
+
+    def chunk(self, numbers: Ints, epoch: int) -> Chunk:
+        """Several batches at once. `numbers` are valid batch numbers, and there is at least one."""
+        batches = [np.asarray(self.batch(j, epoch)) for j in numbers.tolist()]
+        for j, batch in zip(numbers, batches, strict=True):
+            if batch.dtype.kind not in "iu" or not batch.ndim or not len(batch):
+                raise InvalidValueError(
+                    f"{type(self).__name__}.batch({j}, {epoch}) gave {checks.show(batch)}. "
+                    "Return at least one integer."
+                )
+        lengths = np.array([len(batch) for batch in batches], dtype=np.int64)
+        return Chunk(np.concatenate(batches, dtype=np.int64), lengths)
+
+    def windows(self, starts: Ints, lengths: Ints, epoch: int) -> Ints:
+        """Pieces of an epoch's stream of samples, end to end. For plans with a `stream_length`."""
+        raise InvalidTypeError(f"{type(self).__name__} has whole batches only. Use batch().")
+
+    def arrange(self, indices: Ints) -> Ints:
+        """Samples from several windows, in the order in which they stand in one batch."""
+        return indices
+
+    def spare_batches(self, count: int, epoch: int) -> Ints:
+        """The numbers of the batches that top up a last step."""
+        return np.arange(count, dtype=np.int64) % self.num_batches(epoch)
+
+    def fits(self, length: int) -> bool:
+        """Whether the plan is for a dataset of this length."""
+        return length == self.size
+
+    def advice(self, world_size: int) -> str | None:
+        """What is probably a mistake about running the plan on this many ranks."""
+        return None
+
+    def key(self, *words: int | str) -> int:
+        """A 64-bit hash of the seed and `words`, for `unisample.order`'s functions."""
+        return hashing.key(self.seed, *words)
+
+    def cached(self, name: str, build: Callable[[], _T], epoch: int = 0) -> _T:
+        """The result of `build`, kept under `name` until another epoch's is asked for."""
+        entry = self._cache.get(name)
+        if entry is None or entry[0] != epoch:
+            entry = self._cache[name] = (epoch, build())
+        result: _T = entry[1]
+        return result
+
+    def reseeded(self, key: int) -> Plan:
+        """A copy with `key` hashed into its seed, as a mix makes of its sources' plans."""
+        other = copy.copy(self)
+        vars(other)["seed"] = self.key(key)
+        return other
+
+    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+        """What a plan must share with this one to go on from a position in it, as short JSON."""
+        return dict(self.cached("fingerprint", lambda: summarise(self._identity())))
+
+    def _identity(self) -> dict[str, Any]:
+        # A stream is the same whatever it is cut into.
+        cut = {"batch_size": self.batch_size} if self.stream_length is None else {}
+        basics = {"kind": type(self).__name__, "size": self.size, "seed": self.seed}
+        return {**basics, **cut, **self.settings()}
+
+    def __repr__(self) -> str:
+        shown = {"size": self.size, "batch_size": self.batch_size, **self.settings()}
+        arguments = ", ".join(
+            f"{name}={f'<{len(v):,} values>' if isinstance(v, np.ndarray) else checks.show(v)}"
+            for name, v in {**shown, "seed": self.seed}.items()
+            if v is not None
+        )
+        return f"{type(self).__name__}({arguments}): {self.num_batches():,} batches an epoch"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cache": {}}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and not name.startswith("_"):
+            raise InvalidTypeError(f"A plan can't be changed. Make a new one with that {name}.")
+        super().__setattr__(name, value)
+
+
+class SamplePlan(Plan):
+    """A plan that is one stream of samples, cut into batches.
+
+    A subclass defines `samples` and `settings`. Its last step is dealt out by samples, and its
+    states load under another batch size.
+    """
+
+    batch_size: int
+    stream_length: int
+
+    def __init__(
+        self, size: int, batch_size: int, seed: int, *, stream_length: int, drop_last: bool
+    ) -> None:
+        super().__init__(size, checks.integer("batch_size", batch_size, 1), seed)
+        self.stream_length = checks.integer("stream_length", stream_length)
+        self.drop_last = checks.flag("drop_last", drop_last)
+
+    @abstractmethod
+    def samples(self, positions: Ints, epoch: int) -> Ints:
+        """The indices that stand at `positions` of an epoch's stream."""
+
+    def num_batches(self, epoch: int = 0) -> int:
+        return count_batches(self.stream_length, self.batch_size, self.drop_last)
+
+    def chunk(self, numbers: Ints, epoch: int) -> Chunk:
+        starts = numbers * self.batch_size
+        lengths = np.minimum(self.batch_size, self.stream_length - starts)
+        return Chunk(self.windows(starts, lengths, epoch), lengths)
+
+    def windows(self, starts: Ints, lengths: Ints, epoch: int) -> Ints:
+        return self.samples(spans(starts, lengths), epoch)
+
+
+def count_batches(samples: int, batch_size: int, drop_last: bool) -> int:
+    """How many batches this many samples make."""
+    return samples // batch_size if drop_last else -(-samples // batch_size)
+
+
+def kept_samples(plan: Plan) -> int:
+    """The samples in an epoch of a plan with a `stream_length`, less those that it drops."""
+    length = plan.stream_length or 0
+    return length - length % (plan.batch_size or 1) if plan.drop_last else length

@@ -1,0 +1,69 @@
+"""Repeated augmentation."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+
+from unisample import checks
+from unisample.checks import Ints
+from unisample.order.permutation import permute
+from unisample.plans.plan import SamplePlan
+
+
+class Repeated(SamplePlan):
+    """Each drawn sample comes `repeats` times, to be augmented differently each time.
+
+    The copies stand in consecutive batches, so they go to different ranks. As is usual for repeated
+    augmentation, an epoch keeps its length, and so draws a random `1 / repeats` of the samples.
+
+    Args:
+        data: a size, or anything with `__len__`.
+        batch_size: samples in a batch, on each rank.
+        repeats: copies of each sample.
+        num_samples: an epoch's length over all ranks, copies included. By default the dataset's
+            size; `repeats` times that draws every sample.
+        drop_last: whether to leave out a short last batch.
+        seed: picks the orders.
+
+    >>> plan = Repeated(12, batch_size=2, repeats=3)
+    >>> plan.batch(0).tolist() == plan.batch(2).tolist() != plan.batch(3).tolist()
+    True
+    """
+
+    def __init__(
+        self,
+        data: int | Sized,
+        batch_size: int,
+        *,
+        repeats: int = 3,
+        num_samples: int | None = None,
+        drop_last: bool = False,
+        seed: int = 0,
+    ) -> None:
+        size = checks.integer("the size of data", checks.size_of("data", data), 1)
+        self.repeats = checks.integer("repeats", repeats, 1)
+        self.num_samples = checks.integer(
+            "num_samples", size if num_samples is None else num_samples, 1, size * self.repeats
+        )
+        super().__init__(
+            size, batch_size, seed, stream_length=self.num_samples, drop_last=drop_last
+        )
+
+    def samples(self, positions: Ints, epoch: int) -> Ints:
+        # A group is `repeats` batches with the same samples. The last goes round fewer samples.
+        group_length = self.batch_size * self.repeats
+        whole, rest = divmod(self.num_samples, group_length)
+        groups, within = np.divmod(positions, group_length)
+        within %= np.where(groups < whole, self.batch_size, -(-rest // self.repeats))
+        return permute(groups * self.batch_size + within, self.size, self.key("shuffle", epoch))
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "batch_size": self.batch_size,  # it decides where the copies stand
+            "repeats": self.repeats,
+            "num_samples": self.num_samples,
+            "drop_last": self.drop_last,
+        }

@@ -1,0 +1,155 @@
+"""One weight for each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from unisample import checks
+from unisample.checks import Floats, Ints
+from unisample.data.labels import label_values, number_labels
+from unisample.errors import InvalidValueError
+from unisample.order import hashing
+from unisample.order.sorting import stable_order
+from unisample.plans.plan import SamplePlan
+
+# Tables are built in pieces that stay in the processor's cache.
+_PIECE = 2**15
+
+
+class Weighted(SamplePlan):
+    """Samples drawn at random, each in proportion to its weight.
+
+    Args:
+        weights: a number of at least 0 for each sample.
+        batch_size: samples in a batch, on each rank.
+        num_samples: draws in an epoch, over all ranks. By default one for each sample, or
+            without replacement, one for each of positive weight.
+        replacement: whether a sample may be drawn again in an epoch.
+        drop_last: whether to leave out a short last batch.
+        seed: picks the draws.
+
+    >>> set(Weighted([0, 1, 0, 3], batch_size=50, num_samples=50).batch(0).tolist())
+    {1, 3}
+    """
+
+    def __init__(
+        self,
+        weights: Iterable[float],
+        batch_size: int,
+        *,
+        num_samples: int | None = None,
+        replacement: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.weights = _scaled(weights)
+        self.replacement = checks.flag("replacement", replacement)
+        most = len(self.weights) if replacement else int(np.count_nonzero(self.weights))
+        self.num_samples = checks.integer(
+            "num_samples", most if num_samples is None else num_samples, 1
+        )
+        if not replacement and self.num_samples > most:
+            raise InvalidValueError(
+                f"num_samples={num_samples} is more than the {most} samples of positive weight. "
+                "Lower it, or pass replacement=True."
+            )
+        super().__init__(
+            len(self.weights), batch_size, seed, stream_length=self.num_samples, drop_last=drop_last
+        )
+
+    @classmethod
+    def balanced(
+        cls,
+        labels: Iterable[Hashable],
+        batch_size: int,
+        *,
+        label_weights: Mapping[Any, float] | None = None,
+        num_samples: int | None = None,
+        replacement: bool = True,
+        drop_last: bool = False,
+        seed: int = 0,
+    ) -> Weighted:
+        """Every label equally often, however many samples it has, or as `label_weights` says."""
+        numbered = number_labels("labels", labels)
+        wanted = (
+            1.0 if label_weights is None else label_values("label_weights", label_weights, numbered)
+        )
+        return cls(
+            (wanted / numbered.sizes())[numbered.numbers],
+            batch_size,
+            num_samples=num_samples,
+            replacement=replacement,
+            drop_last=drop_last,
+            seed=seed,
+        )
+
+    def samples(self, positions: Ints, epoch: int) -> Ints:
+        if not self.replacement:
+            return self.cached("order", lambda: self._race(epoch), epoch)[positions]
+        ends, guide = self.cached("table", self._table)
+        points = hashing.uniform(self.key("draws", epoch), positions)
+        points *= ends[-1]
+        # This is np.searchsorted(ends, points): the guide says where in `ends` to begin.
+        found = guide.take(points.astype(np.int64)).astype(np.int64)
+        behind = np.flatnonzero(ends.take(found) < points)
+        for _ in range(6):
+            found[behind] = further = found[behind] + 1
+            behind = behind[ends.take(further) < points[behind]]
+        found[behind] = np.searchsorted(ends, points[behind])
+        return found
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "weights": self.weights,
+            "num_samples": self.num_samples,
+            "replacement": self.replacement,
+            "drop_last": self.drop_last,
+        }
+
+    def _table(self) -> tuple[Floats, np.ndarray[Any, Any]]:
+        """The running sum of the weights, scaled to end at `size`, and a guide into it.
+
+        `guide[c]` is how many of the sums lie below c.
+        """
+        ends = np.cumsum(self.weights)
+        ends *= self.size / ends[-1]
+        guide = np.zeros(self.size + 2, dtype=np.int32 if self.size < 2**31 else np.int64)
+        for start in range(0, self.size, _PIECE):
+            cells = ends[start : start + _PIECE].astype(np.int64)
+            counts = np.bincount(cells - cells[0])
+            guide[cells[0] + 1 : cells[-1] + 2] += counts.astype(guide.dtype)
+        return ends, np.cumsum(guide, out=guide)
+
+    def _race(self, epoch: int) -> Ints:
+        """Each sample waits an exponential time at the rate of its weight; the earliest win."""
+        runners = np.flatnonzero(self.weights).astype(np.int64)
+        times = np.empty(len(runners))
+        for start in range(0, len(runners), _PIECE):
+            some = runners[start : start + _PIECE]
+            waits = hashing.exponential(self.key("race", epoch), some)
+            with np.errstate(over="ignore"):
+                times[start : start + _PIECE] = waits / self.weights[some]
+        # Positive floats sort as their bits do. The last bits make room for the index.
+        keys = times.view(np.int64)
+        keys >>= len(runners).bit_length()
+        return runners[stable_order(keys)[: self.num_samples]]
+
+
+def _scaled(weights: Iterable[float]) -> Floats:
+    """A read-only copy of the weights, with the largest at 1 so that no sum overflows."""
+    array = checks.vector("weights", weights, "biuf", "numbers")
+    largest = array.max(initial=0)
+    if not (array.min(initial=0) >= 0 and largest < np.inf):
+        at = int(np.flatnonzero(~((array >= 0) & (array < np.inf)))[0])
+        checks.weight(f"weights[{at}]", array[at])
+    if not largest:
+        raise InvalidValueError(
+            f"weights has {len(array)} values and none above 0. Give some a positive weight."
+        )
+    scaled: Floats = np.divide(array, float(largest), dtype=np.float64)
+    scaled += 0.0  # -0.0 would have a fingerprint of its own
+    scaled.flags.writeable = False
+    return scaled

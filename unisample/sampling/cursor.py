@@ -1,0 +1,115 @@
+"""The epoch rules: where the next loop starts, and where a saved state points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from unisample import checks
+from unisample.errors import warn
+
+_T = TypeVar("_T")
+
+
+class Place(NamedTuple):
+    """An epoch, and a position in it that only the cursor's owner reads. None is its start."""
+
+    epoch: int
+    position: Any = None
+
+
+class Start:
+    """Where loops start, until one of them uses the epoch up."""
+
+    def __init__(self, place: Place, *, named: bool = False, loaded: bool = False) -> None:
+        self.place, self.named, self.loaded = place, named, loaded
+        self.peeks = 0
+
+
+class Loop:
+    """One loop's progress. `position` is told the batches delivered, or None after the last."""
+
+    __slots__ = ("delivered", "epoch", "finished", "open", "position")
+
+    def __init__(self, epoch: int, position: Callable[[int | None], Any]) -> None:
+        self.epoch, self.position = epoch, position
+        self.delivered, self.open, self.finished = 0, True, False
+
+
+class Cursor:
+    """Counts what loops deliver. `is_spent` says whether nothing is left of an epoch at a place."""
+
+    def __init__(self, is_spent: Callable[[Place], bool]) -> None:
+        self._is_spent = is_spent
+        self._next = Start(Place(0))
+        self._latest: Loop | None = None
+        self._warned = False
+
+    def set_epoch(self, epoch: int) -> None:
+        """Start the next loop at this epoch's start, or at a position just loaded in it."""
+        epoch = checks.integer("epoch", epoch)
+        if self._next.loaded and self._next.place.epoch == epoch:
+            self._next = Start(self._next.place, named=True, loaded=True)
+        else:
+            self._next = Start(Place(epoch), named=True)
+        self._latest = None
+
+    def load(self, place: Place) -> None:
+        """Start the next loop at a saved place."""
+        # Some trainers name the epoch first, and load a state only as the loop begins.
+        named = self._next.named and self._next.place.epoch == place.epoch and not self._next.peeks
+        self._next, self._latest = Start(place, named=named, loaded=True), None
+
+    def coming(self) -> Place:
+        """Where the next loop would start."""
+        start = self._next
+        if start.loaded and not start.named and self._is_spent(start.place):
+            return Place(start.place.epoch + 1)
+        return start.place
+
+    def epoch(self) -> int:
+        """The epoch of the loop that is running, else of the next one."""
+        loop = self._latest
+        return self.coming().epoch if loop is None or not loop.open else loop.epoch
+
+    def place(self) -> Place:
+        """How far the latest loop came, else where the next will start."""
+        loop = self._latest
+        if loop is None:
+            return self._next.place
+        delivered = None if loop.finished else loop.delivered
+        return Place(loop.epoch, loop.position(delivered))
+
+    def follow(
+        self, place: Place, batches: Iterable[_T], position: Callable[[int | None], Any]
+    ) -> Generator[_T, None, None]:
+        """Deliver the batches of a loop that starts at `place`, which `coming` just gave."""
+        origin, outer = self._next, self._latest
+        loop = Loop(place.epoch, position)
+        try:
+            for loop.delivered, batch in enumerate(batches, 1):  # noqa: B020
+                if loop.delivered == 2:
+                    self._use_up(origin, place)
+                self._latest = loop
+                yield batch
+            self._use_up(origin, place)
+            self._latest, loop.finished = loop, True
+        finally:
+            loop.open = False
+            if loop.delivered == 1 and not loop.finished:
+                self._note_peek(origin, loop, outer)
+
+    def _use_up(self, origin: Start, place: Place) -> None:
+        if self._next is origin:
+            self._next = Start(Place(place.epoch + 1))
+
+    def _note_peek(self, origin: Start, peek: Loop, outer: Loop | None) -> None:
+        if self._latest is peek and outer is not None and outer.open:
+            self._latest = outer  # a peek from inside a training loop is no part of its progress
+        origin.peeks += 1
+        if origin.peeks == 2 and not self._warned:
+            self._warned = True
+            warn(
+                "Two loops in a row were left after one batch, so both gave the same batch. To go "
+                "on from batch to batch, keep one iterator: batches = iter(loader); next(batches)."
+            )

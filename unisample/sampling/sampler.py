@@ -1,0 +1,134 @@
+"""A plan, a rank and a cursor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from unisample import checks
+from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
+from unisample.plans.plan import Plan
+from unisample.sampling.cursor import Cursor, Place
+from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
+from unisample.sampling.steps import Steps, choose_tail, epoch_length
+from unisample.world import World, find_world
+
+_T = TypeVar("_T")
+
+
+class Sampler:
+    """Yields one rank's batches of a plan, as lists of indices. Each loop is one epoch.
+
+    `process_group` is asked at each use, so a sampler made before the group starts is right.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        tail: str | None = None,
+        process_group: Callable[[], World | None] | None = None,
+    ) -> None:
+        if not isinstance(plan, Plan):
+            raise InvalidTypeError(
+                f"plan={checks.show(plan)} is not a plan. Pass one such as Batches(...) or "
+                "Mix(...); a StreamMix has no indices, and goes to us.loader."
+            )
+        self.plan = plan
+        self.tail = choose_tail(tail, plan.drop_last, plan.each_once)
+        self._given = (rank, world_size, process_group)
+        self._checked: World | None = None
+        self._cursor = Cursor(self._is_spent)
+        self._check(find_world(*self._given))
+
+    @property
+    def world(self) -> World:
+        """This process's rank and the world size, as they are now."""
+        world = find_world(*self._given)
+        if world != self._checked:
+            self._check(world)
+        return world
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the loop that is running, else of the next one."""
+        return self._cursor.epoch()
+
+    def steps(self, rank: int | None = None) -> Steps:
+        """This rank's steps, or another's, in the whole of the current or coming epoch."""
+        world = self.world if rank is None else find_world(rank, self.world.size)
+        return Steps(self.plan, world, self.tail, self.epoch)
+
+    def __len__(self) -> int:
+        return self.steps().count
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return self.deliver(iter)
+
+    def deliver(self, load: Callable[[Steps], Iterable[_T]]) -> Generator[_T, None, None]:
+        """One loop, in which `load` turns the steps into batches, one for each, however early."""
+        place = self._cursor.coming()
+        steps = self._steps(place)
+
+        def position(delivered: int | None) -> int:
+            return steps.position_after(steps.overall if delivered is None else delivered)
+
+        yield from self._cursor.follow(place, load(steps), position)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop this epoch, from its start or from a position just loaded in it."""
+        self._cursor.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON object, the same on every rank, that says how far the run has come."""
+        epoch, position = self._cursor.place()
+        return write_state(self.plan.fingerprint(epoch, position or 0), epoch, position or 0)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state, on any backend and world size. A refused state changes nothing."""
+        fingerprint, (epoch, saved) = read_state(state)
+        plan = self.plan
+        check_same_plan(
+            fingerprint, plan.fingerprint(epoch, saved if checks.is_integer(saved) else 0)
+        )
+        position, end = whole_number("position", saved), epoch_length(plan, epoch)
+        if position > end:
+            raise StateError(
+                f"The state is damaged: its position {position} is past the epoch's end at {end}."
+            )
+        if plan.stream_length is not None and position < end and position % (plan.batch_size or 1):
+            raise StateError(
+                f"The state is {position} samples into its epoch, which is not a whole number of "
+                f"batches of batch_size={plan.batch_size}. Keep batch_size times world size as it "
+                "was, or change it at the end of an epoch."
+            )
+        self._cursor.load(Place(epoch, position))
+
+    def __repr__(self) -> str:
+        rank, size = self.world
+        return f"<rank {rank} of {size}, tail={self.tail!r}, epoch {self.epoch} of {self.plan!r}>"
+
+    def _steps(self, place: Place) -> Steps:
+        return Steps(self.plan, self.world, self.tail, place.epoch, place.position or 0)
+
+    def _is_spent(self, place: Place) -> bool:
+        return not self._steps(place).overall
+
+    def _check(self, world: World) -> None:
+        plan = self.plan
+        drops = plan.drop_last or self.tail == "drop"
+        if drops and not Steps(plan, world, self.tail, 0).overall:
+            has = f"{plan.num_batches()} batches"
+            if plan.stream_length is not None:
+                has = f"{plan.stream_length} samples"
+            raise InvalidValueError(
+                f"An epoch of {has} does not fill one step of batch_size={plan.batch_size} on "
+                f"{world.size} rank(s), so dropping the last step leaves none. Lower batch_size, "
+                'or pass drop_last=False and tail="pad".'
+            )
+        advice = plan.advice(world.size)
+        self._checked = world
+        if advice:
+            warn(advice)

@@ -1,0 +1,129 @@
+"""Which batches one rank takes, and what happens to the last step."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from unisample import checks
+from unisample.errors import InvalidValueError, OutOfRangeError
+from unisample.plans.chunk import Chunk
+from unisample.plans.plan import Plan, kept_samples
+from unisample.world import World
+
+TAILS = ("pad", "drop", "exact")
+# Enough samples to spread the cost of a NumPy call, few enough to stay in the processor's cache.
+_CHUNK_SAMPLES = 2**15
+
+
+def choose_tail(tail: str | None, drop_last: bool, each_once: bool) -> str:
+    """The rule for the last step: the given one, or the one that the plan implies."""
+    if tail is None:
+        tail = "exact" if each_once else "drop" if drop_last else "pad"
+    if checks.choice("tail", tail, TAILS) == "exact" and drop_last:
+        raise InvalidValueError(
+            'drop_last=True leaves samples out, and tail="exact" (the default with '
+            'until="each_once") must not. Pass drop_last=False, or tail="drop".'
+        )
+    return tail
+
+
+def epoch_length(plan: Plan, epoch: int) -> int:
+    """The position at an epoch's end: in samples for a stream of them, else in batches."""
+    return plan.num_batches(epoch) if plan.stream_length is None else plan.stream_length
+
+
+def deal(left: int, world: World, tail: str) -> tuple[range, int | None]:
+    """A rank's part of the `left` samples or batches of a last step, and its spare one, if any."""
+    if tail == "drop":
+        return range(0), None
+    each, extra = divmod(left, world.size)
+    start = world.rank * each + min(world.rank, extra)
+    padded = tail == "pad" and 0 < extra <= world.rank
+    return range(start, start + each + (world.rank < extra)), world.rank - extra if padded else None
+
+
+class Steps:
+    """One rank's steps, from a position to the end of an epoch.
+
+    Attributes:
+        count: this rank's steps.
+        overall: the steps of the ranks that take the most.
+    """
+
+    def __init__(self, plan: Plan, world: World, tail: str, epoch: int, position: int = 0) -> None:
+        self.plan, self.world, self.epoch, self._position = plan, world, epoch, position
+        self._end = epoch_length(plan, epoch)
+        is_stream = plan.stream_length is not None
+        # A batch moves the position by `_unit`; the last step is dealt in pieces of `_piece`.
+        self._unit = (plan.batch_size or 1) if is_stream else 1
+        self._piece = self._unit if plan.drop_last else 1
+        self._kept = kept_samples(plan) if is_stream else self._end
+        self._whole, left = divmod(max(0, self._kept - position), self._unit * world.size)
+        self._own, self._spare = deal(left // self._piece, world, tail)
+        self.count = self._whole + (bool(self._own) or self._spare is not None)
+        self.overall = self._whole + (left > 0 and tail != "drop")
+
+    def position_after(self, steps: int) -> int:
+        """The position when every rank has taken this many of these steps."""
+        if steps >= self.overall:
+            return self._end
+        return self._position + steps * self.world.size * self._unit
+
+    def numbers(self) -> range:
+        """The number in the epoch of each of this rank's batches."""
+        first = self._position // self._unit + self.world.rank
+        return range(first, first + self.count * self.world.size, self.world.size)
+
+    def samples(self) -> int:
+        """The samples in this rank's steps."""
+        if self.plan.stream_length is not None:
+            pieces = len(self._own) + (self._spare is not None)
+            return self._whole * self._unit + pieces * self._piece
+        if self.plan.batch_size is not None:
+            return self.count * self.plan.batch_size
+        return sum(len(chunk.indices) for chunk in self.chunks())
+
+    def batch(self, step: int) -> checks.Ints:
+        """The batch of any one step."""
+        if not 0 <= step < self.count:
+            raise OutOfRangeError(
+                f"step={step} is not one of the {self.count} steps of rank {self.world.rank}."
+            )
+        if step == self._whole:
+            return self._last().indices
+        return self.plan.batch(self.numbers()[step], self.epoch)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return itertools.chain.from_iterable(map(Chunk.lists, self.chunks()))
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The batches in chunks. The first is one batch, so that a loop starts at once."""
+        numbers, done, count = self.numbers()[: self._whole], 0, 1
+        while part := numbers[done : done + count]:
+            chunk = self.plan.chunk(
+                np.arange(len(part), dtype=np.int64) * part.step + part.start, self.epoch
+            )
+            yield chunk
+            done += len(part)
+            count = max(1, min(count * 32, _CHUNK_SAMPLES * len(part) // len(chunk.indices)))
+        if self.count > self._whole:
+            yield self._last()
+
+    def _last(self) -> Chunk:
+        plan, start = self.plan, self._position + self._whole * self.world.size * self._unit
+        if plan.stream_length is None:
+            if self._spare is None:
+                return plan.chunk(np.array([start + self._own.start], dtype=np.int64), self.epoch)
+            return plan.chunk(plan.spare_batches(self._spare + 1, self.epoch)[-1:], self.epoch)
+        windows = []
+        if self._own:
+            windows.append((start + self._own.start * self._piece, len(self._own) * self._piece))
+        if self._spare is not None:
+            windows.append((self._spare * self._piece % self._kept, self._piece))
+        starts, lengths = np.array(windows, dtype=np.int64).T
+        indices = plan.arrange(plan.windows(starts, lengths, self.epoch))
+        return Chunk(indices, lengths.sum(keepdims=True))

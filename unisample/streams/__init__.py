@@ -1,0 +1,8 @@
+"""Mixing sources of unknown length.
+
+reader    one source, pass after pass
+blend     all sources as one stream of samples
+lane      the batches that one worker of one rank makes of that stream
+sampler   one rank's lanes, epochs and saved state
+mix       `StreamMix`
+"""

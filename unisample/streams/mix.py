@@ -1,0 +1,85 @@
+"""Several streams in given proportions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from unisample import checks
+from unisample.errors import InvalidValueError
+from unisample.order import hashing
+from unisample.plans.mixing.recipe import Recipe, check_sources
+from unisample.plans.mixing.source import Source
+from unisample.sampling.resumable import Resumable
+from unisample.streams.lane import Setup, StreamBatch
+from unisample.streams.reader import Stream
+from unisample.streams.sampler import StreamSampler
+
+
+class StreamMix(Resumable):
+    """`Mix` for sources of unknown length. Over lists it gives what `Mix(shuffle=False)` gives.
+
+    Iterated as it is, it yields every batch of an epoch as a `StreamBatch`. Pass it to `loader`
+    for ranks, workers and collation.
+
+    Args:
+        sources: a `Source` with a weight for each stream. Its data is anything that can be iterated
+            again, or a callable that takes a `Shard` and returns an iterable.
+        batch_size: samples in a batch, on each rank.
+        until: as for `Mix`.
+        drop_last: whether to leave out a short last batch.
+        seed: what `Shard.seed` and the workers' seeds come from.
+
+    >>> mix = StreamMix([Source(["a", "b", "c", "d"], 2, main=True), Source(["x"], 1)], 3)
+    >>> [batch.parts for batch in mix]
+    [[['a', 'b'], ['x']], [['c', 'd'], ['x']]]
+    """
+
+    core: StreamSampler
+
+    def __init__(
+        self,
+        sources: Iterable[Source],
+        batch_size: int,
+        *,
+        until: str | int | None = None,
+        drop_last: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.sources = check_sources(sources)
+        self.batch_size = checks.integer("batch_size", batch_size, 1)
+        self.drop_last = checks.flag("drop_last", drop_last)
+        self.seed = checks.seed(seed)
+        recipe = Recipe(self.sources, until)
+        self.until, self.weights = recipe.until, recipe.weights
+        streams = []
+        for number, source in enumerate(self.sources):
+            label = recipe.label(number)
+            if source.plan is not None or source.shuffle:
+                raise InvalidValueError(
+                    f"StreamMix {label} has a plan or shuffle=True, but a stream is read in its "
+                    "own order. Pass a callable that shuffles by its Shard's seed, or use Mix."
+                )
+            streams.append(Stream(source.data, label, hashing.key(self.seed, "source", number)))
+        self.setup = Setup(recipe, streams, self.batch_size, self.drop_last, self.seed)
+        tail = "drop" if self.drop_last else "exact"
+        self.core = StreamSampler(self.setup, rank=0, world_size=1, tail=tail)
+
+    @property
+    def dataset(self) -> StreamMix:
+        """The mix itself, so that `loader(mix.dataset, mix)` reads as it does for `Mix`."""
+        return self
+
+    def __iter__(self) -> Iterator[StreamBatch]:
+        answer = self.core.lanes.answer
+        return self.core.deliver(lambda tickets: (answer(ticket) for ticket in tickets))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        shares: Any = [round(weight / sum(self.weights), 4) for weight in self.weights]
+        return (
+            f"StreamMix(shares={checks.show(shares)}, batch_size={self.batch_size}, "
+            f"until={self.until!r}, drop_last={self.drop_last}, seed={self.seed})"
+        )

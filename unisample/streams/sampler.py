@@ -1,0 +1,209 @@
+"""One rank's way through a mix of streams: its lanes, its epochs and its saved state."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any
+
+from unisample.errors import InvalidTypeError, InvalidValueError, StateError
+from unisample.plans.fingerprint import summarise
+from unisample.sampling.cursor import Cursor, Place
+from unisample.sampling.state import check_same_plan, read_state, write_state
+from unisample.sampling.steps import choose_tail
+from unisample.streams.lane import Lanes, Progress, Setup, Ticket
+from unisample.streams.position import Position, read_position, write_position
+from unisample.world import World, find_world
+
+Answers = Callable[[Iterable[Ticket]], Generator[tuple[Any, Progress], None, None]]
+
+
+class StreamSampler:
+    """What `Sampler` is to a plan. `lanes` answers its tickets, here or in `num_workers` workers."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        tail: str | None = None,
+        process_group: Callable[[], World | None] | None = None,
+        num_workers: int = 0,
+    ) -> None:
+        self._setup, self._given = setup, (rank, world_size, process_group)
+        # No item may come twice, so nothing is padded unless that is asked for.
+        exact = not setup.drop_last or setup.recipe.until == "each_once"
+        self.tail = choose_tail(tail, setup.drop_last, exact)
+        self._count = max(1, num_workers)
+        self._marks = self._count if setup.sharded else 1
+        self.lanes = Lanes(setup, self.tail, self._count)
+        self._cursor = Cursor(_is_done)
+        self._beginnings: dict[int, Position] = {}
+        self._loops = 0
+        self._check(num_workers)
+
+    @property
+    def world(self) -> World:
+        """This process's rank and the world size, as they are now."""
+        return find_world(*self._given)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the loop that is running, else of the next one."""
+        return self._cursor.epoch()
+
+    def __len__(self) -> int:
+        steps = self._setup.steps(self.world, self.tail)
+        if steps is None:
+            raise InvalidTypeError(
+                f"A StreamMix with until={self._setup.recipe.until!r} has no len(). "
+                "Pass a number of samples as until."
+            )
+        return steps.count
+
+    def deliver(self, answers: Answers) -> Generator[Any, None, None]:
+        """One loop, in which `answers` gives the answer to each ticket, in order."""
+        place = self._cursor.coming()
+        self._loops += 1
+        loop = _Loop(self._loops, place.epoch, self._position(place), self.world, self._count)
+        with contextlib.closing(loop.batches(answers, self._setup.sharded)) as batches:
+            first = list(itertools.islice(batches, 1))
+            if first or not loop.idle or place.position is None or place.position.done:
+                for count, batch in enumerate(
+                    self._cursor.follow(place, itertools.chain(first, batches), loop.position)
+                ):
+                    if count:  # a peek must leave no trace
+                        self._remember(place.epoch, loop.now)
+                    yield batch
+                self._remember(place.epoch, loop.now)
+                return
+        # The state was saved after the epoch's last batch, which could not be known then.
+        self._load(place.epoch, loop.now)
+        yield from self.deliver(answers)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop this epoch, from its start or from a position just loaded in it."""
+        self._cursor.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far the run has come, with the states of the sources that have one."""
+        place = self._cursor.place()
+        return write_state(self._fingerprint(), place.epoch, write_position(self._position(place)))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state. A refused state changes nothing."""
+        fingerprint, (epoch, saved) = read_state(state)
+        check_same_plan(fingerprint, self._fingerprint())
+        position = read_position(saved, self._marks, len(self._setup.streams))
+        if position.rank != self._origin().rank:
+            if position.cut_short and any(self._setup.recipe.carries):
+                raise StateError(
+                    f"The state is rank {position.rank}'s, and after an epoch that was left early "
+                    f"it can't tell where rank {self.world.rank} was. Save a state on each rank."
+                )
+            # Another rank's marks mean nothing here, so read up to the same step.
+            position = self._origin()._replace(steps=position.steps, done=position.done)
+        self._beginnings.clear()
+        self._load(epoch, position)
+
+    def _load(self, epoch: int, position: Position) -> None:
+        self._cursor.load(Place(epoch, position))
+        self._remember(epoch, position)
+
+    def _origin(self) -> Position:
+        nowhere = (None,) * self._marks
+        return Position(nowhere, nowhere, rank=self.world.rank if self._setup.sharded else 0)
+
+    def _position(self, place: Place) -> Position:
+        return place.position or self._beginnings.get(place.epoch) or self._origin()
+
+    def _remember(self, epoch: int, now: Position) -> None:
+        beginning = Position(now.starts, now.starts, cut_short=now.cut_short, rank=now.rank)
+        self._beginnings = {epoch: beginning, epoch + 1: now.following()}
+
+    def _fingerprint(self) -> dict[str, Any]:
+        setup = self._setup
+        parts = {
+            "world_size": self.world.size,
+            "lanes": self._count,
+            "batch_size": setup.batch_size,
+        }
+        return summarise(
+            {
+                "kind": "StreamMix",
+                "seed": setup.seed,
+                "weights": setup.recipe.weights,
+                "until": setup.recipe.ending(),
+                "drop_last": setup.drop_last,
+                **(parts if setup.sharded else {}),
+            }
+        )
+
+    def _check(self, num_workers: int) -> None:
+        setup = self._setup
+        steps = setup.steps(self.world, self.tail)
+        if steps is not None and not steps.overall:
+            raise InvalidValueError(
+                f"until={setup.recipe.until} does not fill one step of "
+                f"batch_size={setup.batch_size} on {self.world.size} rank(s), so dropping the last "
+                "step leaves none. Raise until, or pass drop_last=False."
+            )
+        if steps is None and setup.sharded and self.tail == "pad":
+            raise InvalidValueError(
+                "tail=\"pad\" can't work with callable sources: no rank knows how long the others' "
+                "parts are. Pass a number of samples as until."
+            )
+        for stream in setup.streams:
+            if stream.one_shot and num_workers:
+                raise InvalidValueError(
+                    f"StreamMix {stream.label} is a one-shot iterator, which {num_workers} workers "
+                    "can't each read. Pass a callable that makes it, or num_workers=0."
+                )
+
+
+def _is_done(place: Place) -> bool:
+    return bool(place.position.done)
+
+
+class _Loop:
+    """The tickets of one loop, and the position after each batch that comes of them."""
+
+    def __init__(self, number: int, epoch: int, start: Position, world: World, lanes: int) -> None:
+        self._number, self._epoch, self._world, self._lanes = number, epoch, world, lanes
+        self._start = start
+        self.now, self.idle = start, True
+
+    def position(self, delivered: int | None) -> Position:
+        return self.now
+
+    def batches(self, answers: Answers, sharded: bool) -> Generator[Any, None, None]:
+        start, ended = self._start, set()
+        if start.done:
+            return
+        # Steps without marks of their own are made again, and thrown away.
+        steps = 0 if start.marks == start.starts and sharded else start.steps
+        with contextlib.closing(answers(self._tickets(sharded))) as results:
+            for turn, (batch, progress) in enumerate(results, start.lane):
+                slot = turn % self._lanes if sharded else 0
+                marks = (*self.now.marks[:slot], progress.mark, *self.now.marks[slot + 1 :])
+                steps += not progress.ended
+                lane = (slot + 1) % len(marks)
+                self.now = self.now._replace(marks=marks, steps=steps, lane=lane)
+                if progress.ended:
+                    self.idle &= progress.idle
+                    ended.add(slot)
+                    if len(ended) == len(marks):
+                        break
+                elif steps > start.steps:
+                    yield batch
+        self.now = self.now._replace(done=True)
+
+    def _tickets(self, sharded: bool) -> Iterator[Ticket]:
+        start = self._start
+        for turn in itertools.count():
+            lane, first = (start.lane + turn) % self._lanes, turn < self._lanes
+            slot = lane if sharded else 0
+            marks = (start.starts[slot], start.marks[slot]) if first else ()
+            yield Ticket(self._number, self._epoch, self._world, lane, first, *marks)
