@@ -77,7 +77,7 @@ class Sender:
 
     def __init__(self, channel: Channel, reducers: Reducers) -> None:
         self._channel = channel
-        self._reducers = {**copyreg.dispatch_table, **reducers}
+        self._reducers = {**copyreg.dispatch_table, np.ndarray: _reduce_array, **reducers}
         self._segments: dict[int, _Segment] = {}
         self._numbers = itertools.count()
         self._allocated: list[_Segment] = []
@@ -280,6 +280,14 @@ def _count_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_count_fork)
+
+
+def _reduce_array(array: Array) -> Any:
+    """A third of the time of NumPy's own pickle, which tells when the samples are tiny."""
+    dtype = array.dtype
+    if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.carray:
+        return np.ndarray, (array.shape, dtype.char, pickle.PickleBuffer(array.data))
+    return array.__reduce_ex__(5)
 
 
 def _nameless_file() -> int:

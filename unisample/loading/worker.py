@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ from unisample.loading.collate import allocator
 from unisample.loading.failure import Failure, add_note
 from unisample.loading.transport import Reducers, Sender
 from unisample.loading.worker_info import WorkerInfo, set_worker_info
+from unisample.order import hashing
 
 
 class WorkerHooks:
@@ -120,10 +122,19 @@ def _prepare(job: Job, info: WorkerInfo) -> None:
     set_worker_info(info)
     # Forked workers would otherwise all draw the same augmentations, in every epoch.
     random.seed(info.seed)
-    np.random.seed([info.seed & 0xFFFFFFFF, info.seed >> 32])
+    # Hashed, because the two are the same generator and would draw the same numbers.
+    np.random.seed(divmod(hashing.key("numpy", info.seed), 2**32))
+    _use_one_openmp_thread()
     job.hooks.prepare(info)
     if job.worker_init_fn is not None:
         job.worker_init_fn(info.id)
+
+
+def _use_one_openmp_thread() -> None:
+    """After a fork, GNU OpenMP would wait for ever for threads that stayed in the parent."""
+    if hasattr(os, "RTLD_NOLOAD"):
+        with contextlib.suppress(OSError):  # nothing has loaded it
+            ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_set_num_threads(1)
 
 
 def _follow_parent(from_main_thread: bool) -> None:

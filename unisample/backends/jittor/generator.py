@@ -1,0 +1,99 @@
+"""Where shuffles and workers get their seeds."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from typing import Any
+
+import jittor as jt
+import numpy as np
+
+from unisample import checks
+from unisample.errors import InvalidTypeError
+from unisample.order import hashing
+
+
+class Generator:
+    """A stream of seeds, in the place of `torch.Generator`, which Jittor has no match for.
+
+    >>> Generator().manual_seed(7).initial_seed()
+    7
+    """
+
+    def __init__(self) -> None:
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start the stream of this seed."""
+        self._seed, self._drawn = checks.seed(seed), 0
+        return self
+
+    def initial_seed(self) -> int:
+        """The seed that the stream started from."""
+        return self._seed
+
+    def get_state(self) -> tuple[int, int]:
+        """The seed, and how far its stream has come."""
+        return self._seed, self._drawn
+
+    def set_state(self, state: tuple[int, int]) -> Generator:
+        """Go on from what `get_state` gave."""
+        seed, drawn = state
+        self._seed, self._drawn = checks.seed(seed), checks.integer("state[1]", drawn)
+        return self
+
+    def draw(self) -> int:
+        """The next seed."""
+        self._drawn += 1
+        return hashing.key("draw", self._seed, self._drawn)
+
+
+def check_generator(generator: Any) -> Any:
+    """A source that `draw_seed` can use. A seed or one of torch's starts a stream of our own."""
+    kinds = (Generator, np.random.Generator, np.random.RandomState, random.Random)
+    if generator is None or isinstance(generator, kinds):
+        return generator
+    if checks.is_integer(generator):
+        return Generator().manual_seed(checks.seed(generator, "generator"))
+    if hasattr(generator, "initial_seed"):
+        return Generator().manual_seed(generator.initial_seed())
+    raise InvalidTypeError(
+        f"generator={checks.show(generator)} can't be used. Pass a seed, a Generator from "
+        "unisample.backends.jittor, or a generator from numpy.random."
+    )
+
+
+_unseeded_draws: dict[int, itertools.count[int]] = {}
+
+
+def draw_seed(generator: Any) -> int:
+    """The next seed. Without a generator it follows Jittor's seed, and leaves its state alone."""
+    if generator is None:
+        seed = jt.get_seed()
+        if seed not in _unseeded_draws:
+            _unseeded_draws.clear()
+            _unseeded_draws[seed] = itertools.count()
+        # One count for all loaders, or two over the same dataset would shuffle in step.
+        return hashing.key("unseeded", seed % 2**32, next(_unseeded_draws[seed]))
+    if isinstance(generator, Generator):
+        return generator.draw()
+    if isinstance(generator, random.Random):
+        return generator.getrandbits(64)
+    return int.from_bytes(generator.bytes(8), "little")
+
+
+class SharedSeeds:
+    """A seed for each epoch that ranks agree on without talking.
+
+    Jittor's own seed is of no use for that: it differs between ranks.
+    """
+
+    def __init__(self) -> None:
+        self._base: int | None = None
+
+    def seed(self, generator: Any, epoch: int) -> int:
+        """The seed of an epoch. The generator is drawn from once."""
+        if self._base is None:
+            self._base = 0 if generator is None else draw_seed(generator)
+        return hashing.key("shared", self._base, epoch)

@@ -1,0 +1,330 @@
+"""torch's `DataLoader`, as a Jittor dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+import jittor as jt
+
+from unisample import checks
+from unisample.backends.jittor import samplers
+from unisample.backends.jittor.datasets import count_samples, is_iterable_dataset
+from unisample.backends.jittor.generator import SharedSeeds, draw_seed
+from unisample.backends.jittor.mpi import ALONE, process_group
+from unisample.backends.jittor.options import Options
+from unisample.backends.jittor.reading import KeyReader, StreamReader, cut, until_all_end
+from unisample.backends.jittor.variables import default_collate, default_convert, to_var
+from unisample.backends.jittor.workers import JittorHooks
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.loading.collate import collate, convert, map_arrays
+from unisample.loading.pool import WorkerPool
+from unisample.order import hashing
+from unisample.sampling.cursor import Cursor
+from unisample.sampling.sampler import Sampler
+from unisample.world import World
+
+# As on torch, these can't be assigned to, since the others are made from them.
+_FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
+
+
+class DataLoader(jt.dataset.Dataset):
+    """Batches of `Var`s from a dataset, with the arguments of `torch.utils.data.DataLoader`.
+
+    Under MPI `batch_size` is the global one, and each rank gets its part of every batch. The
+    batches of a distributed sampler or a `batch_sampler` are taken as they come.
+
+    >>> [batch.tolist() for batch in DataLoader(range(5), batch_size=2)]
+    [[0, 1], [2, 3], [4]]
+    """
+
+    _has_warned = False
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = 2,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+    ) -> None:
+        self._begin(
+            Options(
+                dataset=dataset,
+                batch_size=batch_size,
+                shuffle=shuffle,
+                sampler=sampler,
+                batch_sampler=batch_sampler,
+                num_workers=num_workers,
+                collate_fn=collate_fn,
+                pin_memory=pin_memory,
+                drop_last=drop_last,
+                timeout=timeout,
+                worker_init_fn=worker_init_fn,
+                multiprocessing_context=multiprocessing_context,
+                generator=generator,
+                prefetch_factor=prefetch_factor,
+                persistent_workers=persistent_workers,
+                pin_memory_device=pin_memory_device,
+            )
+        )
+
+    def set_attrs(self, **options: Any) -> DataLoader:
+        """Change arguments of the constructor, or these options. A refusal changes nothing.
+
+        Args:
+            stop_grad: whether the `Var`s are cut off from gradients, as they are by default.
+            keep_numpy_array: whether to leave NumPy arrays as they are.
+            endless: whether one loop goes on from epoch to epoch, counting them in `epoch_id`.
+            shard: False makes every rank take all that its dataset and sampler give.
+        """
+        for name in options:
+            checks.choice("set_attrs: option", name, Options._fields)
+        self._configure(self._options._replace(**options))
+        return self
+
+    def collate_batch(self, batch: Any) -> Any:
+        """One batch of a list of samples. A subclass may override it, in place of `collate_fn`."""
+        return self.collate_fn(batch)
+
+    def to_jittor(self, batch: Any) -> Any:
+        """The batch with a copy of each array as a `Var`."""
+        return self._converter(is_ours=False)(batch)
+
+    def terminate(self) -> None:
+        """End the workers, persistent ones too. The next loop starts new ones."""
+        if self._pool is not None:
+            self._pool.close()
+
+    reset = terminate
+
+    @property
+    def total_len(self) -> int:
+        """The number of samples in the dataset."""
+        return count_samples(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        if is_iterable_dataset(self.dataset):
+            raise InvalidTypeError(
+                f"An iterable dataset has no sample at index {checks.show(index)}. Loop over it."
+            )
+        return self.dataset[index]
+
+    def __len__(self) -> int:
+        options = self._options
+        if options.batch_sampler is not None:
+            return len(options.batch_sampler)
+        count = len(self.dataset if self.sampler is None else self.sampler)
+        step = options.batch_size or self._world(options).size
+        return samplers.count_batches(count, step, options.drop_last)
+
+    def __batch_len__(self) -> int:
+        return len(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        if (self.pin_memory or self.pin_memory_device) and not self._has_warned:
+            self._has_warned = True
+            warn(
+                "pin_memory does nothing on Jittor, which pins the memory itself when it copies a "
+                "batch to a device. Leave pin_memory and pin_memory_device out."
+            )
+        if not self.endless:
+            yield from self._epoch()
+            return
+        while True:
+            with contextlib.closing(self._epoch()) as batches:
+                first = list(itertools.islice(batches, 1))
+                if not first:
+                    raise InvalidValueError(
+                        "endless=True, and an epoch has no batch, so the loop would never give "
+                        "one. Check the dataset's length against batch_size and drop_last."
+                    )
+                yield first.pop()
+                yield from batches
+            self.epoch_id += 1
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in Options._fields or "_options" not in vars(self):
+            super().__setattr__(name, value)
+        elif name in _FIXED:
+            raise InvalidValueError(
+                f"{name} can't be assigned to once the loader is made. "
+                f"Call set_attrs({name}={checks.show(value)})."
+            )
+        else:
+            self.set_attrs(**{name: value})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> DataLoader:
+        # The base class's would make the copy its own dataset.
+        memo[id(self)] = clone = object.__new__(type(self))
+        clone.__dict__.update(copy.deepcopy(vars(self), memo))
+        return clone
+
+    def __del__(self) -> None:
+        """Nothing: workers end with their pool, which a shallow copy may still be using."""
+
+    def _begin(self, options: Options) -> None:
+        # The base class's constructor only sets options of Jittor's own workers and samplers.
+        self.epoch_id = 0
+        self._pool: WorkerPool | None = None
+        self._cursor = Cursor(_is_never_spent)
+        self._shared_seeds = SharedSeeds()
+        self._loops = 0
+        self._configure(options)
+
+    def _configure(self, options: Options) -> None:
+        options = options.checked()
+        self._rank_batch_size(options, self._world(options))
+        is_stream = is_iterable_dataset(options.dataset)
+        is_batched = options.batch_size is not None
+        sampler, batch_sampler = options.sampler, options.batch_sampler
+        if sampler is None and not is_stream:
+            if options.shuffle:
+                sampler = samplers.RandomSampler(options.dataset, generator=options.generator)
+            elif batch_sampler is None or hasattr(options.dataset, "__len__"):
+                sampler = samplers.SequentialSampler(options.dataset)
+        if batch_sampler is None and options.batch_size is not None and not is_stream:
+            batch_sampler = samplers.BatchSampler(sampler, options.batch_size, options.drop_last)
+
+        collate_fn = options.collate_fn or (default_collate if is_batched else default_convert)
+        assemble = collate_fn
+        if type(self).collate_batch is not DataLoader.collate_batch:
+            assemble = self.collate_batch
+        elif collate_fn is default_collate or collate_fn is default_convert:
+            # Arrays, which cross to the training process without a copy, and become Vars there.
+            assemble = collate if collate_fn is default_collate else convert
+        reader: KeyReader | StreamReader = (
+            StreamReader(options.dataset, assemble, options.drop_last)
+            if is_stream
+            else KeyReader(options.dataset, assemble, is_batched)
+        )
+        pool = make_pool(reader, options)
+
+        # A loop that is running keeps the former pool, which then ends with it.
+        self._pool, self._reader = pool, reader
+        self._owns_arrays = pool is not None or assemble is collate
+        self.__dict__.update(
+            options._asdict(),
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            batch_size=options.batch_size if options.batch_sampler is None else None,
+            collate_fn=collate_fn,
+        )
+        self._options = options
+
+    @staticmethod
+    def _world(options: Options) -> World:
+        """The ranks that this loader divides its batches among."""
+        is_sharded = options.batch_sampler is not None or samplers.is_distributed(options.sampler)
+        return ALONE if is_sharded or not options.shard else process_group() or ALONE
+
+    @staticmethod
+    def _rank_batch_size(options: Options, world: World) -> int | None:
+        if options.batch_size is None:
+            return None
+        each, left = divmod(options.batch_size, world.size)
+        if left:
+            raise InvalidValueError(
+                f"batch_size={options.batch_size} is the global size under MPI, and {world.size} "
+                f"ranks do not divide it. Pass a multiple such as {(each + 1) * world.size}, or a "
+                "DistributedSampler, with which batch_size is per rank."
+            )
+        return each
+
+    def _epoch(self) -> Generator[Any, None, None]:
+        world, place = self._world(self._options), self._cursor.coming()
+        finish = self._converter(is_ours=self._owns_arrays)
+        with contextlib.closing(self._load(world, place.epoch)) as batches:
+            if world.size == 1:
+                yield from map(finish, batches)
+            else:  # a peek on one rank must not put the ranks' shuffles out of step
+                yield from self._cursor.follow(place, map(finish, batches), _no_position)
+
+    def _load(self, world: World, epoch: int) -> Generator[Any, None, None]:
+        reader, pool = self._reader, self._pool
+        batch_size = self._rank_batch_size(self._options, world)
+        seed = self._worker_seed(world, epoch)  # even without workers, which keeps the shuffles
+        if isinstance(reader, KeyReader):
+
+            def read(tasks: Iterable[Any]) -> Generator[Any, None, None]:
+                return pool.map(tasks, seed=seed) if pool else (reader(task) for task in tasks)
+
+            if type(self.batch_sampler) is samplers.PlanBatchSampler:
+                # So that its state counts the batches delivered, and not those prefetched.
+                core: Sampler = self.batch_sampler.core
+                return core.deliver(read)
+            return read(self._keys(batch_size, world, epoch))
+        if pool is None:
+            return reader.batches(batch_size, world)
+        self._loops += 1
+        turns = itertools.repeat((self._loops, batch_size, world))
+        return until_all_end(pool.map(turns, seed=seed), pool.num_workers)
+
+    def _keys(self, batch_size: int | None, world: World, epoch: int) -> Iterator[Any]:
+        if self._options.batch_sampler is not None:
+            return map(_as_list, self.batch_sampler)
+        keys = self.sampler
+        is_seeded = getattr(type(keys), "__iter__", None) is samplers.SeededSampler.__iter__
+        if is_seeded and world.size > 1:
+            keys = keys.shared_order(epoch)
+        return cut(_as_list(keys) if jt.is_var(keys) else keys, batch_size, self.drop_last, world)
+
+    def _worker_seed(self, world: World, epoch: int) -> int:
+        if world.size == 1:
+            return hashing.key("workers", draw_seed(self.generator), jt.rank)
+        # Ranks take their parts of one stream, so a stream that shuffles itself must do it alike.
+        rank = 0 if isinstance(self._reader, StreamReader) else world.rank
+        return hashing.key("workers", self._shared_seeds.seed(self.generator, epoch), rank)
+
+    def _converter(self, *, is_ours: bool) -> Callable[[Any], Any]:
+        if self.keep_numpy_array:
+            return lambda batch: batch
+        leaf = functools.partial(to_var, is_ours=is_ours, stop_grad=self.stop_grad)
+        return lambda batch: map_arrays(batch, leaf)
+
+
+def make_pool(work: Callable[[Any], Any], options: Options) -> WorkerPool | None:
+    """The workers that the options ask for, if any. They start with the first loop."""
+    if not options.num_workers:
+        return None
+    return WorkerPool(
+        work,
+        options.num_workers,
+        dataset=options.dataset,
+        prefetch_factor=2 if options.prefetch_factor is None else options.prefetch_factor,
+        timeout=options.timeout,
+        multiprocessing_context=options.multiprocessing_context,
+        worker_init_fn=options.worker_init_fn,
+        persistent_workers=options.persistent_workers,
+        hooks=JittorHooks(),
+    )
+
+
+def _as_list(keys: Any) -> Any:
+    if type(keys) is list:
+        return keys
+    return keys.numpy().tolist() if jt.is_var(keys) else list(keys)
+
+
+def _is_never_spent(_place: object) -> bool:
+    return False
+
+
+def _no_position(_delivered: int | None) -> None:
+    return None

@@ -1,0 +1,54 @@
+"""What it takes for `Var`s to work inside a worker."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import jittor as jt
+
+from unisample.backends.jittor.variables import reduce_var
+from unisample.loading.transport import Reducers
+from unisample.loading.worker import WorkerHooks
+from unisample.loading.worker_info import WorkerInfo
+from unisample.order import hashing
+
+# Where it finds this variable, importing Jittor joins the MPI job.
+_MPI_VARIABLE = "OMPI_COMM_WORLD_SIZE"
+
+
+def seed_jittor(seed: int) -> None:
+    """Seed Jittor's generator, which takes 31 bits."""
+    jt.set_seed(hashing.key("jittor", seed) >> 33)
+
+
+class JittorHooks(WorkerHooks):
+    """Workers compute on the CPU, on one thread, and stay out of the MPI job."""
+
+    def __init__(self) -> None:
+        self._world = jt.rank, jt.world_size
+
+    def reducers(self) -> Reducers:
+        return {jt.Var: reduce_var}
+
+    @contextlib.contextmanager
+    def starting(self, method: str) -> Iterator[None]:
+        if method == "fork":
+            # Each worker would run the lazy operations again: `jt.rand` with another result,
+            # and a collective with nobody to answer it.
+            jt.sync_all(True)
+        # A new interpreter would claim this process's rank, which aborts the job.
+        hidden = None if method == "fork" else os.environ.pop(_MPI_VARIABLE, None)
+        try:
+            yield
+        finally:
+            if hidden is not None:
+                os.environ[_MPI_VARIABLE] = hidden
+
+    def prepare(self, info: WorkerInfo) -> None:
+        jt.jt_init_subprocess()  # turns CUDA off without calling it, which a fork must not do
+        jt.flags.use_cuda_host_allocator = 0
+        jt.flags.use_parallel_op_compiler = 0  # its threads stayed in the parent
+        jt.rank, jt.world_size = self._world
+        seed_jittor(info.seed)
