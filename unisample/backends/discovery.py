@@ -56,8 +56,8 @@ def load_backend(name: str | None = None) -> Backend:
 
 
 @functools.lru_cache(maxsize=1)
-def _scan(path: tuple[str, ...]) -> list[tuple[str, EntryPoint]]:
-    """Reading every package's metadata is slow, so it is done again only for another `path`."""
+def _scan(_path: tuple[str, ...]) -> list[tuple[str, EntryPoint]]:
+    """Reading every package's metadata is slow, so it is repeated only when `sys.path` changes."""
     from importlib.metadata import entry_points
 
     return sorted({entry.name: entry for entry in entry_points(group=GROUP)}.items())
@@ -96,8 +96,8 @@ def _load(name: str, entry: EntryPoint) -> Backend:
         backend = entry.load()
     except Exception as error:
         raise MissingDependencyError(
-            f'backend="{name}" failed to load from {entry.module}: {type(error).__name__}: {error}. '
-            f"Repair or reinstall {package}, or use another backend."
+            f'backend="{name}" failed to load from {entry.module}: {type(error).__name__}: '
+            f"{error}. Repair or reinstall {package}, or use another backend."
         ) from error
     if isinstance(backend, type) or not isinstance(backend, Backend):
         raise MissingDependencyError(

@@ -12,7 +12,7 @@ from unisample.streams.lane import Lanes, Ticket
 
 
 class Task(NamedTuple):
-    """One batch of a plan: its indices, its workers' seed, and each sample's source if that is wanted."""
+    """One batch of a plan: its indices, the key to seed from, and its sources if wanted."""
 
     indices: list[Any]
     key: int

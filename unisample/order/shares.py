@@ -102,7 +102,7 @@ class Shares:
 
 
 class ReservedShares:
-    """Shares in which some sources have a reserved part of every batch, and the rest share the rest.
+    """Shares in which some sources have a reserved part of every batch; the others share the rest.
 
     A reserved source is counted in batches, not samples. Every n is a multiple of `batch_size`.
     """

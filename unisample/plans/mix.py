@@ -19,7 +19,7 @@ from unisample.plans.mixing.recipe import Recipe, check_sources
 from unisample.plans.mixing.source import Source
 from unisample.plans.plan import Plan
 
-# The most cells in one table of counts, which has a row for each source and a column for each batch.
+# The most cells in a table of counts, which has a row for each source and a column for each batch.
 _MOST_CELLS = 2**17
 _MOST_SHOWN = 12
 
@@ -198,9 +198,9 @@ class Mix(Plan):
             passes = self._layout.epoch_totals[number] / (supply.pass_length or 1)
             order = type(supply.plan).__name__ if supply.plan else "shuffled" * supply.shuffle
             lines.append(
-                f"  {supply.label}{' (main)' * self.sources[number].main}: {supply.size:,} samples, "
-                f"{order or 'in order'}, {100 * self.weights[number] / sum(self.weights):.3g} %, "
-                f"{passes:.3g} passes"
+                f"  {supply.label}{' (main)' * self.sources[number].main}: "
+                f"{supply.size:,} samples, {order or 'in order'}, "
+                f"{100 * self.weights[number] / sum(self.weights):.3g} %, {passes:.3g} passes"
             )
         if len(self.sources) > _MOST_SHOWN:
             lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")

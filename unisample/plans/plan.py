@@ -124,7 +124,7 @@ class Plan(ABC):
 
     def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
         """What a plan must share with this one to go on from a position in it, as short JSON."""
-        return dict(self.cached("fingerprint", lambda: summarise(self._identity())))
+        return copy.deepcopy(self.cached("fingerprint", lambda: summarise(self._identity())))
 
     def _identity(self) -> dict[str, Any]:
         # A stream is the same whatever it is cut into.

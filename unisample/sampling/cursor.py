@@ -87,7 +87,7 @@ class Cursor:
         origin, outer = self._next, self._latest
         loop = Loop(place.epoch, position)
         try:
-            for loop.delivered, batch in enumerate(batches, 1):  # noqa: B020
+            for loop.delivered, batch in enumerate(batches, 1):
                 if loop.delivered == 2:
                     self._use_up(origin, place)
                 self._latest = loop

@@ -35,7 +35,7 @@ class Shard(NamedTuple):
 
 
 class Bookmark(NamedTuple):
-    """A place in a source: `taken` items into a pass, and its own state after `saved_at` of them."""
+    """`taken` items into a pass, with the source's own state after `saved_at` of them."""
 
     pass_number: int = 0
     taken: int = 0
@@ -55,7 +55,9 @@ class Stream:
         self.data, self.label, self.key = data, label, key
         self.one_shot = isinstance(data, Iterator)
         self._started = False
-        if not is_factory(data):
+        if is_factory(data):
+            self._check_signature(data)
+        else:
             self._check_iterable(data, "is")
 
     def open(self, shard: Shard) -> Any:
@@ -71,6 +73,19 @@ class Stream:
             data = self._check_iterable(data(shard), "returned")
         # Iterating or loading a stateful source changes it, and the caller's must stay as it is.
         return copy.copy(data) if _is_stateful(data) and not isinstance(data, Iterator) else data
+
+    def _check_signature(self, factory: Any) -> None:
+        import inspect
+
+        try:
+            inspect.signature(factory).bind(None)
+        except ValueError:  # some built-in functions have no signature
+            pass
+        except TypeError as error:
+            raise InvalidTypeError(
+                f"StreamMix {self.label} can't be called with one argument ({error}). Pass a "
+                "callable that takes a Shard and returns that part of the source."
+            ) from error
 
     def _check_iterable(self, data: Any, verb: str) -> Any:
         iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")

@@ -20,7 +20,7 @@ Answers = Callable[[Iterable[Ticket]], Generator[tuple[Any, Progress], None, Non
 
 
 class StreamSampler:
-    """What `Sampler` is to a plan. `lanes` answers its tickets, here or in `num_workers` workers."""
+    """What `Sampler` is to a plan. `lanes` answers its tickets, here or in workers."""
 
     def __init__(
         self,
@@ -70,10 +70,12 @@ class StreamSampler:
         loop = _Loop(self._loops, place.epoch, self._position(place), self.world, self._count)
         with contextlib.closing(loop.batches(answers, self._setup.sharded)) as batches:
             first = list(itertools.islice(batches, 1))
-            if first or not loop.idle or place.position is None or place.position.done:
-                for count, batch in enumerate(
-                    self._cursor.follow(place, itertools.chain(first, batches), loop.position)
-                ):
+            is_empty, resumed = not first and loop.idle, place.position
+            if is_empty and self.tail == "drop" and not (resumed and resumed.steps):
+                raise self._no_step("An epoch of this StreamMix")
+            if not is_empty or resumed is None or resumed.done:
+                whole = itertools.chain(first, batches)
+                for count, batch in enumerate(self._cursor.follow(place, whole, loop.position)):
                     if count:  # a peek must leave no trace
                         self._remember(place.epoch, loop.now)
                     yield batch
@@ -141,15 +143,18 @@ class StreamSampler:
             }
         )
 
+    def _no_step(self, what: str) -> InvalidValueError:
+        return InvalidValueError(
+            f"{what} does not fill one step of batch_size={self._setup.batch_size} on "
+            f"{self.world.size} rank(s), so dropping the last step leaves none. Lower batch_size, "
+            "or pass drop_last=False."
+        )
+
     def _check(self, num_workers: int) -> None:
         setup = self._setup
         steps = setup.steps(self.world, self.tail)
         if steps is not None and not steps.overall:
-            raise InvalidValueError(
-                f"until={setup.recipe.until} does not fill one step of "
-                f"batch_size={setup.batch_size} on {self.world.size} rank(s), so dropping the last "
-                "step leaves none. Raise until, or pass drop_last=False."
-            )
+            raise self._no_step(f"until={setup.recipe.until}")
         if steps is None and setup.sharded and self.tail == "pad":
             raise InvalidValueError(
                 "tail=\"pad\" can't work with callable sources: no rank knows how long the others' "

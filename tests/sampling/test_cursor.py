@@ -1,0 +1,131 @@
+"""The epoch rules, on a sampler, on a loader and on a mix of streams."""
+
+import itertools
+
+import pytest
+
+import unisample as us
+from tests.strategies import batches_of, sampler
+
+PLAN = us.Batches(16, 2, shuffle=True)
+
+
+def shuffled_stream(shard):
+    return itertools.chain(*batches_of(PLAN, shard.epoch))
+
+
+MAKERS = {
+    "sampler": lambda: sampler(PLAN),
+    "loader": lambda: us.loader(range(16), PLAN, backend="numpy", collate_fn=list),
+    "streams": lambda: us.StreamMix([us.Source(shuffled_stream, 1)], 2),
+}
+EPOCHS = [batches_of(PLAN, epoch) for epoch in range(6)]
+
+
+@pytest.fixture(params=MAKERS)
+def make(request):
+    return MAKERS[request.param]
+
+
+def loaded(make, epoch, steps):
+    """A new one, with the state saved after `steps` of `epoch`; None is after the loop."""
+    first, second = make(), make()
+    first.set_epoch(epoch)
+    list(itertools.islice(first, steps))
+    second.load_state_dict(first.state_dict())
+    return second
+
+
+def test_each_loop_is_an_epoch_and_iter_alone_is_none(make):
+    loops = make()
+    iter(loops), iter(loops)
+    assert [list(loops) for _ in range(3)] == EPOCHS[:3]
+    assert EPOCHS[0] != EPOCHS[1] != EPOCHS[2] != EPOCHS[0]
+
+
+def test_a_break_uses_up_the_epoch_but_its_state_resumes_it(make):
+    loops, resumed = make(), make()
+    list(itertools.islice(loops, 2))
+    resumed.load_state_dict(loops.state_dict())
+    assert list(loops) == EPOCHS[1]
+    assert list(resumed) == EPOCHS[0][2:]
+
+
+def test_a_peek_changes_nothing(make):
+    loops = loaded(make, 1, 3)
+    assert next(iter(loops)) == EPOCHS[1][3]
+    loops.set_epoch(1)
+    assert list(loops) == EPOCHS[1][3:]
+    assert next(iter(loops)) == EPOCHS[2][0]
+    assert list(loops) == EPOCHS[2]
+
+
+def test_a_peek_from_inside_a_loop_changes_nothing(make):
+    loops, seen = make(), []
+    for step, batch in enumerate(loops):
+        seen.append(batch)
+        if step in (0, 4):
+            state = loops.state_dict()
+            next(iter(loops))
+            assert loops.state_dict() == state
+    assert [seen, list(loops)] == EPOCHS[:2]
+
+
+def test_several_peeks_warn_once(make):
+    loops = make()
+    with pytest.warns(us.UnisampleWarning, match="keep one iterator") as caught:
+        peeks = [next(iter(loops)) for _ in range(4)]
+    assert peeks == [EPOCHS[0][0]] * 4
+    assert len(caught) == 1
+
+
+def test_set_epoch_starts_that_epoch(make):
+    loops = make()
+    for epoch in (3, 3, 0):
+        loops.set_epoch(epoch)
+        assert list(loops) == EPOCHS[epoch]
+    assert list(loops) == EPOCHS[1]
+    with pytest.raises(us.UnisampleError, match="epoch=-1"):
+        loops.set_epoch(-1)
+
+
+def test_set_epoch_keeps_a_position_just_loaded_in_that_epoch_only(make):
+    loops = loaded(make, 1, 3)
+    loops.set_epoch(1)
+    assert list(loops) == EPOCHS[1][3:]
+    loops.set_epoch(1)
+    assert list(loops) == EPOCHS[1]
+    loops = loaded(make, 1, 3)
+    loops.set_epoch(4)
+    assert list(loops) == EPOCHS[4]
+
+
+@pytest.mark.parametrize("steps", [8, None])
+def test_a_finished_epoch_leads_to_the_next_unless_it_is_named(make, steps):
+    loops = loaded(make, 1, steps)
+    assert [list(loops), list(loops)] == EPOCHS[2:4]
+    loops = loaded(make, 1, steps)
+    loops.set_epoch(1)
+    assert [list(loops), list(loops)] == [[], EPOCHS[2]]
+
+
+def test_a_state_saved_again_before_any_loop_is_the_same(make):
+    loops, again = loaded(make, 1, 3), make()
+    again.load_state_dict(loops.state_dict())
+    assert list(again) == EPOCHS[1][3:]
+
+
+def test_two_epochs_and_two_more():
+    first, second = (sampler(us.Batches(200, 2)) for _ in range(2))
+    lengths = [len(list(first)) for _ in range(2)]
+    second.load_state_dict(first.state_dict())
+    assert lengths + [len(list(second)) for _ in range(2)] == [100] * 4
+
+
+def test_len_is_the_whole_epoch():
+    assert len(loaded(MAKERS["sampler"], 0, 3)) == 8
+
+
+def test_a_rank_without_a_batch_still_finishes_its_epochs():
+    idle = sampler(us.Batches(1, 4), 1, 2, "exact")
+    assert (list(idle), list(idle), idle.epoch) == ([], [], 2)

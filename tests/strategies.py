@@ -1,0 +1,222 @@
+"""Small plans of every kind, for the properties that all plans share."""
+
+import contextlib
+import warnings
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+import unisample as us
+
+seeds = st.integers(0, 2**64 - 1)
+batch_sizes = st.integers(1, 6)
+RULES = ("main", "shortest", "longest", "each_once")
+
+
+@contextlib.contextmanager
+def quietly():
+    """Generated plans are often the kind that draws a warning."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", us.UnisampleWarning)
+        yield
+
+
+def build(make, *args, **kwargs):
+    """The object, or another example if these arguments are refused."""
+    try:
+        with quietly():
+            return make(*args, **kwargs)
+    except us.UnisampleError:
+        assume(False)
+
+
+def batches_of(plan, epoch=0):
+    return [plan.batch(j, epoch).tolist() for j in range(plan.num_batches(epoch))]
+
+
+def flat(batches):
+    return [index for batch in batches for index in batch]
+
+
+def sampler(plan, rank=0, world_size=1, tail=None):
+    with quietly():
+        return us.batch_sampler(plan, backend="numpy", rank=rank, world_size=world_size, tail=tail)
+
+
+def chi_square_is_usual(observed, expected):
+    """Whether the statistic is within four deviations, by the Wilson-Hilferty approximation."""
+    observed = np.asarray(observed).ravel()
+    expected = np.broadcast_to(expected, observed.shape)
+    freedom = len(observed) - 1
+    ratio = ((observed - expected) ** 2 / expected).sum() / freedom
+    return (ratio ** (1 / 3) - 1 + 2 / (9 * freedom)) / (2 / (9 * freedom)) ** 0.5 < 4
+
+
+class Growing(us.Plan):
+    """A plan as a user would write one: batches of varying size, and epochs of varying length."""
+
+    def __init__(self, size, seed=0):
+        super().__init__(size, batch_size=None, seed=seed)
+
+    def num_batches(self, epoch=0):
+        return 3 + epoch % 3
+
+    def batch(self, j, epoch=0):
+        return (np.arange(j + 1) + self.key(epoch, j) % self.size) % self.size
+
+    def settings(self):
+        return {}
+
+
+@st.composite
+def batches(draw):
+    options = {
+        "shuffle": draw(st.booleans()),
+        "drop_last": draw(st.booleans()),
+        "seed": draw(seeds),
+    }
+    if draw(st.booleans()):
+        return us.Batches(draw(st.integers(1, 40)), draw(batch_sizes), **options)
+    indices = draw(st.lists(st.integers(0, 99), min_size=1, max_size=30))
+    return us.Batches(indices=indices, batch_size=draw(batch_sizes), **options)
+
+
+@st.composite
+def mix_arguments(draw, until=None):
+    """Sizes, weights, the main sources, and the `until` rule."""
+    sizes = draw(st.lists(st.integers(1, 20), min_size=1, max_size=4))
+    weights = [draw(st.sampled_from([1, 0, 2, 3, 0.7, 0.25])) for _ in sizes]
+    assume(any(weights))
+    until = until or draw(st.one_of(st.sampled_from(RULES), st.integers(1, 40)))
+    drawn = [number for number, weight in enumerate(weights) if weight]
+    mains = draw(st.sets(st.sampled_from(drawn), min_size=1)) if until == "main" else set()
+    return sizes, weights, mains, until
+
+
+@st.composite
+def mixes(draw, until=None, by="sample", drop_last=False):
+    sizes, weights, mains, until = draw(mix_arguments(until))
+    return build(
+        us.Mix,
+        [us.Source(size, weights[n], main=n in mains) for n, size in enumerate(sizes)],
+        draw(batch_sizes),
+        until=until,
+        by=by,
+        run_length=draw(st.integers(1, 3)) if by == "batch" else 1,
+        shuffle=draw(st.booleans()),
+        drop_last=drop_last,
+        seed=draw(seeds),
+    )
+
+
+@st.composite
+def scheduled_mixes(draw):
+    weights = st.tuples(st.integers(0, 3), st.integers(1, 3))
+    return build(
+        us.Mix,
+        [us.Source(7, 1), us.Source(5, 2)],
+        draw(batch_sizes),
+        until=draw(st.integers(1, 30)),
+        schedule=draw(st.dictionaries(st.integers(0, 70), weights, max_size=3)),
+        by=draw(st.sampled_from(["sample", "batch"])),
+        seed=draw(seeds),
+    )
+
+
+@st.composite
+def pks(draw):
+    labels = draw(st.lists(st.integers(0, 7), min_size=4, max_size=40))
+    return build(
+        us.PK,
+        labels,
+        draw(st.integers(1, 4)),
+        draw(st.integers(1, 3)),
+        label_weights=draw(st.sampled_from([None, "size", dict(enumerate([5, 0, 1, 1] * 2))])),
+        num_batches=draw(st.none() | st.integers(1, 12)),
+        seed=draw(seeds),
+    )
+
+
+@st.composite
+def nested_mixes(draw):
+    inner = draw(st.one_of(pks(), mixes(), batches(), buckets(), mixes(by="batch")))
+    by = draw(st.sampled_from(["sample", "batch"]))
+    share, rest = inner.batch_size or 1, draw(st.integers(1, 4))
+    main = draw(st.integers(0, 1))
+    return build(
+        us.Mix,
+        [
+            us.Source(inner.size, share, plan=inner, main=main == 0),
+            us.Source(draw(st.integers(1, 15)), rest, main=main == 1),
+        ],
+        share + rest,
+        by=by,
+        until=draw(st.one_of(st.sampled_from(RULES), st.integers(1, 40))),
+        seed=draw(seeds),
+    )
+
+
+@st.composite
+def weighteds(draw):
+    return build(
+        us.Weighted,
+        draw(st.lists(st.sampled_from([1, 0, 0.5, 7]), min_size=1, max_size=25)),
+        draw(batch_sizes),
+        num_samples=draw(st.none() | st.integers(1, 25)),
+        replacement=draw(st.booleans()),
+        drop_last=draw(st.booleans()),
+        seed=draw(seeds),
+    )
+
+
+@st.composite
+def buckets(draw):
+    lengths = draw(st.lists(st.integers(0, 20), min_size=1, max_size=30))
+    return build(
+        us.Buckets,
+        lengths,
+        max_tokens=draw(st.none() | st.integers(20, 60)),
+        batch_size=draw(batch_sizes | st.none()),
+        groups=draw(st.sampled_from([None, [n % 3 for n in range(len(lengths))]])),
+        shuffle=draw(st.booleans()),
+        seed=draw(seeds),
+    )
+
+
+def multi_scales():
+    scales = st.lists(st.sampled_from([64, 32, 96, (64, 32)]), min_size=1, max_size=3)
+    return st.builds(
+        us.MultiScale,
+        st.integers(1, 60),
+        scales,
+        batch_sizes,
+        run_length=st.integers(1, 3),
+        seed=seeds,
+    )
+
+
+def repeateds():
+    return st.builds(
+        us.Repeated,
+        st.integers(1, 40),
+        batch_sizes,
+        repeats=st.integers(1, 4),
+        drop_last=st.booleans(),
+        seed=seeds,
+    )
+
+
+PLANS = {
+    "Batches": batches(),
+    "Mix": mixes() | mixes(drop_last=True),
+    "Mix by batch": mixes(by="batch") | mixes(by="batch", drop_last=True),
+    "Mix with a schedule": scheduled_mixes(),
+    "Mix of plans": nested_mixes(),
+    "PK": pks(),
+    "Weighted": weighteds(),
+    "Buckets": buckets(),
+    "MultiScale": multi_scales(),
+    "Repeated": repeateds(),
+    "a user's plan": st.builds(Growing, st.integers(1, 20), seeds),
+}

@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import pytest
+
+import unisample as us
+
+PLAN = us.Batches(4, 2)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "plan", "options", "message"),
+    [
+        (range(5), PLAN, {}, "dataset has 5 samples, but the plan is for 4"),
+        (range(5), us.Batches(indices=[5]), {}, "dataset has 5 samples"),
+        (iter([]), PLAN, {}, "not a dataset"),
+        (range(4), None, {}, "plan is missing"),
+        (range(4), us.StreamMix([us.Source([1], 1)], 2), {}, "its own samples"),
+        (range(4), PLAN, {"batch_size": 2}, "belongs to the plan"),
+        (range(4), PLAN, {"time_out": 2}, "Did you mean 'timeout'"),
+        (range(4), PLAN, {"persistent_workers": True}, "Pass num_workers"),
+        (range(4), PLAN, {"num_workers": -1}, "num_workers=-1"),
+        (range(4), PLAN, {"collate_fn": "pad"}, "not callable"),
+        (range(4), PLAN, {"worker_init_fn": 5}, "not callable"),
+        (range(4), PLAN, {"sources": "parts"}, "needs a Mix"),
+        (range(4), us.Mix([4], 2), {"sources": "part"}, "Did you mean 'parts'"),
+    ],
+)
+def test_bad_input(backend, dataset, plan, options, message):
+    with pytest.raises(us.UnisampleError, match=message):
+        us.loader(dataset, plan, backend=backend, **options)
+
+
+MEMORY = """
+import resource, numpy
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+import unisample as us
+batch = next(iter(us.batch_sampler({plan})))
+print(len(set(batch)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        "us.Mix([us.Source(7 * 10**11, 0.6), us.Source(3 * 10**11, 0.4)], 256)",
+        "us.Batches(180_000_000, 256, shuffle=True)",
+    ],
+)
+def test_the_first_batch_of_a_huge_plan_needs_little_memory(plan):
+    # By way of a shell, since a process starts with the peak memory of the one that forked it.
+    command = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, MEMORY.format(plan=plan)]
+    distinct, kilobytes = map(int, subprocess.check_output(command).split())
+    assert distinct == 256
+    assert 0 < kilobytes < 50_000
