@@ -7,6 +7,7 @@ and after a restart.
 from unisample.api import batch_sampler, loader
 from unisample.backends.discovery import available_backends
 from unisample.data.concat import Concat
+from unisample.data.split import split_dataset
 from unisample.data.subset import Subset
 from unisample.errors import StateError, UnisampleError, UnisampleWarning
 from unisample.plans.batches import Batches
@@ -46,4 +47,5 @@ __all__ = [
     "available_backends",
     "batch_sampler",
     "loader",
+    "split_dataset",
 ]

@@ -1,0 +1,87 @@
+"""What a `torch.Generator` on the CPU draws, had from NumPy.
+
+Both are the Mersenne Twister, seeded the same way, and NumPy has frozen `RandomState`'s stream.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from unisample import checks
+from unisample.checks import Ints
+from unisample.errors import InvalidValueError
+from unisample.order.sorting import stable_order
+
+# From this size on, torch shuffles by another method.
+_TOO_MANY = (2**32 - 1) // 20
+_SKIPPED_AT_ONCE = 2**18
+
+
+def torch_seed(name: str, value: Any) -> int:
+    """A seed that `manual_seed` takes, as the unsigned number that it stands for."""
+    return checks.integer(name, value, -(2**63), 2**64 - 1) % 2**64
+
+
+def torch_size(name: str, size: int) -> int:
+    """A number of samples whose shuffle can be reproduced."""
+    if size >= _TOO_MANY:
+        raise InvalidValueError(
+            f"{name} has {size:,} samples, and torch's order is reproduced only below "
+            f"{_TOO_MANY:,}. Use Batches(shuffle=True), or Subset with ranges, at any size."
+        )
+    return size
+
+
+class TorchDraws:
+    """The stream of a generator with this seed. `position` counts its 32-bit draws.
+
+    >>> TorchDraws(0).permutation(5).tolist()
+    [4, 0, 1, 3, 2]
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed & 0xFFFFFFFF
+        self._state, self.position = np.random.RandomState(self._seed), 0
+
+    def seek(self, position: int) -> None:
+        """Go to a place in the stream, in time proportional to the way there."""
+        if position < self.position:
+            self._state, self.position = np.random.RandomState(self._seed), 0
+        while self.position < position:
+            self._draw(min(position - self.position, _SKIPPED_AT_ONCE))
+
+    def below(self, bound: int, count: int) -> Ints:
+        """`torch.randint(bound, (count,))`."""
+        return self._draw(count).astype(np.int64) % bound
+
+    def permutation(self, size: int) -> Ints:
+        """`torch.randperm(size)`, which swaps each item in turn with one at or after it.
+
+        The swaps are not made one by one. Swap i gives what then stands at its target: the
+        target's first item if no earlier swap went there, else what the latest such swap brought.
+        And what swap k brings is item k, unless an earlier swap had k as its target, and so on.
+        """
+        places = np.arange(size, dtype=np.int64)
+        if size < 2:
+            return places
+        targets = places.copy()
+        targets[:-1] += self._draw(size - 1) % (size - places[:-1])
+        swaps = stable_order(targets)
+        targets = targets[swaps]
+        again = np.flatnonzero(targets[1:] == targets[:-1])
+        is_latest = np.ones(size, dtype=bool)
+        is_latest[again] = False
+        brought = places
+        brought[targets[is_latest]] = swaps[is_latest]
+        while not np.array_equal(further := brought[brought], brought):
+            brought = further
+        targets[again + 1] = brought[swaps[again]]
+        result = np.empty_like(targets)
+        result[swaps] = targets
+        return result
+
+    def _draw(self, count: int) -> np.ndarray[Any, Any]:
+        self.position += count
+        return self._state.randint(0, 2**32, count, dtype=np.uint32)
