@@ -17,7 +17,7 @@ from unisample.order import hashing
 
 
 def check_worker_options(options: Mapping[str, Any], *flags: str) -> dict[str, Any]:
-    """The options in their plain form, with those that all frameworks have, and `flags`, checked."""
+    """The options in their plain form. It checks `flags`, and those that all frameworks have."""
     plain = dict(options)
     for name in ("persistent_workers", *flags):
         if name in plain:

@@ -6,7 +6,7 @@ from typing import Any
 
 import paddle
 
-from unisample.backends.paddle.loader import Loader
+from unisample.backends.paddle.loader import OPTIONS, Loader
 from unisample.backends.paddle.sampler import BatchSampler
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
@@ -17,15 +17,7 @@ from unisample.world import World
 class PaddleBackend:
     """See `Backend`."""
 
-    options = (
-        "persistent_workers",
-        "places",
-        "prefetch_factor",
-        "timeout",
-        "use_buffer_reader",
-        "use_shared_memory",
-        "worker_init_fn",
-    )
+    options = OPTIONS
 
     def process_group(self) -> World | None:
         if paddle.distributed.is_initialized():

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import paddle
 
+from unisample.errors import UnisampleError
+from unisample.plans.plan import Plan
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 
@@ -15,8 +18,9 @@ class BatchSampler(Resumable, paddle.io.DistributedBatchSampler):
 
     core: Sampler
 
-    def __init__(self, core: Sampler) -> None:
+    def __init__(self, core: Sampler, dataset: Any = None) -> None:
         self.core = core
+        self.dataset = _dataset_of(core.plan) if dataset is None else dataset
         self.batch_size = core.plan.batch_size
         self.shuffle = getattr(core.plan, "shuffle", True)
         self.drop_last = core.tail == "drop"
@@ -26,14 +30,17 @@ class BatchSampler(Resumable, paddle.io.DistributedBatchSampler):
 
     @property
     def nranks(self) -> int:
+        """The world size."""
         return self.core.world.size
 
     @property
     def local_rank(self) -> int:
+        """This process's rank among all, which is what Paddle means by the name."""
         return self.core.world.rank
 
     @property
     def epoch(self) -> int:
+        """The epoch of the loop that is running, else of the next one."""
         return self.core.epoch
 
     @epoch.setter
@@ -49,3 +56,14 @@ class BatchSampler(Resumable, paddle.io.DistributedBatchSampler):
     def total_size(self) -> int:
         """All ranks' samples in an epoch."""
         return sum(self.core.steps(rank).samples() for rank in range(self.nranks))
+
+    def __repr__(self) -> str:
+        return f"BatchSampler({self.core!r})"
+
+
+def _dataset_of(plan: Plan) -> Any:
+    """The plan's dataset. A plan that knows only a size gets something of that length."""
+    try:
+        return getattr(plan, "dataset", range(plan.size))
+    except UnisampleError:
+        return range(plan.size)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from unisample.backends.torch.loader import Loader
-from unisample.backends.torch.sampler import BatchSampler
+from unisample.backends.torch.loader import OPTIONS, Loader
+from unisample.backends.torch.sampler import BatchSampler, RankSampler, batch_sampler_of
 from unisample.loading.feed import Feed
 from unisample.sampling.sampler import Sampler
 from unisample.world import World
@@ -16,14 +16,7 @@ from unisample.world import World
 class TorchBackend:
     """See `Backend`."""
 
-    options = (
-        "multiprocessing_context",
-        "persistent_workers",
-        "pin_memory",
-        "prefetch_factor",
-        "timeout",
-        "worker_init_fn",
-    )
+    options = OPTIONS
 
     def process_group(self) -> World | None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -37,7 +30,7 @@ class TorchBackend:
         return torch.utils.data.default_collate(samples)
 
     def batch_sampler(self, sampler: Sampler) -> BatchSampler:
-        return BatchSampler(sampler)
+        return batch_sampler_of(RankSampler(sampler))
 
     def loader(self, feed: Feed, **options: Any) -> Loader:
         return Loader(feed, **options)
