@@ -4,48 +4,69 @@ The same plan and seed give the same batches on every framework, on any number o
 and after a restart.
 """
 
-from unisample.api import batch_sampler, loader
-from unisample.backends.discovery import available_backends
-from unisample.data.concat import Concat
-from unisample.data.split import split_dataset
-from unisample.data.subset import Subset
-from unisample.errors import StateError, UnisampleError, UnisampleWarning
-from unisample.plans.batches import Batches
-from unisample.plans.buckets import Buckets
-from unisample.plans.mix import Mix
-from unisample.plans.mixing.source import Source
-from unisample.plans.multi_scale import MultiScale
-from unisample.plans.pk import PK
-from unisample.plans.plan import Plan, SamplePlan
-from unisample.plans.repeated import Repeated
-from unisample.plans.weighted import Weighted
-from unisample.streams.lane import StreamBatch
-from unisample.streams.mix import StreamMix
-from unisample.streams.reader import Shard
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "PK",
-    "Batches",
-    "Buckets",
-    "Concat",
-    "Mix",
-    "MultiScale",
-    "Plan",
-    "Repeated",
-    "SamplePlan",
-    "Shard",
-    "Source",
-    "StateError",
-    "StreamBatch",
-    "StreamMix",
-    "Subset",
-    "UnisampleError",
-    "UnisampleWarning",
-    "Weighted",
-    "available_backends",
-    "batch_sampler",
-    "loader",
-    "split_dataset",
-]
+# Each name is imported at its first use, so a program pays only for the parts that it runs.
+_HOMES = {
+    "Batches": "plans.batches",
+    "Buckets": "plans.buckets",
+    "Concat": "data.concat",
+    "Mix": "plans.mix",
+    "MultiScale": "plans.multi_scale",
+    "PK": "plans.pk",
+    "Plan": "plans.plan",
+    "Repeated": "plans.repeated",
+    "SamplePlan": "plans.plan",
+    "Shard": "streams.reader",
+    "Source": "plans.mixing.source",
+    "StateError": "errors",
+    "StreamBatch": "streams.lane",
+    "StreamMix": "streams.mix",
+    "Subset": "data.subset",
+    "UnisampleError": "errors",
+    "UnisampleWarning": "errors",
+    "Weighted": "plans.weighted",
+    "available_backends": "backends.discovery",
+    "batch_sampler": "api",
+    "loader": "api",
+    "split_dataset": "data.split",
+}
+
+if TYPE_CHECKING:
+    from unisample.api import batch_sampler as batch_sampler
+    from unisample.api import loader as loader
+    from unisample.backends.discovery import available_backends as available_backends
+    from unisample.data.concat import Concat as Concat
+    from unisample.data.split import split_dataset as split_dataset
+    from unisample.data.subset import Subset as Subset
+    from unisample.errors import StateError as StateError
+    from unisample.errors import UnisampleError as UnisampleError
+    from unisample.errors import UnisampleWarning as UnisampleWarning
+    from unisample.plans.batches import Batches as Batches
+    from unisample.plans.buckets import Buckets as Buckets
+    from unisample.plans.mix import Mix as Mix
+    from unisample.plans.mixing.source import Source as Source
+    from unisample.plans.multi_scale import MultiScale as MultiScale
+    from unisample.plans.pk import PK as PK
+    from unisample.plans.plan import Plan as Plan
+    from unisample.plans.plan import SamplePlan as SamplePlan
+    from unisample.plans.repeated import Repeated as Repeated
+    from unisample.plans.weighted import Weighted as Weighted
+    from unisample.streams.lane import StreamBatch as StreamBatch
+    from unisample.streams.mix import StreamMix as StreamMix
+    from unisample.streams.reader import Shard as Shard
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

@@ -73,7 +73,8 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
 
 def weight(name: str, value: Any) -> Any:
     """A finite number of at least 0, in the type it came in."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Number) or np.iscomplexobj(value):
+    unreal = (bool, complex, np.complexfloating)
+    if isinstance(value, unreal) or not isinstance(value, numbers.Number):
         raise InvalidTypeError(f"{name}={show(value)} is not a number. Pass one of at least 0.")
     number: Any = value
     if number != number or not 0 <= number < math.inf:

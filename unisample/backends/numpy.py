@@ -26,7 +26,7 @@ class Loader(Resumable):
             self._pool = WorkerPool(feed.fetch, feed.num_workers, dataset=feed.dataset, **options)
 
     def __iter__(self) -> Iterator[Any]:
-        return self._feed.loop(self._pool and self._pool.map, self._convert)
+        return self._feed.loop(None if self._pool is None else self._pool.map, self._convert)
 
     def close(self) -> None:
         """End persistent workers now, rather than when the loader is collected."""

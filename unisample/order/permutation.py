@@ -101,13 +101,14 @@ def _encrypt(network: _Network, values: Ints, sizes: Ints, keys: Words) -> Ints:
     """A Feistel network on pairs (high, low), where only `low` ranges over a power of two."""
     word, bits, multipliers, round_pairs = network
     first, second, half = (np.asarray(n, dtype=word) for n in (*multipliers, bits // 2))
-    low_bits = np.frexp(sizes - 1)[1].astype(np.int64) >> 1
-    high_count = np.asarray(((sizes - 1) >> low_bits) + 1).astype(word)
-    mask, drop, shift = (
-        np.asarray(n).astype(word) for n in ((1 << low_bits) - 1, bits - low_bits, low_bits)
-    )
-    round_key = np.atleast_1d(keys).astype(word)
-    key_step = (np.atleast_1d(keys) >> np.uint64(32) | np.uint64(1)).astype(word)
+    # Half the bits of the largest value, read from a float's exponent.
+    largest = np.asarray(sizes - 1)
+    shift = np.asarray((largest.astype(np.float64).view(np.int64) >> 53) - 511).astype(word)
+    one = np.asarray(1, dtype=word)
+    high_count = np.asarray((largest.astype(word) >> shift) + one)
+    mask, drop = np.asarray((one << shift) - one), np.asarray(half + half - shift)
+    round_key = keys.astype(word)
+    key_step = np.asarray(keys >> np.uint64(32) | np.uint64(1)).astype(word)
 
     low = values.astype(word)
     high = low >> shift

@@ -20,7 +20,8 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     if shifts.min() == shifts.max():
         return np.arange(shifts[0], shifts[0] + ends[-1], dtype=np.int64)
     if lengths.min() == lengths.max():
-        return (starts[:, None] + np.arange(lengths[0], dtype=np.int64)).ravel()
+        rows: Ints = starts[:, None] + np.arange(lengths[0], dtype=np.int64)
+        return rows.ravel()
     result: Ints = np.repeat(shifts, lengths)
     result += np.arange(len(result), dtype=np.int64)
     return result

@@ -116,7 +116,8 @@ class Weighted(SamplePlan):
         """
         ends = np.cumsum(self.weights)
         ends *= self.size / ends[-1]
-        guide = np.zeros(self.size + 2, dtype=np.int32 if self.size < 2**31 else np.int64)
+        narrow: Any = np.int32 if self.size < 2**31 else np.int64
+        guide = np.zeros(self.size + 2, dtype=narrow)
         for start in range(0, self.size, _PIECE):
             cells = ends[start : start + _PIECE].astype(np.int64)
             counts = np.bincount(cells - cells[0])
@@ -135,7 +136,7 @@ class Weighted(SamplePlan):
         # Positive floats sort as their bits do. The last bits make room for the index.
         keys = times.view(np.int64)
         keys >>= len(runners).bit_length()
-        return runners[stable_order(keys)[: self.num_samples]]
+        return runners.take(stable_order(keys)[: self.num_samples])
 
 
 def _scaled(weights: Iterable[float]) -> Floats:

@@ -16,7 +16,7 @@ from unisample.world import World
 
 TAILS = ("pad", "drop", "exact")
 # Enough samples to spread the cost of a NumPy call, few enough to stay in the processor's cache.
-_CHUNK_SAMPLES = 2**15
+_CHUNK_SAMPLES = 2**16
 
 
 def choose_tail(tail: str | None, drop_last: bool, each_once: bool) -> str:
@@ -109,7 +109,7 @@ class Steps:
             )
             yield chunk
             done += len(part)
-            count = max(1, min(count * 32, _CHUNK_SAMPLES * len(part) // len(chunk.indices)))
+            count = max(1, min(count * 64, _CHUNK_SAMPLES * len(part) // len(chunk.indices)))
         if self.count > self._whole:
             yield self._last()
 

@@ -130,7 +130,9 @@ class Lanes:
         setup, (rank, size), lanes = self._setup, ticket.world, self._count
         steps = setup.steps(ticket.world, self._tail)
         if not self._sharded:
-            return Blend(setup.recipe, setup.streams, 0, 1, steps and steps.plan.size)
+            return Blend(
+                setup.recipe, setup.streams, 0, 1, None if steps is None else steps.plan.size
+            )
         length = None
         if steps is not None:  # the lanes take turns, and only the last step may be short
             length = len(range(ticket.lane, steps.count, lanes)) * setup.batch_size

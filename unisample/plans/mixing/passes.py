@@ -104,7 +104,8 @@ class Passes:
         sizes = np.repeat(self._sizes[sources], totals)
         passes, positions = np.divmod(spans(firsts.take(some), counts.take(some)), sizes)
         indices = permute(positions, sizes, hashing.extend_all(np.repeat(keys, totals), passes))
-        return indices + np.repeat(self._offsets[sources], totals)
+        indices += np.repeat(self._offsets[sources], totals)
+        return indices
 
     def _inner_epoch(self, source: int, epoch: int, number: int) -> int:
         return number + (0 if self._supplies[source].carries else epoch * self._per_epoch[source])
