@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -71,10 +72,7 @@ class Sampler:
         """One loop, in which `load` turns the steps into batches, one for each, however early."""
         place = self._cursor.coming()
         steps = self._steps(place)
-
-        def position(delivered: int | None) -> int:
-            return steps.position_after(steps.overall if delivered is None else delivered)
-
+        position = functools.partial(_position, steps)  # a closure would not pickle
         yield from self._cursor.follow(place, load(steps), position)
 
     def set_epoch(self, epoch: int) -> None:
@@ -132,3 +130,7 @@ class Sampler:
         self._checked = world
         if advice:
             warn(advice)
+
+
+def _position(steps: Steps, delivered: int | None) -> int:
+    return steps.position_after(steps.overall if delivered is None else delivered)
