@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import contextlib
 import os
+import select
 import socket
 import struct
 from collections import deque
@@ -35,6 +36,10 @@ class Channel:
         self.files: deque[int] = deque()
         self._received = bytearray()
         self._chunk = memoryview(bytearray(_CHUNK))
+        # Waiting inside `recv` would also wake up whenever the other end has read something.
+        self._poll = select.poll() if hasattr(select, "poll") else None
+        if self._poll is not None:
+            self._poll.register(end, select.POLLIN)
         self._file_space = socket.CMSG_SPACE(4 * _MOST_FILES) if PASSES_FILES else 0
 
     def send(self, note: bytes, body: bytes, files: Sequence[int] = ()) -> None:
@@ -60,8 +65,14 @@ class Channel:
             self.is_open = False
             self.unsent.clear()
 
-    def fill(self) -> None:
-        """Read what has arrived."""
+    def fill(self, seconds: float | None) -> None:
+        """Read what has arrived, or arrives in that time. Only a blocking end may wait for ever."""
+        if (
+            seconds != 0
+            and self._poll is not None
+            and not self._poll.poll(seconds and seconds * 1e3)
+        ):
+            return
         try:
             size = self._read() if PASSES_FILES else self.socket.recv_into(self._chunk)
         except BlockingIOError:

@@ -19,7 +19,8 @@ _Path = tuple[object, ...]
 # batch is stacked straight into the shared memory that carries it to the training process.
 allocator: ContextVar[Callable[[int], Array | None] | None] = ContextVar("allocator", default=None)
 
-_LARGE = 1 << 18
+# The bytes from which a batch, and one sample's array, count as large.
+_LARGE, _LARGE_ROW = 1 << 18, 1 << 15
 _NUMERIC = "biufc"
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _TEXT = (str, bytes)
@@ -43,6 +44,56 @@ def collate(samples: Sequence[Any]) -> Any:
             "or pass a collate_fn that takes them."
         )
     return _collate(samples, ())
+
+
+class Rows:
+    """Copies the large arrays of each sample into their batch as soon as the sample is read.
+
+    Holding all samples until `collate` doubles the memory. It is also slow: the C allocator gives
+    that much back to the system after each batch, and the next one faults it in again. Pass what
+    `stow` returns for each of the `count` samples to `collate`, which then has nothing to copy.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._batches: dict[_Path, Array] = {}
+
+    @staticmethod
+    def would_help(sample: Any) -> bool:
+        """Whether a sample has an array that `stow` would take."""
+        kind = type(sample)
+        if kind is np.ndarray:
+            return bool(sample.nbytes >= _LARGE_ROW)
+        if kind is tuple or kind is list or kind is dict:
+            return any(map(Rows.would_help, sample.values() if kind is dict else sample))
+        return False
+
+    def stow(self, sample: Any, position: int, path: _Path = ()) -> Any:
+        """The sample, with a stand-in for each large array."""
+        kind = type(sample)
+        if kind is tuple or kind is list:
+            return kind([self.stow(item, position, (*path, at)) for at, item in enumerate(sample)])
+        if kind is dict:
+            return {key: self.stow(item, position, (*path, key)) for key, item in sample.items()}
+        if kind is not np.ndarray or sample.nbytes < _LARGE_ROW:
+            return sample
+        if position == 0 and sample.dtype.kind in _NUMERIC:
+            self._batches[path] = _empty_batch(sample, self._count)
+        batch = self._batches.get(path)
+        if batch is None or batch.shape[1:] != sample.shape or batch.dtype != sample.dtype:
+            return sample
+        batch[position] = sample
+        return _Row(batch, position)
+
+
+class _Row:
+    """An array that is already in its batch. Among others that are not, it is just an array."""
+
+    def __init__(self, batch: Array, position: int) -> None:
+        self.batch, self._position = batch, position
+
+    def numpy(self) -> Any:
+        return self.batch[self._position]
 
 
 def map_arrays(batch: Any, function: Callable[[Array], Any]) -> Any:
@@ -92,6 +143,8 @@ def _collate(samples: Sequence[Any], path: _Path) -> Any:
     if form == "an array or a number":
         if len(kinds) == 1 and kind in _PYTHON_DTYPES:
             return _python_numbers(samples, _PYTHON_DTYPES[kind], path)
+        if len(kinds) == 1 and kind is _Row:
+            return first.batch
         if len(kinds) > 1 or not issubclass(kind, (np.ndarray, np.generic)):
             samples = [_as_array(sample, path) for sample in samples]
         return _stack(samples, path)
@@ -182,18 +235,24 @@ def _as_array(sample: Any, path: _Path) -> Any:
 
 
 def _stack(arrays: Sequence[Any], path: _Path) -> Array:
-    first = arrays[0]
-    size = first.nbytes * len(arrays)
-    allocate = allocator.get() if size >= _LARGE and first.dtype.kind in _NUMERIC else None
-    if allocate and all(a.shape == first.shape and a.dtype == first.dtype for a in arrays):
-        memory = allocate(size)
-        if memory is not None:
-            shared: Array = memory.view(first.dtype).reshape(len(arrays), *first.shape)
+    count, shape, dtype = len(arrays), arrays[0].shape, arrays[0].dtype
+    if (
+        shape
+        and dtype.kind in _NUMERIC
+        and [array.shape for array in arrays].count(shape) == count
+        and [array.dtype for array in arrays].count(dtype) == count
+    ):
+        if arrays[0].nbytes * count >= _LARGE:
+            batch = _empty_batch(arrays[0], count)
             for at, array in enumerate(arrays):
-                shared[at] = array
-            return shared
+                batch[at] = array
+            return batch
+        try:  # several times as fast as np.stack on small samples
+            return np.ndarray((count, *shape), dtype, bytearray().join(arrays))
+        except TypeError:  # one is not contiguous
+            pass
     try:
-        batch = np.array(arrays)  # several times as fast as np.stack on small samples
+        batch = np.array(arrays, order="C")
     except ValueError:
         raise _unequal("shapes", (array.shape for array in arrays), path) from None
     if batch.dtype.kind == "f" and all(array.dtype.kind in "biu" for array in arrays):
@@ -202,6 +261,14 @@ def _stack(arrays: Sequence[Any], path: _Path) -> Array:
             "holds both. Give all samples one dtype."
         )
     return batch
+
+
+def _empty_batch(row: Array, count: int) -> Array:
+    allocate = allocator.get()
+    memory = None if allocate is None else allocate(row.nbytes * count)
+    if memory is None:
+        return np.empty((count, *row.shape), row.dtype)
+    return memory.view(row.dtype).reshape(count, *row.shape)
 
 
 def _unequal(what: str, sizes: Iterable[object], path: _Path) -> InvalidValueError:

@@ -23,7 +23,7 @@ from unisample.loading.transport import Receiver
 # Seconds for a worker to finish its task when told to stop. One that is killed at once could
 # leave a file half written, or a lock that it shares with the next epoch's workers held.
 GRACE = 2.0
-_CHECK_EVERY = 0.25
+_BRIEFLY, _CHECK_EVERY = 0.002, 0.25
 # Unlike epoll, these take no file descriptor for a fork to inherit.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -124,6 +124,7 @@ class Crew:
     def stop(self, grace: float = GRACE) -> None:
         """End the workers, by force after `grace` seconds, and wait until they are gone."""
         if self._finalizer.detach():
+            self._selector.close()  # a reference cycle, which would keep every buffer
             _stop(self._members, grace)
 
     def _start(self, job: worker.Job, number: int, count: int, context: Any, seed: int) -> None:
@@ -147,7 +148,8 @@ class Crew:
 
     def _wait(self, number: int, timeout: float) -> tuple[bytearray, bytearray]:
         channel = self._members[number].channel
-        channel.fill()
+        # Most waits are short, and are quickest when no other worker's reply interrupts them.
+        channel.fill(min(_BRIEFLY, timeout or _BRIEFLY))
         if message := channel.take():
             return message
         began = checked = time.monotonic()
@@ -175,7 +177,7 @@ class Crew:
             both = selectors.EVENT_READ | selectors.EVENT_WRITE
             self._selector.modify(member.channel.socket, both, member)
         for key, _ in self._selector.select(seconds):
-            key.data.channel.fill()
+            key.data.channel.fill(0)
         for member in writing:
             self._selector.modify(member.channel.socket, selectors.EVENT_READ, member)
             member.channel.flush()

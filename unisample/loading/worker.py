@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -65,6 +66,7 @@ def run(
     # The garbage that a fork inherits is the parent's to finalise, and walking through all of
     # the parent's objects would copy their pages.
     gc.freeze()
+    _give_way()
     channel = Channel(end, blocking=True)
     try:
         if job is None:
@@ -105,7 +107,7 @@ def _receive(channel: Channel) -> tuple[bytearray, bytearray] | None:
     while channel.is_open:
         if message := channel.take():
             return message
-        channel.fill()
+        channel.fill(None)
     return None
 
 
@@ -135,6 +137,14 @@ def _use_one_openmp_thread() -> None:
     if hasattr(os, "RTLD_NOLOAD"):
         with contextlib.suppress(OSError):  # nothing has loaded it
             ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_set_num_threads(1)
+
+
+def _give_way() -> None:
+    """Keep a full share of the processor, but do not take it from the sender of a task."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _follow_parent(from_main_thread: bool) -> None:

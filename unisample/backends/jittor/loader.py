@@ -21,6 +21,7 @@ from unisample.backends.jittor.reading import KeyReader, StreamReader, cut, unti
 from unisample.backends.jittor.variables import default_collate, default_convert, to_var
 from unisample.backends.jittor.workers import JittorHooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.loading.bundling import Bundled, map_bundled
 from unisample.loading.collate import collate, convert, map_arrays
 from unisample.loading.pool import WorkerPool
 from unisample.order import hashing
@@ -214,10 +215,18 @@ class DataLoader(jt.dataset.Dataset):
             if is_stream
             else KeyReader(options.dataset, assemble, is_batched)
         )
-        pool = make_pool(reader, options)
+        # Reading further ahead must not show: not to a sampler of the user's, a collate_fn that
+        # reuses its memory, a stream that waits for the loop, or a limit that the user has set.
+        may_bundle = (
+            assemble is collate
+            and not is_stream
+            and options.sampler is options.batch_sampler is None
+            and (options.timeout, options.prefetch_factor) == (0, 2)
+        )
+        pool = make_pool(Bundled(reader) if may_bundle else reader, options)
 
         # A loop that is running keeps the former pool, which then ends with it.
-        self._pool, self._reader = pool, reader
+        self._pool, self._reader, self._may_bundle = pool, reader, may_bundle
         self._owns_arrays = pool is not None or assemble is collate
         self.__dict__.update(
             options._asdict(),
@@ -257,13 +266,15 @@ class DataLoader(jt.dataset.Dataset):
                 yield from self._cursor.follow(place, map(finish, batches), _no_position)
 
     def _load(self, world: World, epoch: int) -> Generator[Any, None, None]:
-        reader, pool = self._reader, self._pool
+        reader, pool, may_bundle = self._reader, self._pool, self._may_bundle
         batch_size = self._rank_batch_size(self._options, world)
         seed = self._worker_seed(world, epoch)  # even without workers, which keeps the shuffles
         if isinstance(reader, KeyReader):
 
             def read(tasks: Iterable[Any]) -> Generator[Any, None, None]:
-                return pool.map(tasks, seed=seed) if pool else (reader(task) for task in tasks)
+                if pool is None:
+                    return (reader(task) for task in tasks)
+                return map_bundled(pool, tasks, seed) if may_bundle else pool.map(tasks, seed=seed)
 
             if type(self.batch_sampler) is samplers.PlanBatchSampler:
                 # So that its state counts the batches delivered, and not those prefetched.

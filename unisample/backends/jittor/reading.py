@@ -7,7 +7,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.backends.jittor.datasets import TensorDataset, take_rows
-from unisample.loading.collate import collate
+from unisample.loading.collate import Rows, collate
 from unisample.loading.failure import add_note
 from unisample.loading.sharding import rank_batches
 from unisample.world import World
@@ -38,14 +38,22 @@ class KeyReader:
             add_note(error, f"Raised while making a batch of the samples {_listed(keys)}.")
             raise
 
-    def _read(self, keys: Iterable[Any]) -> list[Any]:
+    def _read(self, keys: list[Any]) -> list[Any]:
         dataset, samples = self._dataset, []
-        for key in keys:
-            try:
+        try:
+            for key in keys[:1]:
                 samples.append(dataset[key])
-            except Exception as error:
-                add_note(error, f"Raised while loading the sample at index {checks.show(key)}.")
-                raise
+            if self._collate_fn is collate and samples and Rows.would_help(samples[0]):
+                rows = Rows(len(keys))
+                samples[0] = rows.stow(samples[0], 0)
+                for key in keys[1:]:
+                    samples.append(rows.stow(dataset[key], len(samples)))
+            else:
+                for key in keys[1:]:
+                    samples.append(dataset[key])
+        except Exception as error:
+            add_note(error, f"Raised while loading the sample at index {checks.show(key)}.")
+            raise
         return samples
 
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 
 import jittor as jt
+import jittor_utils
 
 from unisample.backends.jittor.variables import reduce_var
 from unisample.loading.transport import Reducers
@@ -49,6 +50,8 @@ class JittorHooks(WorkerHooks):
     def prepare(self, info: WorkerInfo) -> None:
         jt.jt_init_subprocess()  # turns CUDA off without calling it, which a fork must not do
         jt.flags.use_cuda_host_allocator = 0
-        jt.flags.use_parallel_op_compiler = 0  # its threads stayed in the parent
+        # The threads behind both of Jittor's parallel compilers stayed in the parent.
+        jt.flags.use_parallel_op_compiler = 0
+        jittor_utils.pool_size = 0
         jt.rank, jt.world_size = self._world
         seed_jittor(info.seed)
