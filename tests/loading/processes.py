@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import json
 import os
 import signal
 import subprocess
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from unisample.loading import signals
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -43,16 +46,11 @@ def script(folder, source, *arguments, launcher=()):
     """A running Python script, whose whole process group is ended on the way out."""
     path = folder / "script.py"
     path.write_text(textwrap.dedent(source))
-    with subprocess.Popen(
-        [*launcher, sys.executable, str(path), *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-        # A shell ignores SIGINT in its background jobs, and their children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with contextlib.ExitStack() as stack:
+        # Where Jittor is imported, killing any child would otherwise end the test run.
+        signals.guard(path)
+        stack.callback(signals.release, path)
+        process = stack.enter_context(_start([*launcher, sys.executable, str(path), *arguments]))
         try:
             yield process
         finally:
@@ -60,11 +58,47 @@ def script(folder, source, *arguments, launcher=()):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def _start(command):
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        # A shell ignores SIGINT in its background jobs, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
 def output_of(folder, source, *arguments, launcher=()):
     with script(folder, source, *arguments, launcher=launcher) as process:
         output = process.communicate(timeout=240)[0]
     assert process.returncode == 0, output
     return output
+
+
+def check_200_epochs(folder, source):
+    """Run the source's `epoch()` in a fresh interpreter, where forks are quick and memory still."""
+    measuring = """
+    import json, psutil
+
+    def usage_after(epochs):
+        for _ in range(epochs):
+            epoch()
+        tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return {
+            "processes": len(tree),
+            "files": sum(p.num_fds() for p in tree),
+            "memory": sum(p.memory_info().rss - p.memory_info().shared for p in tree),
+            "segments": open("/proc/self/maps").read().count("memfd:unisample"),
+        }
+
+    print(json.dumps([usage_after(10), usage_after(190)]))
+    """
+    early, late = json.loads(output_of(folder, source + measuring).splitlines()[-1])
+    assert late.pop("memory") < early.pop("memory") + 4 * 2**20
+    assert late == early
 
 
 def announced_pids(process):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from unisample.errors import UnisampleError
-from unisample.loading.collate import allocator, collate, convert, map_arrays
+from unisample.loading.collate import Rows, allocator, collate, convert, map_arrays
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -43,7 +43,9 @@ def as_lists(batch):
 @given(st.data(), arrays.integer_dtypes(endianness="=") | arrays.floating_dtypes(endianness="="))
 def test_arrays_are_stacked_in_their_dtype_and_copied(data, dtype):
     shape = data.draw(arrays.array_shapes(min_dims=0, min_side=0, max_side=3))
-    samples = data.draw(st.lists(arrays.arrays(dtype, shape), min_size=1, max_size=4))
+    # Jittor's kernels make the processor flush subnormal floats to zero.
+    sample = arrays.arrays(dtype, shape, elements={"allow_subnormal": False})
+    samples = data.draw(st.lists(sample, min_size=1, max_size=4))
     batch = collate(samples)
     np.testing.assert_array_equal(batch, np.stack(samples), strict=True)
     assert not any(np.shares_memory(batch, sample) for sample in samples)
@@ -136,6 +138,23 @@ def test_a_large_batch_is_stacked_into_the_allocators_memory_and_never_broadcast
         allocator.reset(token)
     assert np.shares_memory(batch, memory)
     assert batch.mean(axis=(1, 2)).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("last", ["float32", "float64"])
+def test_samples_stowed_as_they_are_read_give_the_same_batch(last):
+    dtypes = ["float32", "float32", last]
+    samples = [({"x": np.full((99, 99), i / 3, d)}, i, "a") for i, d in enumerate(dtypes)]
+    assert Rows.would_help(samples[0])
+    assert not Rows.would_help((np.zeros(3), 1))
+    rows = Rows(3)
+    stowed = [rows.stow(sample, at) for at, sample in enumerate(samples)]
+    assert as_lists(collate(stowed)) == as_lists(collate(samples))
+    assert collate(stowed)[0]["x"].dtype == last
+
+
+def test_arrays_that_are_not_contiguous():
+    samples = [np.arange(6).reshape(2, 3).T, np.arange(12).reshape(3, 4)[:, ::2]]
+    assert collate(samples).tolist() == [sample.tolist() for sample in samples]
 
 
 def test_map_arrays_leaves_other_leaves_alone():

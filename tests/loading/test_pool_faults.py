@@ -12,6 +12,7 @@ import pytest
 
 from tests.loading.processes import (
     announced_pids,
+    check_200_epochs,
     holdings,
     linux_only,
     output_of,
@@ -141,22 +142,19 @@ def test_a_break_and_an_exception_in_the_loop_leave_nothing():
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_200_epochs_leak_nothing(leaves_nothing, persistent):
-    pool, process = forked(large, persistent_workers=persistent), psutil.Process()
+def test_200_epochs_leak_nothing(tmp_path, persistent):
+    source = f"""
+    import numpy as np
+    from unisample.loading.collate import collate
+    from unisample.loading.pool import WorkerPool
 
-    def usage_after(epochs):
-        for _ in range(epochs):
-            drain(pool, 4)
-        tree = [process, *(psutil.Process(child) for child in holdings()["workers"])]
-        private = sum(p.memory_info().rss - p.memory_info().shared for p in tree)
-        return len(tree), sum(p.num_fds() for p in tree), private
+    work = lambda task: (collate([np.full(1 << 15, task)] * 2), np.full(1 << 15, task))
+    pool = WorkerPool(work, 2, multiprocessing_context="fork", persistent_workers={persistent})
 
-    processes, files, memory = usage_after(10)
-    later = usage_after(190)
-    assert later[0] == processes
-    assert later[1] <= files + 8 * persistent
-    assert later[2] < memory + 8 * 2**20  # an epoch's batches are 6 MB
-    pool.close()
+    def epoch():
+        assert sum(batch[0][0, 0] for batch in pool.map(range(8))) == 28
+    """
+    check_200_epochs(tmp_path, source)
 
 
 def test_segments_of_sizes_that_no_longer_come_are_given_up():

@@ -1,0 +1,111 @@
+import collections
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unisample.errors import UnisampleError
+
+pytestmark = pytest.mark.needs("jittor")
+
+
+@given(st.integers(1, 40), st.integers(1, 100), st.integers(0, 2**64 - 1))
+def test_without_replacement_each_pass_is_a_permutation(api, size, count, seed):
+    sampler = api.RandomSampler(range(size), num_samples=count, generator=seed)
+    order = list(sampler)
+    assert len(order) == len(sampler) == count
+    for start in range(0, count, size):
+        part = order[start : start + size]
+        assert len(set(part) & set(range(size))) == len(part)
+
+
+def test_with_replacement_is_uniform(api):
+    counts = collections.Counter(api.RandomSampler(range(5), True, 50_000, generator=0))
+    assert sorted(counts) == list(range(5))
+    assert all(9_600 < count < 10_400 for count in counts.values())
+
+
+def test_a_huge_dataset_starts_at_once(api):
+    assert 0 <= next(iter(api.RandomSampler(range(10**12)))) < 10**12
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda api, seed: seed,
+        lambda api, seed: api.Generator().manual_seed(seed),
+        lambda api, seed: np.random.default_rng(seed),
+        lambda api, seed: np.random.RandomState(seed),
+        lambda api, seed: random.Random(seed),
+    ],
+)
+def test_a_generator_decides_the_orders(api, make):
+    def epochs(seed, workers):
+        loader = api.DataLoader(range(30), 30, True, num_workers=workers, generator=make(api, seed))
+        return [tuple(batch.tolist()) for _ in range(2) for batch in loader]
+
+    assert epochs(1, 0) == epochs(1, 1)
+    assert len({*epochs(1, 0), *epochs(2, 0)}) == 4
+
+
+def test_a_generators_state_brings_an_order_back(api):
+    generator = api.Generator()
+    sampler = api.RandomSampler(range(30), generator=generator)
+    first, state, second = list(sampler), generator.get_state(), list(sampler)
+    generator.set_state(state)
+    assert list(sampler) == second != first
+
+
+def test_without_a_generator_orders_follow_jittors_seed_and_leave_global_state_alone(jt, api):
+    def orders(seed):
+        jt.set_seed(seed)
+        return [tuple(api.RandomSampler(range(30))) for _ in range(2)]
+
+    before = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
+    first, other, again = orders(1), orders(2), orders(1)
+    assert first == again
+    assert len({*first, *other}) == 4
+    assert before == (
+        random.getstate(),
+        np.random.get_state()[1].tolist(),
+        np.random.get_state()[2],
+    )
+
+
+def test_subset_random_sampler(jt, api):
+    indices = list(range(100, 130))
+    for given_as in (indices, np.array(indices), jt.array(indices)):
+        sampler = api.SubsetRandomSampler(given_as, generator=3)
+        assert sorted(sampler) == indices != list(sampler)
+    assert indices == list(range(100, 130))
+
+
+def test_distributed_ranks_share_an_order_that_set_epoch_changes(api):
+    samplers = [api.DistributedSampler(range(30), 4, rank, seed=5) for rank in range(4)]
+    order = [index for step in zip(*samplers, strict=True) for index in step]
+    assert (sorted(order[:30]), order[30:]) == (list(range(30)), order[:2])
+    assert list(samplers[0]) == order[::4]
+    samplers[0].set_epoch(1)
+    assert list(samplers[0]) != order[::4]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda api: api.RandomSampler([]), "is empty"),
+        (lambda api: api.RandomSampler([1], num_samples=0), "num_samples=0"),
+        (lambda api: api.RandomSampler([1], replacement="no"), "replacement='no'"),
+        (lambda api: api.RandomSampler([1], generator="x"), "generator='x'"),
+        (lambda api: api.SequentialSampler(3), "data_source=3"),
+        (lambda api: api.BatchSampler([1], 0, False), "batch_size=0"),
+        (lambda api: api.BatchSampler(3, 1, False), "sampler=3"),
+        (lambda api: api.DistributedSampler([1], 2, 2), "rank=2"),
+        (lambda api: api.TensorDataset(np.zeros(2), np.zeros(3)), r"\[2, 3\] rows"),
+        (lambda api: api.TensorDataset(), "one or more"),
+    ],
+)
+def test_bad_arguments(api, make, message):
+    with pytest.raises(UnisampleError, match=message):
+        make(api)
