@@ -44,7 +44,7 @@ def save_cache(path: str | os.PathLike[str], data: Any) -> None:
 
 
 def load_cache(path: str | os.PathLike[str]) -> Any:
-    """What `save_cache` wrote, or the tensors that `torch.save` did. It runs no code of the file's."""
+    """What `save_cache` wrote, or the tensors that `torch.save` did. It never runs code."""
     try:
         with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             if is_torch_file(archive):

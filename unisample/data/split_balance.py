@@ -44,7 +44,7 @@ def parts_by_class(classes: Ints, counts: Sequence[int]) -> Ints:
 
 
 def parts_by_group(groups: Ints, classes: Ints | None, counts: Sequence[int]) -> Ints:
-    """Parts of about `counts` that keep each group whole, and spread `classes` as well as that lets.
+    """Parts of about `counts` that keep each group whole, and spread `classes` if they can.
 
     Each group goes to the part that is furthest behind in its classes, of those it still fits in.
     """

@@ -35,7 +35,7 @@ def read_torch_file(archive: zipfile.ZipFile) -> Any:
 
 
 class _Reader(pickle.Unpickler):
-    """A pickle can call only what `find_class` gives it, and this gives it nothing that it names."""
+    """A pickle can call only what `find_class` gives it, which here is never what it names."""
 
     def __init__(self, archive: zipfile.ZipFile, folder: str) -> None:
         super().__init__(io.BytesIO(archive.read(f"{folder}data.pkl")))

@@ -1,0 +1,218 @@
+"""`MultiDataProvider`: several streams in whole-number ratios."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unisample import api, checks
+from unisample.backends.discovery import load_backend
+from unisample.compat.registry import Registry
+from unisample.compat.section import Section
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.order import hashing
+from unisample.order.permutation import shuffled
+from unisample.plans.mixing.source import Source
+from unisample.streams.mix import StreamMix
+from unisample.streams.reader import Shard, is_factory
+
+_PROVIDERS = Registry("register_provider")
+_KEYS = ("provider", "data_ratio", "is_main_data", "args")
+
+
+def register_provider(provider: Any = None, key: str | None = None) -> Any:
+    """Let configs name a provider. As a decorator it takes the name of the class or function.
+
+    A class is made once for each config that names it, and a function is called for each pass.
+    Both get the config's `args` as keywords.
+    """
+    return _PROVIDERS.register(provider, key)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One provider's samples in a batch. Its `len` is their number.
+
+    Attributes:
+        data_id: the provider's number.
+        size: how many samples it gave.
+        data: those samples, collated; None if there are none.
+    """
+
+    data_id: int
+    size: int
+    data: Any
+
+    def __len__(self) -> int:
+        return self.size
+
+
+class MultiDataProvider:
+    """Yields batches, each a list with a `Part` for every provider. Each loop is one pass.
+
+    Args:
+        sub_data_configs: for each provider, a dict with `provider` (a stream, a function that
+            returns one, or a registered name), an integer `data_ratio`, `is_main_data`, and
+            optionally `args`.
+        batch_size: samples in a batch, over all providers.
+        for_test: read every provider once. Otherwise a pass ends when a main provider runs out,
+            and the others start again as often as needed.
+        collate_fn: turns a provider's samples into its part's `data`.
+        seed: picks the orders of `shuffle`.
+        backend: whose tensors the parts hold.
+
+    >>> provider = MultiDataProvider(
+    ...     [
+    ...         {"provider": [1, 2, 3, 4], "data_ratio": 2, "is_main_data": True},
+    ...         {"provider": [9], "data_ratio": 1, "is_main_data": False},
+    ...     ],
+    ...     batch_size=3,
+    ... )
+    >>> [[part.data.tolist() for part in batch] for batch in provider]
+    [[[1, 2], [9]], [[3, 4], [9]]]
+    """
+
+    def __init__(
+        self,
+        sub_data_configs: Sequence[Mapping[str, Any]],
+        batch_size: int,
+        for_test: bool = False,
+        *,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        seed: int = 0,
+        backend: str | None = "numpy",
+    ) -> None:
+        self.batch_size = checks.integer("batch_size", batch_size, 1)
+        self.for_test = checks.flag("for_test", for_test)
+        if collate_fn is not None and not callable(collate_fn):
+            raise InvalidTypeError(
+                f"collate_fn={checks.show(collate_fn)} is not callable. Pass one."
+            )
+        self._collate = functools.partial(_counted, collate_fn or load_backend(backend).collate)
+        self._backend, self._sources = backend, []
+        for number, config in enumerate(checks.items("sub_data_configs", sub_data_configs)):
+            section = Section(f"sub_data_configs[{number}]", config).only(_KEYS)
+            is_main = section.flag("is_main_data")
+            ratio = section.integer("data_ratio", minimum=int(is_main))
+            stream = _Provider(section, hashing.key(checks.seed(seed), "source", number))
+            self._sources.append(Source(stream, ratio, main=is_main, name=section.path))
+        if not any(source.main for source in self._sources):
+            raise InvalidValueError(
+                "No provider in sub_data_configs has is_main_data=True, so a pass would never end. "
+                "Make at least one of them main."
+            )
+        self._begin()
+
+    def reset(self) -> None:
+        """Take every provider back to its start, and call `reset()` on those that have it."""
+        for source in self._sources:
+            source.data.reset()
+        self._begin()
+
+    def shuffle(self) -> None:
+        """Call `shuffle()` on providers that have it. Lists get a new order at their next start."""
+        for source in self._sources:
+            source.data.shuffle()
+
+    def __iter__(self) -> Iterator[list[Part]]:
+        for parts in self._loader:
+            yield [Part(number, *(part or (0, None))) for number, part in enumerate(parts)]
+
+    def _begin(self) -> None:
+        mix = StreamMix(
+            self._sources, self.batch_size, until="each_once" if self.for_test else "main"
+        )
+        self._loader = api.loader(
+            mix, backend=self._backend, world_size=1, sources="parts", collate_fn=self._collate
+        )
+
+
+def _counted(collate: Callable[[list[Any]], Any], samples: list[Any]) -> list[Any]:
+    return [len(samples), collate(samples)]
+
+
+class _Provider:
+    """Any kind of provider, as something that starts again each time it is iterated."""
+
+    def __init__(self, section: Section, key: int) -> None:
+        self._name, self._key = section.name("provider"), key
+        self._started, self._passes, self._shuffles = False, 0, 0
+        data, args = section.need("provider"), section.section("args").values
+        if isinstance(data, str):
+            data = _PROVIDERS.find(self._name, data)
+        self._takes_shard = False
+        if isinstance(data, type) or is_factory(data):
+            self._takes_shard = not _accepts(data, args)
+            if self._takes_shard and (isinstance(data, type) or not _accepts(data, args, None)):
+                raise InvalidTypeError(
+                    f"{section.name('args')}={checks.show(args)} does not fit the provider's "
+                    f"parameters {inspect.signature(data)}. Give a value for each, by name."
+                )
+            if isinstance(data, type):
+                data, args = data(**args), {}
+        elif args:
+            raise InvalidValueError(
+                f"{section.name('args')} is for a class or a function, and the provider is "
+                "neither. Leave it out."
+            )
+        self._data: Any = data if is_factory(data) else self._stream(data)
+        self._args = args
+
+    def reset(self) -> None:
+        if hasattr(self._data, "reset"):
+            self._data.reset()
+            self._started = False
+
+    def shuffle(self) -> None:
+        self._shuffles += 1
+        if hasattr(self._data, "shuffle"):
+            self._data.shuffle()
+        elif not (self._takes_shard or self._is_indexed()):
+            warn(f"{self._name} can't be shuffled. Give it a shuffle() method, or pass a list.")
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._started:
+            self.reset()
+        data = self._data
+        if self._started and isinstance(data, Iterator):
+            raise InvalidValueError(
+                f"{self._name} is a one-shot iterator, and would have to start again. Give it a "
+                "reset() method, or pass a function that makes it."
+            )
+        self._started, self._passes = True, self._passes + 1
+        key = hashing.extend(self._key, self._shuffles)
+        if is_factory(data):
+            shard = [Shard(0, 1, 0, self._passes - 1, key >> 33)] if self._takes_shard else []
+            return iter(self._stream(data(*shard, **self._args)))
+        if self._shuffles and self._is_indexed() and not hasattr(data, "shuffle"):
+            return map(data.__getitem__, shuffled(len(data), key).tolist())
+        if self._is_indexed() and not isinstance(data, Iterable):
+            return map(data.__getitem__, range(len(data)))
+        return iter(self._stream(data))
+
+    def _is_indexed(self) -> bool:
+        # The frameworks' iterable datasets have a __getitem__ that only raises.
+        is_stream = any(base.__name__ == "IterableDataset" for base in type(self._data).__mro__)
+        has_both = hasattr(self._data, "__getitem__") and hasattr(self._data, "__len__")
+        return has_both and not is_stream
+
+    def _stream(self, data: Any) -> Iterable[Any]:
+        iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+        if not iterable or isinstance(data, (str, bytes, Mapping)) or checks.is_integer(data):
+            raise InvalidTypeError(
+                f"{self._name} gives {checks.show(data)}, which is not a stream. Pass an iterable "
+                "of samples, a function that returns one, or a registered name."
+            )
+        stream: Iterable[Any] = data
+        return stream
+
+
+def _accepts(function: Any, keywords: Mapping[str, Any], *positional: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*positional, **keywords)
+    except TypeError:
+        return False
+    return True

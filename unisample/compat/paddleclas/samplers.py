@@ -1,0 +1,277 @@
+"""Each of PaddleClas's sampler names, as a plan on a rank."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unisample import checks
+from unisample.compat.ordered import Ordered
+from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
+from unisample.compat.paddleclas.datasets import column, mixed_datasets
+from unisample.compat.paddleclas.plans import Identities, OneScale, RepeatedAugment
+from unisample.compat.placement import ALONE, Placement
+from unisample.compat.section import Section, located
+from unisample.errors import InvalidValueError, warn
+from unisample.order.weights import whole_weights
+from unisample.plans.mix import Mix
+from unisample.plans.mixing.source import Source
+from unisample.plans.multi_scale import MultiScale
+from unisample.plans.pk import PK
+from unisample.plans.plan import count_batches
+from unisample.world import World, find_world
+
+_COMMON = ("name", "batch_size", "drop_last", "shuffle")
+# The samplers whose order, as a source of a mix, is simply every sample once in a pass.
+_PLAIN = ("BatchSampler", "DistributedBatchSampler")
+_RA_MULTIPLE = 256
+
+
+class Request(NamedTuple):
+    """A sampler's config, with what it is built for."""
+
+    dataset: Any
+    config: Section
+    world: World
+    seed: int
+
+
+def place(request: Request) -> Placement:
+    """The plan that a sampler's config describes."""
+    config = request.config
+    build, keys = _SAMPLERS[_name(config)]
+    config.only((*_COMMON, *keys))
+    for flag in ("drop_last", "shuffle"):
+        config.flag(flag)
+    checks.size_of("dataset", request.dataset)
+    with located(config.path):
+        return build(request)
+
+
+def evaluated(config: Section) -> Section:
+    """PaddleClas reads a config's strings as Python literals where it can, such as "None"."""
+    return Section(config.path, {key: _literal(value) for key, value in config.values.items()})
+
+
+def _literal(value: Any) -> Any:
+    text = value
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        text = f"[{','.join(value)}]"  # YAML cuts [(160,160), (192,192)] at every comma
+    if not isinstance(text, str) or len(text) > 1000:
+        return value
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return value
+
+
+def _name(config: Section) -> str:
+    return config.choice("name", _SAMPLERS, "BatchSampler")
+
+
+def _unsharded(request: Request) -> Placement:
+    dataset, config, world, seed = request
+    flags = config.flag("shuffle"), config.flag("drop_last")
+    size = config.integer("batch_size", 1 if "name" in config else None)
+    return Placement(Unsharded(dataset, None, size, *flags, seed, world.rank), ALONE)
+
+
+def _distributed(request: Request) -> Placement:
+    dataset, config, _, seed = request
+    world = _stated_world(request)
+    order = PaddleDistributed(len(dataset), world.size, config.flag("shuffle"), seed)
+    return Placement(Ordered(order, config.integer("batch_size"), config.flag("drop_last")), world)
+
+
+def _repeated(request: Request) -> Placement:
+    dataset, config, _, seed = request
+    world, size = _stated_world(request), len(dataset)
+    if size < _RA_MULTIPLE:
+        raise InvalidValueError(
+            f"RASampler cuts an epoch to a multiple of {_RA_MULTIPLE} samples, which leaves none "
+            f"of {size}. Use a larger dataset, or the plan Repeated."
+        )
+    shuffle, repeats = config.flag("shuffle"), config.integer("num_repeats", 3)
+    order = RepeatedAugment(size, size - size % _RA_MULTIPLE, world.size, shuffle, repeats, seed)
+    return Placement(Ordered(order, config.integer("batch_size"), config.flag("drop_last")), world)
+
+
+def _stated_world(request: Request) -> World:
+    config = request.config
+    replicas = config.integer("num_replicas") if "num_replicas" in config else None
+    return find_world(config.get("rank"), replicas, lambda: request.world)
+
+
+def _pk(request: Request) -> Placement:
+    dataset, config, world, seed = request
+    p, k = _p_and_k(config, "sample_per_id")
+    labels = column(dataset, "labels")
+    method = config.choice("sample_method", ("sample_avg_prob", "id_avg_prob"), "sample_avg_prob")
+    weights = labels.sizes() if method == "sample_avg_prob" else np.ones(len(labels.names))
+    weighed = dict(enumerate((weights * _range_ratios(config, len(weights))).tolist()))
+    drop_last = config.flag("drop_last", True)
+    count = max(1, count_batches(len(dataset), p * k, drop_last))
+    plan = PK(labels.numbers, p, k, label_weights=weighed, num_batches=count, seed=seed)
+    return Placement(plan, world, "drop" if drop_last else "pad")
+
+
+def _range_ratios(config: Section, count: int) -> checks.Floats:
+    """What each label's weight is multiplied by: the ratio of the first range that holds it."""
+    bounds, ratios = config.items("id_list"), config.items("ratio")
+    if len(bounds) != 2 * len(ratios):
+        raise InvalidValueError(
+            f"{config.name('id_list')} has {len(bounds)} values and {config.name('ratio')} has "
+            f"{len(ratios)}. Give a first and a last position for each ratio."
+        )
+    factors, name = np.ones(count), config.name("id_list")
+    for at in reversed(range(len(ratios))):
+        first = checks.integer(f"{name}[{2 * at}]", bounds[2 * at])
+        last = checks.integer(f"{name}[{2 * at + 1}]", bounds[2 * at + 1], first)
+        factors[first : last + 1] = checks.weight(f"{config.name('ratio')}[{at}]", ratios[at])
+        if first >= count:
+            warn(
+                f"{name} has the range {first} to {last}, and the dataset has {count} labels, so "
+                "its ratio does nothing. Count labels from 0, in the order in which they appear."
+            )
+    return factors
+
+
+def _p_and_k(config: Section, key: str, domains: int = 1) -> tuple[int, int]:
+    size, k = config.integer("batch_size"), config.integer(key)
+    if size % (k * domains):
+        times = f" times {domains} domains" if domains > 1 else ""
+        raise InvalidValueError(
+            f"{config.name('batch_size')}={size} is not a multiple of {key}={k}{times}. "
+            f"Pass a multiple of {k * domains}."
+        )
+    return size // (k * domains), k
+
+
+def _random_identity(request: Request) -> Placement:
+    dataset, config, world, seed = request
+    p, k = _p_and_k(config, "num_instances")
+    labels, drop_last = column(dataset, "labels"), config.flag("drop_last")
+    turns = np.maximum(labels.sizes() // k, 1).tolist()
+    count = max(1, count_batches(sum(turns), p, drop_last))
+    if "max_iters" in config:
+        count = config.integer("max_iters") * world.size
+    weights = dict(enumerate(turns))
+    plan = PK(labels.numbers, p, k, label_weights=weights, num_batches=count, seed=seed)
+    return Placement(plan, world, "drop" if drop_last else "pad")
+
+
+def _naive_identity(request: Request) -> Placement:
+    dataset, config, world, seed = request
+    p, k = _p_and_k(config, "num_instances")
+    labels = column(dataset, "labels").numbers
+    return Placement(Identities(labels, np.zeros_like(labels), p, k, seed), world)
+
+
+def _domain_shuffle(request: Request) -> Placement:
+    dataset, config, world, seed = request
+    labels = column(dataset, "labels").numbers
+    attribute = "cameras" if config.flag("camera_to_domain", True) else "domains"
+    domains, names = column(dataset, attribute)
+    p, k = _p_and_k(config, "num_instances", max(1, len(names)))
+    for number, name in enumerate(names):
+        count = len(np.unique(labels[domains == number]))
+        if count < p:
+            raise InvalidValueError(
+                f"Each batch needs {p} labels from each domain, and {name!r} in "
+                f"dataset.{attribute} has {count}. Lower batch_size, or raise num_instances."
+            )
+    if all(checks.is_integer(name) for name in names):
+        domains = np.argsort(np.argsort(names))[domains]
+    return Placement(Identities(labels, domains, p, k, seed), world)
+
+
+def _multi_scale(request: Request) -> Placement:
+    dataset, config, world, seed = request
+    # The sampler's early versions had `shuffle` in the place of `is_training`.
+    is_training = config.flag("is_training", config.flag("shuffle", True))
+    size = config.integer("first_bs" if "batch_size" not in config else "batch_size")
+    size = config.integer("first_bs", size)
+    for key, decider, value in (
+        ("shuffle", "is_training", is_training),
+        ("batch_size", "first_bs", size),
+    ):
+        if config.get(key, value) != value:
+            warn(f"{config.name(key)} is overruled by {decider}={value}. Leave it out.")
+    scales, factor = config.need("scales"), config.integer("divided_factor", 32)
+    seed, drop_last = config.integer("seed", seed, 0), config.flag("drop_last")
+    plan = MultiScale(
+        dataset,
+        scales,
+        size,
+        multiple_of=factor if is_training else 1,
+        run_length=world.size,
+        seed=seed,
+    )
+    if is_training:
+        return Placement(plan, world, "drop" if drop_last else "pad")
+    return Placement(OneScale(len(dataset), plan.scales[0], size, drop_last, seed), world)
+
+
+def _mix(request: Request) -> Placement:
+    dataset, config, world, seed = request
+    for flag in ("shuffle", "drop_last"):
+        if flag in config:
+            warn(f"{config.name(flag)} does nothing in a MixSampler. Set it in sample_configs.")
+    datasets, size = mixed_datasets(dataset), config.integer("batch_size")
+    samples = config.integer("iter_per_epoch") * size * world.size
+    name = config.name("sample_configs")
+    listed = checks.items(name, config.need("sample_configs"))
+    if len(listed) != len(datasets):
+        raise InvalidValueError(
+            f"{name} has {len(listed)} configs for {len(datasets)} datasets. "
+            "Give one for each dataset, in order."
+        )
+    configs = [evaluated(Section(f"{name}[{at}]", own)) for at, own in enumerate(listed)]
+    ratios = [checks.weight(own.name("ratio"), own.need("ratio")) for own in configs]
+    if not any(ratios):
+        raise InvalidValueError(f"Every ratio in {name} is 0. Make at least one positive.")
+    weights = whole_weights(ratios)
+    sources = [
+        _source(data, own, weight, Fraction(weight * size, sum(weights)))
+        for data, own, weight in zip(datasets, configs, weights, strict=True)
+    ]
+    return Placement(Mix(sources, size, until=samples, seed=seed), world)
+
+
+def _source(dataset: Any, config: Section, weight: int, share: Fraction) -> Source:
+    kind = _name(config)
+    config.only((*_COMMON, "ratio", *(() if kind in _PLAIN else _SAMPLERS[kind][1])))
+    if config.get("batch_size", share) != share:
+        warn(f"{config.name('batch_size')} is overruled by ratio, which gives {float(share):g}.")
+    if kind in _PLAIN or not share:
+        config.flag("drop_last")
+        return Source(dataset, weight, name=config.path, shuffle=config.flag("shuffle"))
+    if share.denominator != 1 and kind != "RASampler":
+        raise InvalidValueError(
+            f"{config.name('ratio')}={config.get('ratio')} gives this {kind} {float(share):.10g} "
+            "samples of each batch, and it needs a whole number. Change ratio or batch_size."
+        )
+    own = {**config.values, "batch_size": max(1, int(share))}
+    del own["ratio"]
+    plan = place(Request(dataset, Section(config.path, own), ALONE, 0)).plan
+    return Source(dataset, weight, name=config.path, plan=plan)
+
+
+_SAMPLERS: dict[str, tuple[Callable[[Request], Placement], tuple[str, ...]]] = {
+    "BatchSampler": (_unsharded, ()),
+    "DistributedBatchSampler": (_distributed, ("num_replicas", "rank")),
+    "DistributedRandomIdentitySampler": (_random_identity, ("num_instances", "max_iters")),
+    "DomainShuffleBatchSampler": (_domain_shuffle, ("num_instances", "camera_to_domain")),
+    "MixSampler": (_mix, ("sample_configs", "iter_per_epoch")),
+    "MultiScaleSampler": (
+        _multi_scale,
+        ("scales", "first_bs", "divided_factor", "is_training", "seed"),
+    ),
+    "NaiveIdentityBatchSampler": (_naive_identity, ("num_instances",)),
+    "PKSampler": (_pk, ("sample_per_id", "sample_method", "id_list", "ratio")),
+    "RASampler": (_repeated, ("num_repeats", "num_replicas", "rank")),
+}

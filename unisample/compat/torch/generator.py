@@ -1,0 +1,30 @@
+"""A seed, from the argument of that name or from a `torch.Generator`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from unisample import checks
+from unisample.data.torch_draws import torch_seed
+from unisample.errors import InvalidTypeError, InvalidValueError
+
+
+def given_seed(seed: Any, generator: Any) -> int | None:
+    """The seed that either argument states. A generator is read, and never drawn from."""
+    if generator is None:
+        return None if seed is None else torch_seed("seed", seed)
+    if seed is not None:
+        raise InvalidValueError(f"seed={checks.show(seed)} came with a generator. Pass only one.")
+    if checks.is_integer(generator):
+        return torch_seed("generator", generator)
+    if not hasattr(generator, "initial_seed"):
+        raise InvalidTypeError(
+            f"generator={checks.show(generator)} can't be used. Pass a seed or a torch.Generator."
+        )
+    first = torch_seed("generator", generator.initial_seed())
+    if list(generator.get_state()) != list(type(generator)().manual_seed(first).get_state()):
+        raise InvalidValueError(
+            f"The generator has been drawn from since it got the seed {first}, or is not on the "
+            f"CPU, so its order is not that seed's. Pass a new one, or seed={first}."
+        )
+    return first

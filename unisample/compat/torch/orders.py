@@ -1,0 +1,71 @@
+"""The orders of torch's samplers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from unisample.checks import Ints
+from unisample.compat.ordered import Order
+from unisample.data.torch_draws import TorchDraws
+
+# A DataLoader takes its workers' seed, of 64 bits, from its generator as each loop begins.
+_LOADER_DRAWS = 2
+
+
+class TorchRandom(Order):
+    """`RandomSampler`'s: every epoch goes on in the stream of one generator."""
+
+    def __init__(
+        self, size: int, total: int, seed: int, replacement: bool, in_loader: bool
+    ) -> None:
+        super().__init__(size, total, seed=seed)
+        self._replacement, self._lead = replacement, _LOADER_DRAWS * in_loader
+        self._draws = TorchDraws(seed)
+
+    def start(self, epoch: int) -> int:
+        """Where in the stream an epoch begins, after that many finished ones."""
+        shuffles = self.total // self.size + 1
+        draws = self.total if self._replacement else shuffles * (self.size - 1)
+        return epoch * (self._lead + draws)
+
+    def passes(self, draws: TorchDraws) -> Iterator[Ints]:
+        """One loop's indices, drawn no earlier than torch draws them."""
+        draws.seek(draws.position + self._lead)
+        if self._replacement:
+            yield draws.below(self.size, self.total)
+            return
+        whole, rest = divmod(self.total, self.size)
+        for _ in range(whole):
+            yield draws.permutation(self.size)
+        if rest:
+            yield draws.permutation(self.size)[:rest]
+        else:  # torch shuffles once more, and takes none of it
+            draws.seek(draws.position + self.size - 1)
+
+    def indices(self, epoch: int) -> Ints:
+        self._draws.seek(self.start(epoch))
+        return np.concatenate(list(self.passes(self._draws)))
+
+    def settings(self) -> dict[str, Any]:
+        flags = {"replacement": self._replacement, "in_loader": bool(self._lead)}
+        return {**super().settings(), **flags}
+
+
+class TorchDistributed(Order):
+    """`DistributedSampler`'s: a shuffle seeded by seed plus epoch, then topped up or cut."""
+
+    def __init__(self, size: int, replicas: int, shuffle: bool, seed: int, drop_last: bool) -> None:
+        each = size // replicas if drop_last else -(-size // replicas)
+        super().__init__(size, each * replicas, replicas, seed)
+        self._shuffle = shuffle
+
+    def indices(self, epoch: int) -> Ints:
+        if self._shuffle:
+            return np.resize(TorchDraws(self.seed + epoch).permutation(self.size), self.total)
+        return np.resize(np.arange(self.size, dtype=np.int64), self.total)
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "shuffle": self._shuffle}

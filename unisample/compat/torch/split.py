@@ -1,0 +1,52 @@
+"""`random_split`, with torch's rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from unisample import checks
+from unisample.backends.discovery import load_backend
+from unisample.compat.torch.generator import given_seed
+from unisample.data.split import check_lengths, split_dataset, split_seed
+from unisample.data.subset import Subset
+from unisample.errors import InvalidValueError
+
+
+def random_split(
+    dataset: Any,
+    lengths: Iterable[float],
+    generator: Any = None,
+    *,
+    seed: int | None = None,
+    backend: str | None = None,
+) -> list[Subset]:
+    """The parts that torch's gives with a generator of this seed.
+
+    Args:
+        dataset: anything with `__len__` and `__getitem__`.
+        lengths: counts that sum to its size, or fractions that sum to 1. Fractions are rounded
+            down, and what is left goes to the parts in turn, from the first.
+        generator: a freshly seeded `torch.Generator`, which is left as it is, or its seed.
+        seed: in place of `generator`. With neither, the split is as for `split_dataset`.
+        backend: only checked: the parts are datasets on every backend.
+
+    >>> [len(part) for part in random_split(range(385), [0.9, 0.1], seed=0)]
+    [347, 38]
+    """
+    if backend is not None:
+        load_backend(backend)
+    size, numbers = len(checks.dataset("dataset", dataset)), check_lengths(lengths)
+    counts, total = numbers, sum(numbers)
+    if math.isclose(total, 1):
+        counts = [math.floor(size * fraction) for fraction in numbers]
+        for turn in range(size - sum(counts)):
+            counts[turn % len(counts)] += 1
+    if sum(counts) != size or any(count != int(count) for count in counts):
+        raise InvalidValueError(
+            f"lengths={checks.show(numbers)} are neither counts that sum to the dataset's {size} "
+            "samples nor fractions that sum to 1. Correct them, or give ratios to split_dataset."
+        )
+    chosen = split_seed("seed", given_seed(seed, generator))
+    return split_dataset(dataset, counts if size else numbers, chosen)

@@ -1,0 +1,39 @@
+"""torchdistill's data loader configs, wrappers and registries, on any backend."""
+
+from unisample.compat.tags import read_config as load_yaml_file
+from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
+from unisample.compat.torchdistill.build import build_data_loader, build_data_loaders
+from unisample.compat.torchdistill.grouped import GroupedBatchSampler
+from unisample.compat.torchdistill.registries import (
+    get_batch_sampler,
+    get_collate_func,
+    get_dataset_wrapper,
+    register_batch_sampler,
+    register_collate_func,
+    register_dataset_wrapper,
+    register_import,
+)
+from unisample.data.cache_file import load_cache, save_cache
+from unisample.data.split import split_dataset
+from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
+
+__all__ = [
+    "BaseDatasetWrapper",
+    "CacheableDataset",
+    "GroupedBatchSampler",
+    "build_data_loader",
+    "build_data_loaders",
+    "create_aspect_ratio_groups",
+    "default_idx2subpath",
+    "get_batch_sampler",
+    "get_collate_func",
+    "get_dataset_wrapper",
+    "load_cache",
+    "load_yaml_file",
+    "register_batch_sampler",
+    "register_collate_func",
+    "register_dataset_wrapper",
+    "register_import",
+    "save_cache",
+    "split_dataset",
+]

@@ -1,0 +1,112 @@
+"""Batches that each come from one group."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from unisample import checks
+from unisample.checks import Ints
+from unisample.compat.foreign import ForeignOrder
+from unisample.compat.ordered import Order, OrderPlan
+from unisample.compat.placement import ALONE, Placement, sampler_backend
+from unisample.compat.torch.samplers import DistributedSampler, IndexSampler
+from unisample.data.labels import number_labels
+from unisample.errors import InvalidValueError
+from unisample.order.sorting import stable_order
+from unisample.order.spans import spans, starts_of
+from unisample.plans.chunk import Chunk
+from unisample.world import World
+
+
+class Grouped(OrderPlan):
+    """Each rank's part of an order, in batches that go out as their group fills them.
+
+    Then the largest leftovers are topped up with their group's first samples, until the rank has
+    as many batches as its samples would fill.
+    """
+
+    batch_size: int
+
+    def __init__(self, order: Order, group_ids: Iterable[Hashable], batch_size: int) -> None:
+        self.order, self._groups = order, number_labels("group_ids", group_ids).numbers
+        if not order.fits(len(self._groups)):
+            raise InvalidValueError(
+                f"group_ids has {len(self._groups)} values for {order.size} samples. "
+                "Give one for each sample of the dataset."
+            )
+        super().__init__(len(self._groups), checks.integer("batch_size", batch_size, 1), order.seed)
+
+    def num_batches(self, epoch: int = 0) -> int:
+        return self.order.total // self.order.replicas // self.batch_size * self.order.replicas
+
+    def chunk(self, numbers: Ints, epoch: int) -> Chunk:
+        steps, ranks = np.divmod(numbers, self.order.replicas)
+        rows = np.empty((len(numbers), self.batch_size), dtype=np.int64)
+        for rank in set(ranks.tolist()):
+            rows[ranks == rank] = self._table(rank, epoch)[steps[ranks == rank]]
+        return Chunk(rows.ravel(), np.full(len(numbers), self.batch_size, dtype=np.int64))
+
+    def settings(self) -> dict[str, Any]:
+        return {**self.order.settings(), "group_ids": self._groups}
+
+    def _table(self, rank: int, epoch: int) -> Ints:
+        def build() -> Ints:
+            return self._batches(self.order.indices(epoch)[rank :: self.order.replicas])
+
+        return self.cached(f"rank {rank}", build, epoch)
+
+    def _batches(self, indices: Ints) -> Ints:
+        groups, width = self._groups[indices], np.arange(self.batch_size)
+        arrivals, sizes = stable_order(groups), np.bincount(groups).astype(np.int64)
+        starts, (filled, left) = starts_of(sizes), np.divmod(sizes, self.batch_size)
+        whole = arrivals[spans(starts, sizes - left)].reshape(-1, self.batch_size)
+        whole = whole[np.argsort(whole[:, -1])]
+        # Of equal leftovers, the one that has been open the longest goes first. A full batch
+        # opens its group's next one.
+        short = np.flatnonzero(left)
+        opened = arrivals[starts[short] + np.maximum(filled[short] * self.batch_size - 1, 0)]
+        missing = len(indices) // self.batch_size - len(whole)
+        short = short[np.lexsort((opened, -left[short]))][:missing, None]
+        places = starts[short] + (filled[short] * self.batch_size + width) % sizes[short]
+        table: Ints = indices[np.concatenate([whole, arrivals[places]])]
+        return table
+
+
+def GroupedBatchSampler(
+    sampler: Iterable[int],
+    group_ids: Iterable[Hashable],
+    batch_size: int,
+    *,
+    backend: str | None = None,
+) -> Any:
+    """`len(sampler) // batch_size` full batches, each from one group, near the sampler's order.
+
+    Args:
+        sampler: gives the indices. One from `unisample.compat.torch` follows this batch sampler's
+            epochs; any other is read once in each.
+        group_ids: each sample's group.
+        batch_size: samples in a batch.
+        backend: whose kind of batch sampler this is; by default torch's, if it is installed.
+
+    >>> list(GroupedBatchSampler(range(6), [0, 1, 1, 0, 0, 1], 2, backend="numpy"))
+    [[1, 2], [0, 3], [4, 0]]
+    """
+    groups = number_labels("group_ids", group_ids).numbers
+    order, world = order_of("sampler", sampler, len(groups), None)
+    placement = Placement(Grouped(order, groups, batch_size), world or ALONE)
+    return placement.batch_sampler(sampler_backend(backend, "torch"))
+
+
+def order_of(
+    name: str, sampler: Any, size: int | None, set_epoch: Any
+) -> tuple[Order, World | None]:
+    """An index sampler's order, and its rank if it states one."""
+    # A subclass from elsewhere may have an order of its own.
+    if not isinstance(sampler, IndexSampler) or type(sampler).__module__ != IndexSampler.__module__:
+        return ForeignOrder(name, sampler, size, set_epoch), None
+    if isinstance(sampler, DistributedSampler):
+        return sampler.order, World(sampler.rank, sampler.num_replicas)
+    return sampler.order, None
