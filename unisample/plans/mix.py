@@ -155,6 +155,10 @@ class Mix(Plan):
             f"Pass run_length={world_size}."
         )
 
+    def workings(self) -> tuple[BySample | ByBatch, Passes, Sequence[Supply]]:
+        """The parts that a report counts with. They are no part of the stable API."""
+        return self._layout, self.cached("passes", self._passes), self._supplies
+
     def settings(self) -> dict[str, Any]:
         by_batch = {"run_length": self.run_length, "batch_size": self._batch_size}
         plans = {

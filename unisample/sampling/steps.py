@@ -56,7 +56,7 @@ class Steps:
 
     def __init__(self, plan: Plan, world: World, tail: str, epoch: int, position: int = 0) -> None:
         self.plan, self.world, self.epoch, self._position = plan, world, epoch, position
-        self._end = epoch_length(plan, epoch)
+        self._end, self._tail = epoch_length(plan, epoch), tail
         is_stream = plan.stream_length is not None
         # A batch moves the position by `_unit`; the last step is dealt in pieces of `_piece`.
         self._unit = (plan.batch_size or 1) if is_stream else 1
@@ -72,6 +72,14 @@ class Steps:
         if steps >= self.overall:
             return self._end
         return self._position + steps * self.world.size * self._unit
+
+    def ending(self) -> tuple[int, int]:
+        """The position that all ranks reach together, and how far they are then topped up."""
+        reached = self._position + self._whole * self.world.size * self._unit
+        if self._tail == "drop":
+            return reached, 0
+        spares = (reached - self._kept) // self._piece % self.world.size
+        return self._kept, spares * self._piece if self._tail == "pad" else 0
 
     def numbers(self) -> range:
         """The number in the epoch of each of this rank's batches."""

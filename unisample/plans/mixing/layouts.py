@@ -49,6 +49,10 @@ class BySample:
         firsts = counts[:, : len(starts)]
         return firsts, counts[:, len(starts) :] - firsts
 
+    def draws_before(self, positions: Ints, epoch: int) -> Ints:
+        """Each source's draws before a sampler's `positions`, with those that it carried in."""
+        return self.quota.counts(positions * (self._size if self._reserved else 1), epoch)
+
     def position_of(self, samples: int) -> int:
         """Where a point of the schedule lies, in the unit of a sampler's position."""
         return self._draws(samples) // (self._size if self._reserved else 1)
@@ -145,6 +149,17 @@ class ByBatch:
         firsts[sources, columns] = first = batches * self._steps[sources]
         counts[sources, columns] = np.minimum(self._steps[sources], self._ends[sources] - first)
         return firsts, counts
+
+    def draws_before(self, positions: Ints, epoch: int) -> Ints:
+        """Each source's draws before a sampler's `positions`, with those that it carried in."""
+        runs, within = np.divmod(np.minimum(positions, self._in_whole_runs), self._run)
+        before = self.quota.counts(runs, epoch)
+        batches = before * self._run + (self.quota.counts(runs + 1, epoch) - before) * within
+        for at in np.flatnonzero(positions > self._in_whole_runs):
+            late = self._short_runs[: positions[at] - self._in_whole_runs, 0]
+            batches[:, at] += np.bincount(late, minlength=len(batches))
+        draws: Ints = np.minimum(batches * self._steps[:, None], self._ends[:, None])
+        return draws
 
     def spare_run(self) -> range:
         """The first batches of the source whose short run ends the epoch; else the whole epoch."""

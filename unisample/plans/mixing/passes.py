@@ -81,6 +81,14 @@ class Passes:
             result[spans(places[rows].ravel(), lengths[rows].ravel())] = indices
         return Chunk(result, lengths.sum(axis=0))
 
+    def plan_of(self, source: int, epoch: int, number: int) -> tuple[Plan, int]:
+        """The plan of a source that has one, and which of its epochs pass `number` is."""
+        return self._plans[source], self._inner_epoch(source, epoch, number)
+
+    def order_of(self, source: int, epoch: int, number: int, positions: Ints) -> Ints:
+        """What stands at `positions` of pass `number` of a source without a plan."""
+        return self._samples(source, positions + number * self._supplies[source].size, epoch)
+
     def _epoch_key(self, carries: bool, epoch: int) -> int:
         # A source that carries on counts its passes from the start of the run.
         return hashing.key(self._seed, "pass", 0 if carries else epoch)
