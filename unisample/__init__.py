@@ -7,6 +7,11 @@ and after a restart.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from unisample.files.plan import load_plan
+    from unisample.reports.inspection import inspect
+    from unisample.reports.report import Report, SourceReport
+
 __version__ = "0.1.0"
 
 # Each name is imported at its first use, so a program pays only for the parts that it runs.
@@ -36,7 +41,9 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from unisample.api import batch_sampler as batch_sampler
+    from typing import TYPE_CHECKING
+
+from unisample.api import batch_sampler as batch_sampler
     from unisample.api import loader as loader
     from unisample.backends.discovery import available_backends as available_backends
     from unisample.data.concat import Concat as Concat

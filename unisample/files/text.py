@@ -7,8 +7,7 @@ import os
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
-
-MAX_BYTES = 2**20
+from unisample.files.limits import MAX_BYTES
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (

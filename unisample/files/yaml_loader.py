@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-MAX_DEPTH = 64
-MAX_VALUES = 100_000
+from unisample.files.limits import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
 
 _CORE = "tag:yaml.org,2002:"
 
@@ -51,12 +50,9 @@ class Loader(yaml.SafeLoader):
         self._values += values
         self._deepest = max(self._deepest, self._depth + height)
         if self._deepest > MAX_DEPTH:
-            _refuse(f"the nesting is deeper than the limit of {MAX_DEPTH}", mark)
+            _refuse(TOO_DEEP, mark)
         if self._values > MAX_VALUES:
-            _refuse(
-                f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values",
-                mark,
-            )
+            _refuse(f"with any aliases expanded, {TOO_MANY}", mark)
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         if node in self.constructed_objects:

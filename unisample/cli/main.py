@@ -1,0 +1,99 @@
+"""The command's arguments, and how it ends."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from unisample import __version__
+from unisample.cli import backends, batches, inspect
+from unisample.cli.terminal import complain
+from unisample.errors import UnisampleError, UnisampleWarning, suggest
+from unisample.files import scalars
+from unisample.sampling.steps import TAILS
+
+_COMMANDS = {"inspect": inspect, "batches": batches, "backends": backends}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. The status is 0, 1 for a mistake in a file or a value, or 2 for usage."""
+    arguments = _parse(sys.argv[1:] if argv is None else list(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UnisampleWarning)
+            warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+            _COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except UnisampleError as error:
+        complain("error", str(error))
+        return 1
+    except MemoryError:
+        complain("error", "the plan's table for one epoch does not fit in memory. Make it shorter.")
+        return 1
+    except BrokenPipeError:
+        # The reader has all it wants, as `head` does. Python would flush again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _whole(text: str) -> int:
+    try:
+        return scalars.whole(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} {error}.") from None
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="unisample", description="See what a plan will do before training on it."
+    )
+    parser.add_argument("--version", action="version", version=f"unisample {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    options: dict[str, list[str]] = {name: [] for name in _COMMANDS}
+    parsers = {
+        name: commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        for name, module in _COMMANDS.items()
+    }
+
+    def option(names: str, flag: str, about: str, **settings: Any) -> None:
+        for name in names.split():
+            parsers[name].add_argument(flag, help=about, **settings)
+            options[name] += [flag] * flag.startswith("-")
+
+    def number(names: str, flag: str, about: str, **settings: Any) -> None:
+        option(names, flag, about, type=_whole, metavar=flag[2].upper(), **settings)
+
+    option("inspect batches", "file", "a plan in YAML, TOML or JSON", metavar="FILE")
+    number("batches", "--step", "from 0, at the start of the run or of --epoch", required=True)
+    number("batches", "--epoch", "the epoch that --step counts in, from 0")
+    number("batches", "--rank", "default: every rank")
+    number("inspect batches", "--world-size", "the number of ranks; default 1", default=1)
+    number("inspect", "--epochs", "default 1", default=1)
+    option("inspect batches", "--tail", "the rule for an epoch's last step", choices=TAILS)
+    option("inspect", "--plot", "draw shares and coverage into a file", metavar="OUT.png")
+    option("backends", "names", "default: all", nargs="*", metavar="NAME")
+    number("backends", "--timeout", "seconds for each to load; default 600", default=600)
+    option("inspect batches backends", "--json", "print JSON, for scripts", action="store_true")
+
+    if argv and not argv[0].startswith("-") and argv[0] not in _COMMANDS:
+        _unknown(parser, argv[0], list(_COMMANDS))
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:
+        _unknown(parsers[arguments.command], unknown[0], options[arguments.command])
+    return arguments
+
+
+def _unknown(parser: argparse.ArgumentParser, word: str, known: list[str]) -> NoReturn:
+    parser.error(f"{word!r} is unknown. {suggest(word.partition('=')[0], known)}")

@@ -1,0 +1,149 @@
+"""One value for each sample: a list in the plan file, or a .npy, text or CSV file beside it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from unisample import checks
+from unisample.errors import suggest
+from unisample.files import scalars
+from unisample.files.entry import Entry
+from unisample.files.limits import MAX_COLUMN_BYTES
+from unisample.files.text import FileError, read_text, unreadable
+
+# What Python's own `float` reads just as `scalars.number` does, and many times faster.
+_SIMPLE = re.compile(r"[0-9]{1,40}(\.[0-9]{0,40})?([eE][+-]?[0-9]{1,2})?")
+
+
+def read_labels(entry: Entry) -> Any:
+    """Labels. Those from text stay text, so 7 and 07 are two labels."""
+    return _read(entry, scalars.name)
+
+
+def read_integers(entry: Entry) -> Any:
+    """Whole numbers of at least 0."""
+    return _read(entry, lambda text: int(text) if text.isdecimal() else scalars.whole(text))
+
+
+def read_numbers(entry: Entry) -> Any:
+    """Numbers of at least 0."""
+    return _read(entry, lambda t: float(t if _SIMPLE.fullmatch(t) else scalars.number(t)))
+
+
+def _read(entry: Entry, parse: Callable[[str], Any]) -> Any:
+    if isinstance(entry.value, list):
+        items = entry.items()
+        return _parse([item.text() for item in items], parse, lambda at: items[at].place)
+    file, column = entry, None
+    if isinstance(entry.value, dict):
+        fields = entry.fields(("file", "column"), ("file",))
+        file, column = fields["file"], fields.get("column")
+    if not isinstance(file.value, str):
+        raise file.error(f"expected a file's name or a list, and found {checks.show(file.value)}.")
+    path = os.path.join(os.path.dirname(entry.file), file.value.strip().replace("\\", "/"))
+    try:
+        return _read_file(path, column and column.text(), parse)
+    except FileError as error:
+        raise entry.error(str(error)) from error
+
+
+def _read_file(path: str, column: str | None, parse: Callable[[str], Any]) -> Any:
+    if path.lower().endswith(".npy"):
+        if column is not None:
+            raise FileError(f"{path}: a .npy file has no columns. Leave column out.")
+        return _array(path)
+    text = read_text(path, MAX_COLUMN_BYTES)
+    lines: Sequence[int]
+    if column is None:
+        cells = text.split("\n")
+        lines = range(1, len(cells) + 1)
+    else:
+        cells, lines = _column(path, text, column)
+    # Empty lines at either end hold no sample. One in between may be a sample without its value.
+    first = next((at for at, cell in enumerate(cells) if cell.strip()), None)
+    if first is None:
+        raise FileError(f"{path}: there are no values. Write one for each sample, a line each.")
+    while not cells[-1].strip():
+        cells.pop()
+    return _parse(
+        cells[first:],
+        lambda cell: parse(_unquoted(cell, column is None)),
+        lambda at: f"{path}, line {lines[first + at]}",
+    )
+
+
+def _unquoted(cell: str, is_line: bool) -> str:
+    cell = cell.strip()
+    if is_line and len(cell) > 1 and cell[0] == cell[-1] == '"':
+        cell = cell[1:-1].replace('""', '"').strip()
+    if not cell:
+        raise ValueError("is empty, and would shift the samples after it. Fill or remove the line")
+    return cell
+
+
+def _parse(cells: list[str], parse: Callable[[str], Any], place: Callable[[int], str]) -> list[Any]:
+    values: dict[str, Any] = dict.fromkeys(cells)
+    for cell in values:
+        try:
+            values[cell] = parse(cell)
+        except ValueError as error:
+            at = cells.index(cell)
+            raise FileError(f"{place(at)}: {checks.show(cell)} {error}.") from None
+    return [values[cell] for cell in cells]
+
+
+def _column(path: str, text: str, column: str) -> tuple[list[str], list[int]]:
+    """The cells under a heading, and their lines. Rows above the heading are a title."""
+    headings: list[str] = []
+    for delimiter in sorted(",;\t|", key=text[:4096].count, reverse=True):
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in rows:
+                names = [scalars.name(cell) for cell in row]
+                folded = [name.casefold() for name in names]
+                if folded.count(column.casefold()) > 1:
+                    raise FileError(f"{path}: two columns are headed {column!r}. Rename one.")
+                if column.casefold() in folded:
+                    return _cells(path, rows, folded.index(column.casefold()), len(row))
+                headings = max(headings, names, key=len)
+                if rows.line_num > 20:
+                    break
+        except csv.Error as error:
+            raise FileError(f"{path}, line {rows.line_num}: {error}.") from error
+    raise FileError(f"{path}: no column is headed {column!r}. {suggest(column, headings[:50])}")
+
+
+def _cells(path: str, rows: Any, at: int, width: int) -> tuple[list[str], list[int]]:
+    cells, lines = [], []
+    for row in rows:
+        if not any(map(str.strip, row)):
+            continue
+        if at >= len(row) or not row[at].strip() or any(row[width:]):
+            problem = "has more cells than the heading" if any(row[width:]) else "has no value"
+            raise FileError(f"{path}, line {rows.line_num}: the row {problem}. Correct it.")
+        cells.append(row[at])
+        lines.append(rows.line_num)
+    return cells, lines
+
+
+def _array(path: str) -> Any:
+    try:
+        # Mapped, so that a damaged header can't ask for memory that the file doesn't fill.
+        array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call, unused-ignore]
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except Exception as error:  # a damaged header fails in many ways
+        raise FileError(
+            f"{path}: this is not a whole .npy file of numbers or strings ({error}). "
+            "Write it with numpy.save, and not from an array of objects."
+        ) from error
+    if array.ndim == 0 or array.size != max(array.shape):
+        raise FileError(f"{path}: the array's shape is {array.shape}. Save one value a sample.")
+    return np.array(array).ravel()

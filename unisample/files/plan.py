@@ -1,0 +1,202 @@
+"""Plan files. Version 1 of the format is kept for ever: add to it, and change nothing in it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from unisample import checks
+from unisample.errors import InvalidTypeError, UnisampleError, suggest
+from unisample.files import scalars
+from unisample.files.columns import read_integers, read_labels, read_numbers
+from unisample.files.document import read_document
+from unisample.files.entry import Entry
+from unisample.files.text import FileError, file_name
+from unisample.files.weights import check_percentages, read_label_weights, read_schedule
+from unisample.plans.batches import Batches
+from unisample.plans.buckets import Buckets
+from unisample.plans.mix import Mix
+from unisample.plans.mixing.recipe import RULES
+from unisample.plans.mixing.source import Source
+from unisample.plans.multi_scale import MultiScale
+from unisample.plans.pk import PK
+from unisample.plans.plan import Plan
+from unisample.plans.repeated import Repeated
+from unisample.plans.weighted import Weighted
+
+VERSION = 1
+
+_T = TypeVar("_T")
+
+
+class _Kind(NamedTuple):
+    """A constructor and its keys, which are spelled out so that the format outlives a signature."""
+
+    build: Callable[..., Plan]
+    required: str
+    optional: str
+
+
+_KINDS = {
+    "Batches": _Kind(Batches, "batch_size", "size indices shuffle drop_last"),
+    "Mix": _Kind(
+        Mix, "sources batch_size", "until by run_length temperature schedule shuffle drop_last"
+    ),
+    "PK": _Kind(PK, "labels p k", "label_weights num_batches"),
+    "Weighted": _Kind(Weighted, "weights batch_size", "num_samples replacement drop_last"),
+    "Weighted.balanced": _Kind(
+        Weighted.balanced, "labels batch_size", "label_weights num_samples replacement drop_last"
+    ),
+    "Buckets": _Kind(Buckets, "lengths", "max_tokens batch_size groups shuffle"),
+    "MultiScale": _Kind(MultiScale, "size scales batch_size", "multiple_of run_length"),
+    "Repeated": _Kind(Repeated, "size batch_size", "repeats num_samples drop_last"),
+}
+_SOURCE_KEYS = ("name", "size", "weight", "main", "shuffle", "plan")
+
+
+def load_plan(path: str | os.PathLike[str], *, datasets: Mapping[str, Any] | None = None) -> Plan:
+    """The plan in a YAML, TOML or JSON file. Reading one never imports or runs anything.
+
+    Args:
+        path: the file. The files that it names are found from its folder.
+        datasets: for a `Mix`, each source's dataset by the source's name. Their lengths are
+            checked against the file's sizes, and `plan.dataset` is then ready for `loader`.
+
+    Raises:
+        UnisampleError: for a mistake, with the file, the key and the nearest valid spelling.
+    """
+    name = file_name(path)
+    if datasets is not None and not isinstance(datasets, Mapping):
+        raise InvalidTypeError(
+            f"datasets={checks.show(datasets)} is not a mapping. Pass {{source's name: dataset}}."
+        )
+    root = Entry(name, "", read_document(name))
+    if root.value is None:
+        raise root.error(f"the file is empty. A plan begins with version: {VERSION} and a kind.")
+    # The version comes first, since a newer file's other keys would only look like mistakes.
+    version = _leading(root, "version", f"Add version: {VERSION}.")
+    if version.whole() != VERSION:
+        raise version.error(
+            f"this unisample reads version {VERSION}, not {version.whole()}. "
+            "Upgrade unisample, or correct the number."
+        )
+    return _plan(root, datasets=datasets)
+
+
+def _leading(entry: Entry, name: str, fix: str) -> Entry:
+    """A key that decides which other keys are valid."""
+    for key, value in entry.pairs():
+        if key.text() == name:
+            return value
+    entry.fields(["version", "kind", "seed", "sources", *_READERS, "schedule", "label_weights"])
+    raise entry.error(f"the key {name!r} is missing. {fix}")
+
+
+def _plan(entry: Entry, size: int | None = None, datasets: Mapping[str, Any] | None = None) -> Plan:
+    """`size` is that of the source which the plan draws, so that it need not be said twice."""
+    named = _leading(entry, "kind", f"Add one of: {', '.join(_KINDS)}.")
+    if named.text() == "StreamMix":
+        raise named.error("a StreamMix holds Python objects, so no file can. Build it in code.")
+    kind = _KINDS[named.choice(_KINDS)]
+    keys = [*kind.required.split(), *kind.optional.split(), "seed"]
+    required = [key for key in kind.required.split() if key != "size" or size is None]
+    fields = entry.fields([*["version"] * (not entry.key), "kind", *keys], required)
+    arguments = {key: _READERS[key](field) for key, field in fields.items() if key in _READERS}
+    if "size" in keys and "indices" not in fields:
+        arguments["data"] = arguments.pop("size", size)
+        if arguments["data"] is None:
+            raise entry.error("the key 'size' is missing. Add it, or indices.")
+    elif "size" in fields:
+        raise fields["size"].error("size came with indices. Keep one of them.")
+    if "label_weights" in fields:
+        weights = fields["label_weights"]
+        arguments["label_weights"] = (
+            weights.choice(["size"])
+            if kind.build is PK and isinstance(weights.value, str)
+            else _built(weights, read_label_weights, weights, arguments["labels"])
+        )
+    if "sources" in fields:
+        arguments["sources"] = sources = _sources(fields["sources"], datasets)
+        if "schedule" in fields:
+            arguments["schedule"] = read_schedule(fields["schedule"], [s.name for s in sources])
+    elif datasets is not None:
+        raise named.error(f"datasets= is for the sources of a Mix, not for {named.text()}.")
+    return _built(entry, kind.build, **arguments)
+
+
+def _sources(entry: Entry, datasets: Mapping[str, Any] | None) -> list[Source]:
+    given = None if datasets is None else {scalars.name(str(n)): d for n, d in datasets.items()}
+    sources, names, weights = [], set(), []
+    for item in entry.items():
+        fields = item.fields(_SOURCE_KEYS, () if given is None else ("name",))
+        sources.append(source := _source(item, fields, given))
+        if source.name is not None and source.name in names:
+            raise fields["name"].error(f"two sources are named {source.name!r}. Rename one.")
+        names.add(source.name)
+        weights += [fields["weight"]] if "weight" in fields else []
+    for name in given or ():
+        if name not in names:
+            raise entry.error(f"datasets= has {name!r}, which is no source's name. Leave it out.")
+    if len(weights) == len(sources):
+        check_percentages(entry, weights)
+    return sources
+
+
+def _source(entry: Entry, fields: dict[str, Entry], datasets: Mapping[str, Any] | None) -> Source:
+    arguments = {key: _READERS[key](field) for key, field in fields.items() if key != "plan"}
+    data = size = arguments.pop("size", None)
+    if datasets is not None:
+        name = arguments["name"]
+        if name not in datasets:
+            raise fields["name"].error(f"datasets= has no {name!r}. {suggest(name, datasets)}")
+        data = checks.dataset(f"datasets[{name!r}]", datasets[name])
+        if size not in (None, len(data)):
+            raise fields["size"].error(
+                f"the size is {size}, but datasets[{name!r}] has {len(data)} samples. Correct it."
+            )
+        size = len(data)
+    plan = _plan(fields["plan"], size) if "plan" in fields else None
+    if data is None:
+        if plan is None:
+            raise entry.error("the key 'size' is missing. Add the source's number of samples.")
+        data = plan.size
+    return _built(entry, Source, data, plan=plan, **arguments)
+
+
+def _built(entry: Entry, build: Callable[..., _T], *args: Any, **arguments: Any) -> _T:
+    try:
+        return build(*args, **arguments)
+    except FileError:
+        raise
+    except UnisampleError as error:
+        raise entry.error(str(error)) from error
+
+
+def _until(entry: Entry) -> str | int:
+    return entry.choice(RULES) if entry.text()[:1].isalpha() else entry.whole()
+
+
+def _scale(entry: Entry) -> int | list[int]:
+    if isinstance(entry.value, list):
+        return [side.whole() for side in entry.items()]
+    sides = [entry._replace(value=side).whole() for side in re.split("[xX\u00d7]", entry.text())]
+    return sides[0] if len(sides) == 1 else sides
+
+
+_READERS: dict[str, Callable[[Entry], Any]] = {
+    **dict.fromkeys(("size", "batch_size", "seed", "run_length", "p", "k"), Entry.whole),
+    **dict.fromkeys(("num_batches", "num_samples", "max_tokens"), Entry.whole),
+    **dict.fromkeys(("multiple_of", "repeats"), Entry.whole),
+    **dict.fromkeys(("shuffle", "drop_last", "replacement", "main"), Entry.flag),
+    **dict.fromkeys(("labels", "groups"), read_labels),
+    **dict.fromkeys(("indices", "lengths"), read_integers),
+    "weights": read_numbers,
+    "name": Entry.text,
+    "weight": Entry.number,
+    "temperature": lambda entry: float(entry.number()),
+    "until": _until,
+    "by": lambda entry: entry.choice(("sample", "batch")),
+    "scales": lambda entry: [_scale(item) for item in entry.items()],
+}

@@ -1,0 +1,1 @@
+"""What a run of a plan will do, worked out without running it."""

@@ -1,0 +1,52 @@
+"""How shares and coverage move over the steps of a run, for a plot."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unisample.checks import Floats
+from unisample.reports.coverage import follow
+from unisample.reports.orders import Effort
+from unisample.reports.run import Run, Stretch
+
+
+class Course(NamedTuple):
+    """A run at some of its steps, the first of which is 0. Tables have a row for each source.
+
+    Attributes:
+        steps: how many steps have been taken.
+        turns: the samples, or under `by="batch"` the batches, between each two of those.
+        seen: the different samples so far; the expected number where random orders overlap.
+    """
+
+    steps: list[int]
+    turns: Floats
+    seen: Floats
+
+
+def trace(run: Run, epochs: int, points: int = 240) -> Course:
+    """The course of a run, at up to `points` evenly spaced steps after the first."""
+    total = sum(run.steps(epoch).overall for epoch in range(epochs))
+    marks = sorted({total * point // points for point in range(points + 1)})
+    coverage, turns, seen = follow(run.plan), [], [[0] * len(run.names)]
+    stretches: list[Stretch] = []
+    before = 0
+    for epoch in range(epochs):
+        steps, taken = run.steps(epoch), 0
+        reached = steps.ending()[0]
+        while taken < steps.overall:
+            upto = min(marks[len(seen)] - before, steps.overall)
+            start, stop = (min(steps.position_after(n), reached) for n in (taken, upto))
+            coverage.add(epoch, start, stop)
+            stretches.append(Stretch(epoch, start, stop))
+            stretches += run.padding(epoch) if upto == steps.overall else []
+            taken = upto
+            if before + taken == marks[len(seen)]:
+                turns.append(run.turns(stretches))
+                seen.append([source.samples for source in coverage.seen(Effort(0))])
+                stretches = []
+        before += steps.overall
+    by_source = np.array(turns, dtype=np.float64).reshape(-1, len(run.names)).T
+    return Course(marks, by_source, np.array(seen, dtype=np.float64).T)

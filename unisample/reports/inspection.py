@@ -1,0 +1,97 @@
+"""Working out a report."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+
+from unisample import checks
+from unisample.plans.mix import Mix
+from unisample.plans.plan import Plan
+from unisample.reports.coverage import follow, population
+from unisample.reports.mistakes import likely_mistakes
+from unisample.reports.orders import Effort
+from unisample.reports.report import Report, SourceReport
+from unisample.reports.run import MOST_EPOCHS, Run, Stretch
+from unisample.sampling.steps import epoch_length
+
+_EFFORT = 2**23
+
+
+def inspect(plan: Plan, *, world_size: int = 1, epochs: int = 1, tail: str | None = None) -> Report:
+    """What a run of a plan will do. For `Batches` and `Mix` the time is the same at any size.
+
+    Args:
+        plan: what the run draws.
+        world_size: its number of ranks.
+        epochs: its number of epochs, from epoch 0.
+        tail: as for `batch_sampler`.
+
+    >>> plan = us.Mix([us.Source(900, 3, main=True), us.Source(1000, 1)], batch_size=10)
+    >>> report = inspect(plan, world_size=4, epochs=2)
+    >>> report.steps_per_epoch, [(s.passes, s.never_seen) for s in report.sources]
+    (30, [(2.0, 0), (0.6, 400)])
+    """
+    run, epochs = Run(plan, world_size, tail), checks.integer("epochs", epochs, 1, MOST_EPOCHS)
+    coverage, steps = follow(plan), 0
+    given, padding, left_out = [], [], []
+    for epoch in range(epochs):
+        own = run.steps(epoch)
+        reached = own.ending()[0]
+        steps += own.overall
+        coverage.add(epoch, 0, reached)
+        given.append(Stretch(epoch, 0, reached))
+        padding += run.padding(epoch)
+        left_out.append(Stretch(epoch, reached, epoch_length(plan, epoch)))
+    samples, padded, dropped = map(run.samples, (given + padding, padding, left_out))
+    by_batch = isinstance(plan, Mix) and plan.by == "batch"
+    turns = run.turns(given + padding) if by_batch else samples
+    sizes = plan.sizes if isinstance(plan, Mix) else (population(plan),)
+    asked, seen, total = _asked(plan, epochs), coverage.seen(Effort(_EFFORT)), sum(turns)
+    sources = tuple(
+        SourceReport(
+            name=run.names[n],
+            size=size,
+            share_asked=asked[n],
+            share_given=turns[n] / (total or 1),
+            samples=samples[n],
+            passes=samples[n] / (size or 1),
+            padded=padded[n],
+            dropped=dropped[n],
+            never_seen=size - seen[n].samples,
+            never_seen_is=seen[n].precision,
+        )
+        for n, size in enumerate(sizes)
+    )
+    most = run.steps(0).overall
+    report = Report(
+        kind=type(plan).__name__,
+        world_size=run.world_size,
+        epochs=epochs,
+        tail=run.tail,
+        shares_count="batches" if by_batch else "samples",
+        steps_per_epoch=most,
+        short_ranks=sum(run.steps(0, rank).count < most for rank in range(run.world_size)),
+        steps=steps,
+        samples=sum(samples),
+        padded=sum(padded),
+        dropped=sum(dropped),
+        sources=sources,
+        warnings=(),
+    )
+    return dataclasses.replace(report, warnings=tuple(likely_mistakes(plan, report)))
+
+
+def _asked(plan: Plan, epochs: int) -> list[float]:
+    """Each source's share by the weights, with each part of a schedule counted by its length."""
+    if not isinstance(plan, Mix):
+        return [1.0]
+    end, schedule = max(1, epochs * epoch_length(plan, 0)), plan.schedule
+    points = [min(plan.workings()[0].position_of(point), end) for point in schedule]
+    shares = [0.0] * len(plan.sources)
+    parts = itertools.pairwise([*points, end])
+    for (start, stop), weights in zip(parts, schedule.values(), strict=True):
+        whole = sum(weights) * end
+        for source, weight in enumerate(weights):
+            shares[source] += weight * (stop - start) / whole
+    return shares

@@ -1,0 +1,80 @@
+"""What is allowed in a run, and probably not meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from unisample.plans.mix import Mix
+from unisample.plans.plan import Plan
+from unisample.reports.report import Report, SourceReport, counted, never_seen, percent
+
+_MANY_PASSES = 50
+_MANY_PASSES_AN_EPOCH = 5
+_MUCH_OF_A_RUN = 0.05
+
+
+def likely_mistakes(plan: Plan, report: Report) -> Iterator[str]:
+    """Each one as a sentence or two, with the way out."""
+    if not report.samples:
+        yield "The plan has no samples to give."
+        return
+    if advice := plan.advice(report.world_size):
+        yield advice
+    for number, source in enumerate(report.sources):
+        if isinstance(plan, Mix):
+            yield from _of_source(plan, number, source, report.epochs)
+        elif _is_overused(source, report.epochs):
+            yield f"The samples are repeated {source.passes:,.0f} times. Shorten the epoch."
+    if report.padded and (plan.each_once or report.padded > _MUCH_OF_A_RUN * report.samples):
+        yield (
+            f"Padding repeats {counted(report.padded, 'sample')}, "
+            f'{percent(report.padded / report.samples)} of the run. To evaluate, use tail="exact".'
+        )
+    planned = report.samples - report.padded + report.dropped
+    if report.dropped and (plan.each_once or report.dropped > _MUCH_OF_A_RUN * planned):
+        yield (
+            f"Last steps drop {counted(report.dropped, 'sample')}, "
+            f"{percent(report.dropped / planned)} of the run. Lower batch_size, or pad them."
+        )
+    if report.short_ranks and not plan.each_once:
+        yield (
+            "The ranks take different numbers of steps, which hangs training that syncs at each "
+            'step. To train, use tail="pad".'
+        )
+
+
+def _is_overused(source: SourceReport, epochs: int) -> bool:
+    # Many epochs are many passes, and meant to be.
+    return source.passes >= max(_MANY_PASSES, _MANY_PASSES_AN_EPOCH * epochs)
+
+
+def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iterator[str]:
+    supply = mix.workings()[2][number]
+    label = supply.label[0].upper() + supply.label[1:]
+    if not source.share_asked or not source.size:
+        return
+    if not source.samples:
+        yield f"{label} has a weight, yet gives nothing in this run. Raise its weight."
+        return
+    if _is_overused(source, epochs):
+        yield (
+            f"{label} is repeated {source.passes:,.0f} times, so a model may learn it by heart. "
+            "Lower its weight, or end the epoch sooner."
+        )
+    is_stuck = not (supply.shuffle or supply.plan or supply.carries)
+    if is_stuck and source.never_seen:
+        yield (
+            f"{label} is not shuffled and starts again in each epoch, so no number of epochs "
+            f"reaches its last {counted(source.never_seen, 'sample')}. Shuffle it."
+        )
+    elif 2 * source.never_seen > source.size and source.never_seen_is != "bound":
+        yield (
+            f"{label} is mostly unused: {never_seen(source)} of its {source.size:,} samples are "
+            "never seen. Raise its weight, or run longer."
+        )
+    gap = abs(source.share_given - source.share_asked)
+    if not mix.each_once and gap > max(0.01, source.share_asked / 10):
+        yield (
+            f"{label} is given {percent(source.share_given)} where {percent(source.share_asked)} "
+            "was asked, as an epoch is too short for its shares. Make it longer."
+        )

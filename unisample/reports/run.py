@@ -1,0 +1,93 @@
+"""A plan on a number of ranks for a number of epochs."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections import Counter
+from typing import NamedTuple
+
+from unisample import checks
+from unisample.errors import OutOfRangeError, UnisampleWarning
+from unisample.plans.mix import Mix
+from unisample.plans.plan import Plan, kept_samples
+from unisample.reports import amounts
+from unisample.sampling.sampler import Sampler
+from unisample.sampling.steps import Steps
+from unisample.world import World
+
+MOST_EPOCHS = 100_000
+MOST_RANKS = 2**17
+
+
+class Stretch(NamedTuple):
+    """The samples between two positions of an epoch, which are given `times` over."""
+
+    epoch: int
+    start: int
+    stop: int
+    times: int = 1
+
+
+class Run:
+    """What all ranks do together. It refuses what a sampler would refuse."""
+
+    def __init__(self, plan: Plan, world_size: int, tail: str | None) -> None:
+        self.plan = plan
+        self.world_size = checks.integer("world_size", world_size, 1, MOST_RANKS)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UnisampleWarning)  # a report lists the plan's advice
+            self.tail = Sampler(plan, rank=0, world_size=world_size, tail=tail).tail
+        self.names = ["all"]
+        if isinstance(plan, Mix):
+            self.names = [s.name or f"source {n}" for n, s in enumerate(plan.sources)]
+
+    def steps(self, epoch: int, rank: int = 0) -> Steps:
+        """One rank's steps in an epoch."""
+        rank = checks.integer("rank", rank, 0, self.world_size - 1)
+        return Steps(self.plan, World(rank, self.world_size), self.tail, epoch)
+
+    def locate(self, step: int) -> tuple[int, int]:
+        """The epoch of a step of the run, and its number there, for epochs of one length."""
+        length = self.steps(0).overall
+        if not length:
+            raise OutOfRangeError(f"step={step} never comes: the plan has no samples.")
+        return divmod(checks.integer("step", step), length)
+
+    def padding(self, epoch: int) -> list[Stretch]:
+        """What tops up an epoch's last step."""
+        spare = self.steps(epoch).ending()[1]
+        if not spare:
+            return []
+        if self.plan.stream_length is not None:
+            rounds, rest = divmod(spare, kept := kept_samples(self.plan))
+            return [Stretch(epoch, 0, kept, rounds), Stretch(epoch, 0, rest)]
+        counts = sorted(Counter(self.plan.spare_batches(spare, epoch).tolist()).items())
+        runs = itertools.groupby(enumerate(counts), lambda at: (at[1][0] - at[0], at[1][1]))
+        stretches = []
+        for (_, times), run in runs:
+            numbers = [number for _, (number, _) in run]
+            stretches.append(Stretch(epoch, numbers[0], numbers[-1] + 1, times))
+        return stretches
+
+    def samples(self, stretches: list[Stretch]) -> list[int]:
+        """Each source's samples in these stretches."""
+        totals = [0] * len(self.names)
+        for epoch, start, stop, times in stretches:
+            if stop > start:
+                for source, n in enumerate(amounts.samples_between(self.plan, epoch, start, stop)):
+                    totals[source] += n * times
+        return totals
+
+    def turns(self, stretches: list[Stretch]) -> list[int]:
+        """The same in what the weights count, which under `by="batch"` is batches."""
+        plan = self.plan
+        if not isinstance(plan, Mix) or plan.by == "sample":
+            return self.samples(stretches)
+        supplies, batch_size = plan.workings()[2], plan.settings()["batch_size"]
+        totals = [0] * len(supplies)
+        for epoch, start, stop, times in stretches:
+            for source, (first, last) in enumerate(amounts.draws_between(plan, epoch, start, stop)):
+                per_batch = 1 if supplies[source].whole else batch_size
+                totals[source] += -((first - last) // per_batch) * times
+        return totals
