@@ -7,11 +7,6 @@ and after a restart.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from unisample.files.plan import load_plan
-    from unisample.reports.inspection import inspect
-    from unisample.reports.report import Report, SourceReport
-
 __version__ = "0.1.0"
 
 # Each name is imported at its first use, so a program pays only for the parts that it runs.
@@ -24,9 +19,11 @@ _HOMES = {
     "PK": "plans.pk",
     "Plan": "plans.plan",
     "Repeated": "plans.repeated",
+    "Report": "reports.report",
     "SamplePlan": "plans.plan",
     "Shard": "streams.reader",
     "Source": "plans.mixing.source",
+    "SourceReport": "reports.report",
     "StateError": "errors",
     "StreamBatch": "streams.lane",
     "StreamMix": "streams.mix",
@@ -36,14 +33,14 @@ _HOMES = {
     "Weighted": "plans.weighted",
     "available_backends": "backends.discovery",
     "batch_sampler": "api",
+    "inspect": "reports.inspection",
+    "load_plan": "files.plan",
     "loader": "api",
     "split_dataset": "data.split",
 }
 
 if TYPE_CHECKING:
-    from typing import TYPE_CHECKING
-
-from unisample.api import batch_sampler as batch_sampler
+    from unisample.api import batch_sampler as batch_sampler
     from unisample.api import loader as loader
     from unisample.backends.discovery import available_backends as available_backends
     from unisample.data.concat import Concat as Concat
@@ -52,6 +49,7 @@ from unisample.api import batch_sampler as batch_sampler
     from unisample.errors import StateError as StateError
     from unisample.errors import UnisampleError as UnisampleError
     from unisample.errors import UnisampleWarning as UnisampleWarning
+    from unisample.files.plan import load_plan as load_plan
     from unisample.plans.batches import Batches as Batches
     from unisample.plans.buckets import Buckets as Buckets
     from unisample.plans.mix import Mix as Mix
@@ -62,6 +60,9 @@ from unisample.api import batch_sampler as batch_sampler
     from unisample.plans.plan import SamplePlan as SamplePlan
     from unisample.plans.repeated import Repeated as Repeated
     from unisample.plans.weighted import Weighted as Weighted
+    from unisample.reports.inspection import inspect as inspect
+    from unisample.reports.report import Report as Report
+    from unisample.reports.report import SourceReport as SourceReport
     from unisample.streams.lane import StreamBatch as StreamBatch
     from unisample.streams.mix import StreamMix as StreamMix
     from unisample.streams.reader import Shard as Shard
