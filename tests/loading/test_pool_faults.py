@@ -219,6 +219,7 @@ SCARCE = """
     from unisample.loading.pool import WorkerPool
 
     if sys.argv[1:]:
+        sys.dont_write_bytecode = True  # the limit would cut a .pyc short
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
     work = lambda task: (collate([np.full(1 << 17, task)] * 2), "x" * 100_000)
     results = list(WorkerPool(work, 2, multiprocessing_context="fork").map(range(6)))

@@ -268,7 +268,7 @@ def _empty_batch(row: Array, count: int) -> Array:
     memory = None if allocate is None else allocate(row.nbytes * count)
     if memory is None:
         return np.empty((count, *row.shape), row.dtype)
-    return memory.view(row.dtype).reshape(count, *row.shape)
+    return np.ndarray((count, *row.shape), row.dtype, memory)
 
 
 def _unequal(what: str, sizes: Iterable[object], path: _Path) -> InvalidValueError:
