@@ -36,7 +36,7 @@ class PaddleDistributed(Order):
 
 
 class Unsharded(Batches):
-    """`BatchSampler`'s: every rank draws all samples, and shuffles them in its own way.
+    """`BatchSampler`'s: every rank draws all samples, and given `rank` in an order of its own.
 
     The rank is no part of the saved state, so each rank can go on from any other's.
     """
@@ -49,7 +49,7 @@ class Unsharded(Batches):
         shuffle: bool,
         drop_last: bool,
         seed: int,
-        rank: int,
+        rank: int | None,
     ) -> None:
         super().__init__(
             data, batch_size, indices=indices, shuffle=shuffle, drop_last=drop_last, seed=seed
@@ -63,7 +63,7 @@ class Unsharded(Batches):
         return super().key(*words, self._rank) if self._rank else super().key(*words)
 
     def advice(self, world_size: int) -> str | None:
-        if world_size == 1 or not self.shuffle:
+        if world_size == 1 or not self.shuffle or self._rank is None:
             return None
         return (
             f"Each rank shuffles a BatchSampler's plan differently, so the {world_size} ranks' "

@@ -23,7 +23,7 @@ def BatchSampler(
     drop_last: bool = False,
     *,
     sampler: Iterable[int] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     backend: str | None = None,
 ) -> Any:
     """Batches of a dataset's indices, or of the given ones. Every rank gets all of them.
@@ -31,11 +31,11 @@ def BatchSampler(
     Args:
         dataset: anything with `__len__`.
         indices: in place of `dataset`, a list, tuple or array. It is left as it is.
-        shuffle: whether each epoch has a random order, which differs between ranks.
+        shuffle: whether each epoch has a random order.
         batch_size: samples in a batch.
         drop_last: whether to leave out a short last batch.
         sampler: in place of `indices`, the same or a sampler, which is read in each epoch.
-        seed: picks the orders.
+        seed: picks the orders, the same on all ranks. With None each rank has its own.
         backend: whose kind of batch sampler this is; by default Paddle's, if it is installed.
 
     >>> list(BatchSampler(indices=[5, 6, 7], batch_size=2, backend="numpy"))
@@ -67,8 +67,8 @@ def BatchSampler(
             )
         size = checks.size_of(name, source) if name == "dataset" else None
         listed = None if name == "dataset" else checks.integers(name, source)
-        rank = world_on(backend).rank
-        plan = Unsharded(size, listed, batch_size, shuffle, drop_last, seed, rank)
+        rank = world_on(backend).rank if seed is None else None
+        plan = Unsharded(size, listed, batch_size, shuffle, drop_last, seed or 0, rank)
     return Placement(plan, ALONE).batch_sampler(backend, shuffle=shuffle, drop_last=drop_last)
 
 

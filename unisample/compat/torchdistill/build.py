@@ -65,7 +65,8 @@ def build_data_loader(
         data_loader_config: its wrapper, samplers, collate function and options.
         distributed: without an accelerator, whether torch's `DistributedSampler` takes the place of
             the config's sampler. If not, every rank gets all samples.
-        accelerator: an `accelerate.Accelerator`, whose `prepare` the loader then goes through.
+        accelerator: an `accelerate.Accelerator`. The loader gives its process the batches that
+            `prepare` would pick, and is not sharded again by going through that.
         seed: for samplers whose `kwargs` have none.
         backend: whose kind of loader this is.
 
@@ -124,7 +125,7 @@ def _build(
     sampler = _sampler(dataset, config, options, shards, seed, backend)
     plan, world = _plan(dataset, sampler, config, options, seed)
     if accelerator is not None:
-        world = _accelerated(accelerator, world, config)
+        world = _accelerated(accelerator, sampler, config)
     extras = {key: options.get(key) for key in _FOR_BACKEND if key in options}
     if options.flag("pin_memory") and "pin_memory" in adapter.options:
         extras["pin_memory"] = True
@@ -138,12 +139,12 @@ def _build(
         )
 
 
-def _accelerated(accelerator: Any, world: World | None, config: Section) -> World:
+def _accelerated(accelerator: Any, sampler: Any, config: Section) -> World:
     if not (hasattr(accelerator, "process_index") and hasattr(accelerator, "num_processes")):
         raise InvalidTypeError(
             f"accelerator={checks.show(accelerator)} is not an Accelerator. Pass one, or None."
         )
-    if world is not None:
+    if hasattr(sampler, "num_replicas"):
         raise InvalidValueError(
             f"{config.name('sampler')} is a DistributedSampler, and the accelerator would shard "
             "its share again. Name RandomSampler or SequentialSampler."

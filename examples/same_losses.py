@@ -1,0 +1,98 @@
+"""Port a training loop, and check the port loss by loss.
+
+One small network is trained from the same weights: in plain PyTorch with torch's own sampler, and
+on Paddle and Jittor with unisample giving torch's order. The losses agree at every step.
+
+    python examples/same_losses.py                # all three
+    python examples/same_losses.py torch paddle   # or some; the first is the reference
+"""
+
+import sys
+
+import numpy as np
+
+import unisample as us
+from unisample.compat.torch import RandomSampler
+
+SEED, BATCH_SIZE, EPOCHS, RATE, TOLERANCE = 7, 16, 3, 0.2, 1e-4
+
+random = np.random.RandomState(0)
+POINTS = random.randn(100, 8).astype("float32")
+CLASSES = (POINTS @ random.randn(8, 3)).argmax(axis=1).astype("int64")
+DATASET = list(zip(POINTS, CLASSES, strict=True))
+WEIGHTS = [0.3 * random.randn(*shape).astype("float32") for shape in ((8, 12), (12, 3))]
+
+
+def ported_loader(backend: str) -> object:
+    """What `DataLoader(DATASET, BATCH_SIZE, sampler=RandomSampler(...))` becomes."""
+    sampler = RandomSampler(DATASET, seed=SEED, backend=backend)
+    return us.loader(DATASET, sampler.batches(BATCH_SIZE), backend=backend)
+
+
+def train_torch() -> list[float]:
+    """The original, which does not use unisample."""
+    import torch
+
+    sampler = torch.utils.data.RandomSampler(DATASET, generator=torch.Generator().manual_seed(SEED))
+    loader = torch.utils.data.DataLoader(DATASET, BATCH_SIZE, sampler=sampler)
+    hidden, output = (torch.tensor(weights, requires_grad=True) for weights in WEIGHTS)
+    optimizer, losses = torch.optim.SGD([hidden, output], lr=RATE), []
+    for _ in range(EPOCHS):
+        for points, classes in loader:
+            loss = torch.nn.functional.cross_entropy(torch.tanh(points @ hidden) @ output, classes)
+            losses.append(loss.item())
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    return losses
+
+
+def train_paddle() -> list[float]:
+    import paddle
+
+    loader = ported_loader("paddle")
+    hidden, output = (paddle.to_tensor(weights, stop_gradient=False) for weights in WEIGHTS)
+    optimizer, losses = paddle.optimizer.SGD(RATE, parameters=[hidden, output]), []
+    for _ in range(EPOCHS):
+        for points, classes in loader:
+            scores = paddle.tanh(points @ hidden) @ output
+            loss = paddle.nn.functional.cross_entropy(scores, classes)
+            losses.append(loss.item())
+            optimizer.clear_grad()
+            loss.backward()
+            optimizer.step()
+    return losses
+
+
+def train_jittor() -> list[float]:
+    import jittor as jt
+
+    loader = ported_loader("jittor")
+    hidden, output = (jt.array(weights) for weights in WEIGHTS)
+    optimizer, losses = jt.optim.SGD([hidden, output], lr=RATE), []
+    for _ in range(EPOCHS):
+        for points, classes in loader:
+            loss = jt.nn.cross_entropy_loss(jt.tanh(points @ hidden) @ output, classes)
+            losses.append(loss.item())
+            optimizer.step(loss)
+    return losses
+
+
+TRAINERS = {"torch": train_torch, "paddle": train_paddle, "jittor": train_jittor}
+
+
+def main(names: list[str]) -> None:
+    if not set(names) <= set(TRAINERS):
+        sys.exit(f"Name some of: {', '.join(TRAINERS)}.")
+    losses = np.array([TRAINERS[name]() for name in names]).T
+    print("step", *(f"{name:>9}" for name in names))
+    for step, row in enumerate(losses):
+        print(f"{step:4}", *(f"{loss:9.6f}" for loss in row))
+    gap = np.abs(losses - losses[:, :1]).max()
+    print(f"largest difference: {gap:.1e}")
+    if not gap <= TOLERANCE:
+        sys.exit("The losses differ.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(TRAINERS))
