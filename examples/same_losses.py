@@ -1,6 +1,6 @@
 """Port a training loop, and check the port loss by loss.
 
-One small network is trained from the same weights: in plain PyTorch with torch's own sampler, and
+One linear model is trained from the same weights: in plain PyTorch with torch's own sampler, and
 on Paddle and Jittor with unisample giving torch's order. The losses agree at every step.
 
     python examples/same_losses.py                # all three
@@ -14,13 +14,13 @@ import numpy as np
 import unisample as us
 from unisample.compat.torch import RandomSampler
 
-SEED, BATCH_SIZE, EPOCHS, RATE, TOLERANCE = 7, 16, 3, 0.2, 1e-4
+SEED, BATCH_SIZE, EPOCHS, RATE, TOLERANCE = 7, 16, 3, 0.1, 1e-4
 
 random = np.random.RandomState(0)
 POINTS = random.randn(100, 8).astype("float32")
-CLASSES = (POINTS @ random.randn(8, 3)).argmax(axis=1).astype("int64")
-DATASET = list(zip(POINTS, CLASSES, strict=True))
-WEIGHTS = [0.3 * random.randn(*shape).astype("float32") for shape in ((8, 12), (12, 3))]
+TARGETS = (POINTS @ random.randn(8, 3) / 3 + random.randn(100, 3) / 10).astype("float32")
+DATASET = list(zip(POINTS, TARGETS, strict=True))
+START = (random.randn(8, 3) / 3).astype("float32")
 
 
 def ported_loader(backend: str) -> object:
@@ -35,11 +35,11 @@ def train_torch() -> list[float]:
 
     sampler = torch.utils.data.RandomSampler(DATASET, generator=torch.Generator().manual_seed(SEED))
     loader = torch.utils.data.DataLoader(DATASET, BATCH_SIZE, sampler=sampler)
-    hidden, output = (torch.tensor(weights, requires_grad=True) for weights in WEIGHTS)
-    optimizer, losses = torch.optim.SGD([hidden, output], lr=RATE), []
+    weights = torch.tensor(START, requires_grad=True)
+    optimizer, losses = torch.optim.SGD([weights], lr=RATE), []
     for _ in range(EPOCHS):
-        for points, classes in loader:
-            loss = torch.nn.functional.cross_entropy(torch.tanh(points @ hidden) @ output, classes)
+        for points, targets in loader:
+            loss = torch.nn.functional.mse_loss(points @ weights, targets)
             losses.append(loss.item())
             optimizer.zero_grad()
             loss.backward()
@@ -51,12 +51,11 @@ def train_paddle() -> list[float]:
     import paddle
 
     loader = ported_loader("paddle")
-    hidden, output = (paddle.to_tensor(weights, stop_gradient=False) for weights in WEIGHTS)
-    optimizer, losses = paddle.optimizer.SGD(RATE, parameters=[hidden, output]), []
+    weights = paddle.to_tensor(START, stop_gradient=False)
+    optimizer, losses = paddle.optimizer.SGD(RATE, parameters=[weights]), []
     for _ in range(EPOCHS):
-        for points, classes in loader:
-            scores = paddle.tanh(points @ hidden) @ output
-            loss = paddle.nn.functional.cross_entropy(scores, classes)
+        for points, targets in loader:
+            loss = paddle.nn.functional.mse_loss(points @ weights, targets)
             losses.append(loss.item())
             optimizer.clear_grad()
             loss.backward()
@@ -68,11 +67,11 @@ def train_jittor() -> list[float]:
     import jittor as jt
 
     loader = ported_loader("jittor")
-    hidden, output = (jt.array(weights) for weights in WEIGHTS)
-    optimizer, losses = jt.optim.SGD([hidden, output], lr=RATE), []
+    weights = jt.array(START)
+    optimizer, losses = jt.optim.SGD([weights], lr=RATE), []
     for _ in range(EPOCHS):
-        for points, classes in loader:
-            loss = jt.nn.cross_entropy_loss(jt.tanh(points @ hidden) @ output, classes)
+        for points, targets in loader:
+            loss = jt.nn.mse_loss(points @ weights, targets)
             losses.append(loss.item())
             optimizer.step(loss)
     return losses

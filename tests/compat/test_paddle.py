@@ -201,6 +201,16 @@ def test_reset_and_shuffle_reach_every_provider():
     assert seen != sorted(seen) == samples
 
 
+def test_a_provider_whose_shuffle_returns_a_copy():
+    class Frozen(tuple):
+        def shuffle(self):
+            return Frozen(self[::-1])
+
+    provider = MultiDataProvider([config(Frozen([1, 2, 3]), main=True)], 3)
+    provider.shuffle()
+    assert parts(provider) == [[[3, 2, 1]]]
+
+
 def test_registered_providers():
     register_provider(Counter)
 

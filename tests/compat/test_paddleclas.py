@@ -129,6 +129,8 @@ def test_multi_scale(sections):
         (96, 96, 3),
         (128, 128, 2),
     }
+    zero, other = on_ranks(People(), sections["MultiScale"]["sampler"])
+    assert [batch[0][:2] for batch in zero] == [batch[0][:2] for batch in other]
     fixed = one(People(10), sections["OneScale"]["sampler"])
     assert list(fixed) == [[(100, 50, i) for i in part] for part in (range(8), range(8, 10))]
 

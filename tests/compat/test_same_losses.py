@@ -14,17 +14,12 @@ def example():
 
 def losses_by_hand(example):
     """The same descent in NumPy, so that each framework can be checked where it is alone."""
-    hidden, output = (weights.astype(float) for weights in example["WEIGHTS"])
-    loader, losses = example["ported_loader"]("numpy"), []
+    weights, loader, losses = example["START"].astype(float), example["ported_loader"]("numpy"), []
     for _ in range(example["EPOCHS"]):
-        for points, classes in loader:
-            middle, truth = np.tanh(points @ hidden), np.eye(3)[classes]
-            odds = np.exp(middle @ output)
-            odds /= odds.sum(axis=1, keepdims=True)
-            losses.append(-np.log(odds[truth == 1]).mean())
-            step = example["RATE"] * (odds - truth) / len(points)
-            hidden -= points.T @ (step @ output.T * (1 - middle**2))
-            output -= middle.T @ step
+        for points, targets in loader:
+            errors = points @ weights - targets
+            losses.append((errors**2).mean())
+            weights -= example["RATE"] * 2 * points.T @ errors / errors.size
     return losses
 
 

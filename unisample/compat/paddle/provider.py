@@ -162,14 +162,16 @@ class _Provider:
         self._args = args
 
     def reset(self) -> None:
-        if hasattr(self._data, "reset"):
+        if self._has("reset"):
             self._data.reset()
             self._started = False
 
     def shuffle(self) -> None:
         self._shuffles += 1
-        if hasattr(self._data, "shuffle"):
-            self._data.shuffle()
+        if self._has("shuffle"):
+            result = self._data.shuffle()
+            if isinstance(result, type(self._data)):  # some return a shuffled copy
+                self._data = result
         elif not (self._takes_shard or self._is_indexed()):
             warn(f"{self._name} can't be shuffled. Give it a shuffle() method, or pass a list.")
 
@@ -187,11 +189,14 @@ class _Provider:
         if is_factory(data):
             shard = [Shard(0, 1, 0, self._passes - 1, key >> 33)] if self._takes_shard else []
             return iter(self._stream(data(*shard, **self._args)))
-        if self._shuffles and self._is_indexed() and not hasattr(data, "shuffle"):
+        if self._shuffles and self._is_indexed() and not self._has("shuffle"):
             return map(data.__getitem__, shuffled(len(data), key).tolist())
         if self._is_indexed() and not isinstance(data, Iterable):
             return map(data.__getitem__, range(len(data)))
         return iter(self._stream(data))
+
+    def _has(self, method: str) -> bool:
+        return callable(getattr(self._data, method, None))
 
     def _is_indexed(self) -> bool:
         # The frameworks' iterable datasets have a __getitem__ that only raises.

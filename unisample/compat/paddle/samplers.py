@@ -56,7 +56,9 @@ def BatchSampler(
             raise InvalidValueError(
                 "shuffle=True came with a sampler, which has its own order. Leave shuffle out."
             )
-        is_ours = isinstance(source, RandomSampler)
+        is_ours = (
+            isinstance(source, RandomSampler) and type(source).__iter__ is RandomSampler.__iter__
+        )
         order = source.order if is_ours else ForeignOrder(name, source, None)
         plan = Ordered(order, batch_size, drop_last)
     else:

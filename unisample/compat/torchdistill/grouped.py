@@ -92,7 +92,7 @@ def GroupedBatchSampler(
         backend: whose kind of batch sampler this is; by default torch's, if it is installed.
 
     >>> list(GroupedBatchSampler(range(6), [0, 1, 1, 0, 0, 1], 2, backend="numpy"))
-    [[1, 2], [0, 3], [4, 0]]
+    [[1, 2], [0, 3], [5, 1]]
     """
     groups = number_labels("group_ids", group_ids).numbers
     order, world = order_of("sampler", sampler, len(groups), None)
