@@ -50,7 +50,8 @@ def times(ratio: float) -> str:
 
 
 def line(row: Row) -> str:
-    target = "" if row.target is None else times(row.target) + ("" if row.met else " (missed)")
+    target = row.target_text or (times(row.target) if row.target else "")
+    target += "" if row.met else " (missed)"
     cells = (row.work, row.peer, row.unit, figure(row.ours), figure(row.theirs), times(row.ratio))
     return f"| {' | '.join(cells)} | {target} |"
 

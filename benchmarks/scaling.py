@@ -45,7 +45,7 @@ def measure(rounds: int) -> Iterator[Row]:
         names = (f"`Mix`, {work}, 10^12 samples", "at 10^6")
         yield Row(*names, "ms", *medians(rounds, *(milliseconds(f, 20) for f in pair)), 1 / 3)
         large, small = map(peak_megabytes, pair)
-        yield Row(*names, "MB", large, small, small / (small + 20))
+        yield Row(*names, "MB", large, small, small / (small + 20), "+20 MB")
     large, small = epochs(LARGE), epochs(SMALL)
     for name in large:
         pair = [large[name], small[name]]

@@ -21,6 +21,7 @@ class Row(NamedTuple):
     ours: float
     theirs: float
     target: float | None
+    target_text: str = ""
 
     @property
     def ratio(self) -> float:

@@ -37,12 +37,22 @@ def backend(request):
     return request.param
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--together",
+        action="store_true",
+        help="only what one framework alone can't show, and the conformance suite",
+    )
+
+
 def pytest_collection_modifyitems(config, items):
     """Keep the tests whose needs are under test. One that states none needs "numpy"."""
     under_test = _under_test()
     kept, dropped = [], []
     for item in items:
         needs = {name for mark in item.iter_markers("needs") for name in mark.args} or {"numpy"}
-        (kept if needs <= under_test else dropped).append(item)
+        joint = len(needs) > 1 or "trainers" in needs or "test_conformance" in item.nodeid
+        wanted = joint or not config.getoption("together")
+        (kept if wanted and needs <= under_test else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept

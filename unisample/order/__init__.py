@@ -1,5 +1,10 @@
 """Integer arithmetic: hashing, permutations, apportionment.
 
-Every batch that unisample has ever given follows from these functions. Change how they compute,
-never what they return.
+Every batch follows from these functions, so what they return never changes. A plan of your own
+gets its randomness from the three that are named here.
 """
+
+from unisample.order.hashing import uniform
+from unisample.order.permutation import permute, shuffled
+
+__all__ = ["permute", "shuffled", "uniform"]

@@ -23,7 +23,7 @@ _ALIKE = 32
 
 
 class Padding(NamedTuple):
-    """An epoch's real tokens, its padding, and the padding of random batches of the same sizes."""
+    """An epoch's real tokens, its padding, and the padding of as many random batches."""
 
     tokens: int
     padding: int
@@ -107,13 +107,17 @@ class Buckets(Plan):
         return Chunk(self._sorted[places + np.repeat(self._pool_starts[pools], counts)], counts)
 
     def padding(self, epoch: int = 0) -> Padding:
-        """The padding in an epoch, and what it saves against random batches of the same sizes."""
-        numbers = np.arange(self.num_batches(), dtype=np.int64)
-        indices, counts = self.chunk(numbers, checks.integer("epoch", epoch))
-        tokens, starts = int(self.lengths.sum()), starts_of(counts)
+        """The padding in an epoch, and what it saves against as many random batches."""
+        epoch, numbers = (
+            checks.integer("epoch", epoch),
+            np.arange(self.num_batches(), dtype=np.int64),
+        )
+        even = np.diff(np.append(numbers * self.size // len(numbers), self.size))
+        random = Chunk(shuffled(self.size, self.key("random", epoch)), even)
+        tokens = int(self.lengths.sum())
         own, other = (
-            int(np.maximum.reduceat(self.lengths[order], starts) @ counts) - tokens
-            for order in (indices, shuffled(self.size, self.key("random", epoch)))
+            int(np.maximum.reduceat(self.lengths[indices], starts_of(counts)) @ counts) - tokens
+            for indices, counts in (self.chunk(numbers, epoch), random)
         )
         return Padding(tokens, own, other)
 

@@ -1,0 +1,102 @@
+"""Write docs/reference.md from the docstrings, without importing any framework.
+
+With --check, fail if the page is out of date.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import griffe
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs/reference.md"
+MODULES = (
+    "unisample",
+    "unisample.order",
+    "unisample.backends",
+    "unisample.backends.jittor",
+    "unisample.compat",
+    "unisample.compat.torch",
+    "unisample.compat.paddle",
+    "unisample.compat.paddleclas",
+    "unisample.compat.torchdistill",
+    "unisample.testing",
+)
+HEAD = """# API reference
+
+Built from the docstrings by `scripts/build_reference.py`.
+"""
+
+
+def public_names(module: griffe.Module) -> list[str]:
+    """A module's `__all__`, or the names that it imports lazily."""
+    if "_HOMES" in module.members:
+        return list(ast.literal_eval(str(module["_HOMES"].value)))
+    return [str(name) for name in module.exports or ()]
+
+
+def signature(name: str, function: griffe.Function) -> str:
+    parts: list[str] = []
+    for parameter in function.parameters:
+        kind = parameter.kind.value if parameter.kind else ""
+        if kind == "keyword-only" and not any(part.startswith("*") for part in parts):
+            parts.append("*")
+        if kind.startswith("variadic"):
+            parts.append(("**" if "keyword" in kind else "*") + parameter.name)
+        elif parameter.name not in ("self", "cls"):
+            parts.append(parameter.name + (f"={parameter.default}" if parameter.default else ""))
+    return f"`{name}({', '.join(parts)})`"
+
+
+def prose(thing: griffe.Object) -> Iterator[str]:
+    """A docstring's paragraphs, with its lists and examples as Markdown."""
+    for paragraph in (thing.docstring.value if thing.docstring else "").split("\n\n"):
+        title, _, body = paragraph.partition("\n")
+        if paragraph.startswith((">>>", "    ")):
+            yield f"```text\n{paragraph}\n```"
+        elif title in ("Args:", "Attributes:"):
+            entries = re.sub(r"\n {8,}", " ", body)
+            yield f"{title}\n\n" + re.sub(r"(?m)^ {4}(\S+): ", r"- `\1`: ", entries)
+        elif paragraph:
+            yield paragraph
+
+
+def describe(name: str, thing: griffe.Object) -> Iterator[str]:
+    yield f"### {name}"
+    if isinstance(thing, griffe.Function):
+        yield signature(name, thing)
+    elif isinstance(thing, griffe.Class) and "__init__" in thing.members:
+        yield signature(name, thing["__init__"])
+    yield from prose(thing)
+    methods = []
+    for label, member in thing.members.items() if isinstance(thing, griffe.Class) else ():
+        if not label.startswith("_") and member.docstring:
+            shown = signature(label, member) if member.is_function else f"`{label}`"
+            methods.append(f"- {shown}: " + " ".join(member.docstring.value.split()))
+    if methods:
+        yield "Members:\n\n" + "\n".join(methods)
+
+
+def page() -> str:
+    package = griffe.load("unisample", search_paths=[ROOT], allow_inspection=False)
+    parts = [HEAD.strip()]
+    for path in MODULES:
+        module = package[path.partition(".")[2]] if "." in path else package
+        parts += [f"## {path}", *prose(module)]
+        for name in public_names(module):
+            thing = module[name].final_target if module[name].is_alias else module[name]
+            if thing.docstring:
+                parts += describe(name, thing)
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] != ["--check"]:
+        PAGE.write_text(page(), "utf-8")
+    elif PAGE.read_text("utf-8") != page():
+        sys.exit("docs/reference.md is out of date. Run: python scripts/build_reference.py")

@@ -1,0 +1,41 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+FRAMEWORKS = [pytest.param(n, marks=pytest.mark.needs(n)) for n in ("torch", "paddle", "jittor")]
+
+
+def run(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    return subprocess.check_output(command, text=True, stdin=subprocess.DEVNULL)
+
+
+def test_quickstart():
+    output = run("quickstart.py")
+    assert re.findall(r"(\d+).00% +(\d+).00%", output) == [("70", "70"), ("20", "20"), ("10", "10")]
+    assert "Same batches: True" in output
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_digits_reach_the_same_digest_and_95_percent(framework):
+    output = run("train_digits.py", "--backend", framework)
+    assert float(re.search(r"accuracy: ([\d.]+)%", output)[1]) >= 95
+    assert "digest of the indices: 5fd89bf968dd970d" in output
+
+
+@pytest.mark.needs("torch")
+def test_metric_learning_learns():
+    recalls = [float(n) for n in re.findall(r"recall@1 ([\d.]+)%", run("metric_learning.py"))]
+    assert recalls[0] < 70 < 93 < recalls[-1]
+
+
+def test_the_token_budget_holds_and_saves_padding():
+    output = run("token_budget.py", "--max-tokens", "900")
+    assert int(re.search(r"largest batch: (\d+) ", output)[1]) <= 900
+    counted, planned = re.findall(r"([\d.]+)% padding", output)
+    assert counted == planned
+    assert float(re.search(r"([\d.]+)% saved", output)[1]) > 90
