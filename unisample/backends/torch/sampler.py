@@ -27,6 +27,8 @@ class RankSampler(DistributedSampler[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Pass the epoch on. A wrapper's count goes on from where the caller put the sampler."""
         if trainers.is_counting_loops():
+            if isinstance(self.core, Sampler):  # on every rank, even one that will not iterate
+                trainers.check_wrappers(self.core)
             if self._lead is None:
                 self._lead = self.core.epoch - epoch
             self.core.set_epoch(epoch + self._lead)

@@ -34,7 +34,7 @@ def is_counting_loops() -> bool:
 def check_wrappers(core: Sampler) -> None:
     """Refuse to be iterated by something of accelerate's that would lose batches."""
     for frame in _callers(_ACCELERATE):
-        wrapper = frame.f_locals.get("self")
+        wrapper: Any = frame.f_locals.get("self")
         kinds = {kind.__name__ for kind in type(wrapper).__mro__}
         if kinds & {"BatchSamplerShard", "DataLoaderDispatcher"} and core.world.size > 1:
             raise InvalidValueError(
@@ -42,7 +42,7 @@ def check_wrappers(core: Sampler) -> None:
                 "would shard them a second time. Pass us.loader(...) to accelerator.prepare, or "
                 "leave the sharding to accelerate: us.batch_sampler(plan, rank=0, world_size=1)."
             )
-        skips = "SkipBatchSampler" in kinds and getattr(wrapper, "skip_batches", 0)
+        skips = "SkipBatchSampler" in kinds and wrapper.skip_batches
         if skips and core.state_dict()["position"]:
             raise InvalidValueError(
                 "This sampler goes on from its own saved position, so skip_first_batches would "

@@ -1,0 +1,65 @@
+"""A run that is killed twice, and each time comes back on another framework and world size."""
+
+import json
+import os
+import signal
+import time
+
+import pytest
+
+from tests.distributed import killed_run
+from tests.distributed.launchers import Launch, launch
+from tests.loading.processes import survivors
+
+
+def logged_steps(folder, framework, ranks):
+    """For each step, each rank's [epoch, indices, augmentations]."""
+    logs = [(folder / f"{framework}{rank}.jsonl").read_text().splitlines() for rank in range(ranks)]
+    return [list(map(json.loads, step)) for step in zip(*logs, strict=True)]
+
+
+def run_until_killed(folder, framework, ranks, step):
+    """The steps up to the last checkpoint of a run whose ranks get SIGKILL at a later one."""
+    with Launch(framework, ranks, folder, killed_run.__file__, framework, step) as run:
+        while len(files := list(folder.glob(f"{framework}*.pid"))) < ranks:
+            assert run.process.poll() is None, run.output()
+            time.sleep(0.05)
+        pids, family = [int(file.read_text()) for file in files], run.family()
+        workers = [process for process in family if process.ppid() in pids]
+        assert len(workers) >= 2 * ranks
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        try:
+            # torch's own workers take 5 s to notice, which is not for this test to wait for.
+            assert framework == "torch" or not survivors([worker.pid for worker in workers])
+        finally:
+            for worker in filter(lambda worker: worker.is_running(), workers):
+                worker.kill()
+    saved = json.loads((folder / "checkpoint.json").read_text())["step"]
+    steps = logged_steps(folder, framework, ranks)
+    assert saved < len(steps) == step
+    return steps[:saved]
+
+
+@pytest.mark.needs("torch", "paddle", "jittor")
+def test_two_torch_ranks_then_three_of_paddle_then_one_of_jittor(tmp_path):
+    steps = run_until_killed(tmp_path, "torch", 2, step=8)
+    steps += run_until_killed(tmp_path, "paddle", 3, step=17)
+    launch("jittor", 1, tmp_path, killed_run.__file__, "jittor", 0)
+    steps += logged_steps(tmp_path, "jittor", 1)
+
+    loader = killed_run.make_loader("numpy", rank=0, world_size=1)
+    for epoch in range(killed_run.EPOCHS):
+        unbroken = [[epoch, indices.tolist(), draws.tolist()] for indices, draws in loader]
+        *whole, last = [step for step in steps if step[0][0] == epoch]
+        # Up to the last step: the same batches in the same order, with the same augmentations.
+        batches = [batch for step in whole for batch in step]
+        assert batches == unbroken[: len(batches)]
+        # The last is dealt out by samples, and topped up from the epoch's start.
+        rest = [index for batch in unbroken[len(batches) :] for index in batch[1]]
+        padding = -len(rest) % len(last)
+        drawn = [index for batch in last for index in batch[1]]
+        for index in rest:
+            drawn.remove(index)
+        assert len(drawn) == padding == (2 if epoch == 0 else 0)
+        assert set(drawn) <= set(unbroken[0][1])

@@ -1,0 +1,78 @@
+"""Two processes under each real launcher. One launch answers all the tests of a framework."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import unisample as us
+from tests.distributed import rank_checks
+from tests.distributed.launchers import FRAMEWORKS, launch, reports
+from tests.distributed.rank_checks import MIX
+from tests.trainers import paddle_fit
+
+
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory):
+    @functools.cache
+    def run(framework):
+        folder = tmp_path_factory.mktemp(framework)
+        launch(framework, 2, folder, rank_checks.__file__, framework)
+        return reports(folder, 2)
+
+    return run
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.needs(name)) for name in FRAMEWORKS])
+def ranks(request, launched):
+    return launched(request.param)
+
+
+def interleaved(first, second):
+    return [batch for step in zip(first, second, strict=True) for batch in step]
+
+
+def one_process(plan, epochs):
+    sampler = us.batch_sampler(plan, backend="numpy", rank=0, world_size=1)
+    return [list(sampler) for _ in range(epochs)]
+
+
+@pytest.mark.parametrize("what", ["loader", "early"])
+def test_two_processes_see_together_the_batches_of_one(ranks, what):
+    assert list(map(interleaved, ranks[0][what], ranks[1][what])) == one_process(MIX, 2)
+
+
+def test_a_sampler_knows_its_length_before_the_group_starts(ranks):
+    assert [rank["early_len"] for rank in ranks] == [MIX.num_batches() // 2] * 2
+
+
+def test_explicit_ranks_win_and_the_same_seed_gives_both_processes_one_order(ranks):
+    assert ranks[0]["alone"] == ranks[1]["alone"] == one_process(MIX, 1)[0]
+
+
+def test_the_state_is_the_same_on_both_ranks(ranks):
+    assert ranks[0]["state"] == ranks[1]["state"]
+
+
+def test_exact_evaluation_counts_each_sample_once_with_unequal_steps(ranks):
+    assert [rank["evaluation_steps"] for rank in ranks] == [3, 2]
+    assert ranks[0]["evaluated"] == ranks[1]["evaluated"] == [1] * 17
+
+
+def test_two_ranks_two_workers_and_two_epochs_make_eight_streams(ranks):
+    streams = ranks[0]["draws"] + ranks[1]["draws"]
+    assert len(streams) == 8
+    assert len({value for stream in streams for value in stream}) == 16
+
+
+def test_two_ranks_train_as_one_that_accumulates_two_batches(ranks):
+    assert np.abs(ranks[0]["weights"]).max() > 0.3
+    for rank in ranks:
+        np.testing.assert_allclose(rank["weights"], ranks[0]["accumulated"], atol=1e-5)
+
+
+@pytest.mark.needs("paddle")
+@pytest.mark.parametrize("way", ["loader", "bare"])
+def test_paddle_model_fit_shards_once(launched, way):
+    seen = interleaved(*(rank["fit"][way] for rank in launched("paddle")))
+    assert seen == [batch for epoch in one_process(paddle_fit.PLAN, 2) for batch in epoch]

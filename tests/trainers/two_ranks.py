@@ -1,0 +1,98 @@
+"""What one rank of torchrun does for test_two_ranks.py."""
+
+import functools
+import warnings
+
+import unisample as us
+from tests.distributed.launchers import report
+
+PLAN = us.Batches(64, 4, shuffle=True, seed=5)
+UNEVEN = us.Batches(17, 4)
+
+
+def loader(plan=PLAN, **options):
+    return us.loader(range(plan.size), plan, backend="torch", **options)
+
+
+def bare(plan=PLAN, **options):
+    import torch
+
+    sampler = us.batch_sampler(plan, backend="torch", **options)
+    return torch.utils.data.DataLoader(range(plan.size), batch_sampler=sampler)
+
+
+def lists(batches):
+    return [batch.tolist() for batch in batches]
+
+
+def outcome(run):
+    """The result, or the text of unisample's error or warning."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", us.UnisampleWarning)
+        try:
+            return run()
+        except (us.UnisampleError, us.UnisampleWarning) as error:
+            return str(error)
+
+
+def with_accelerate():
+    from accelerate import Accelerator
+    from accelerate.data_loader import prepare_data_loader
+
+    accelerator, found = Accelerator(cpu=True), {}
+    for name, made in {"loader": loader(num_workers=1), "bare": bare(rank=0, world_size=1)}.items():
+        prepared = accelerator.prepare(made)
+        found[name] = [len(prepared), lists(prepared), lists(prepared)]
+    found["sharded"] = outcome(lambda: lists(accelerator.prepare(bare())))
+    found["unwrapped"] = outcome(lambda: lists(prepare_data_loader(loader())))
+    dispatching = {"dispatch_batches": True, "put_on_device": True, "device": accelerator.device}
+    found["dispatched"] = outcome(lambda: lists(prepare_data_loader(bare(), **dispatching)))
+    found["whole"] = outcome(lambda: lists(accelerator.prepare(loader(rank=0, world_size=1))))
+
+    padded = accelerator.prepare(loader(UNEVEN))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for batch in padded:
+            accelerator.gather_for_metrics(batch)
+    found["padded"] = [str(w.message) for w in caught if w.category is us.UnisampleWarning]
+
+    accelerator = Accelerator(cpu=True)
+    prepared = accelerator.prepare(loader())
+    prepared.set_epoch(2)
+    for step, _ in enumerate(prepared, 1):
+        if step == 3:
+            accelerator.save_state("accelerate")
+    accelerator.wait_for_everyone()
+    accelerator.load_state("accelerate")
+    found["resumed"] = lists(prepared)
+    return found
+
+
+def with_lightning():
+    from tests.trainers import recording
+
+    fit = functools.partial(recording.fit, devices=2, max_epochs=3)
+    predict = functools.partial(recording.predict, devices=2)
+    found = {}
+    for name, make in {"loader": loader, "bare": bare}.items():
+        for hook in (False, True):
+            found[f"fit {name} {hook}"] = fit(make, hook=hook)
+            exact = functools.partial(make, UNEVEN, tail="exact")
+            found[f"predict {name} {hook}"] = predict(exact, hook=hook)
+        found[f"padded {name}"] = outcome(lambda make=make: predict(lambda: make(UNEVEN)))
+    found["another world"] = outcome(lambda: fit(lambda: bare(rank=0, world_size=1)))
+
+    working = functools.partial(loader, num_workers=1)
+    fit(working, callbacks=[recording.checkpoints("middle", every_n_train_steps=11)])
+    fit(loader, callbacks=[recording.checkpoints("end")])
+    found["middle"], found["end"] = fit(working, "middle/11.ckpt"), fit(loader, "end/16.ckpt")
+    return found
+
+
+if __name__ == "__main__":
+    import torch
+
+    findings = {"accelerate": with_accelerate(), "lightning": with_lightning()}
+    report(torch.distributed.get_rank(), findings)
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
