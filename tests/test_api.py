@@ -53,3 +53,19 @@ def test_the_first_batch_of_a_huge_plan_needs_little_memory(plan):
     distinct, kilobytes = map(int, subprocess.check_output(command).split())
     assert distinct == 256
     assert 0 < kilobytes < 50_000
+
+
+@pytest.mark.needs("jittor")
+def test_one_of_jittors_own_datasets_counts_its_samples_not_its_batches():
+    import jittor
+
+    class Native(jittor.dataset.Dataset):
+        def __getitem__(self, index):
+            return index
+
+    native = Native().set_attrs(total_len=40, batch_size=16)
+    plan = us.Mix([native, us.Subset(native, [39])], 41, shuffle=False)
+    (batch,) = us.loader(plan.dataset, plan, backend="jittor")
+    assert batch.numpy().tolist() == [*range(40), 39]
+    assert len(us.loader(native, us.Batches(native, 4), backend="jittor")) == 10
+    assert [len(part) for part in us.split_dataset(native, (3, 1), 0)] == [30, 10]

@@ -112,9 +112,10 @@ def loader(
         dataset, sampler = plan, StreamSampler(plan.setup, num_workers=num_workers, **where)
     else:
         sampler = Sampler(plan, **where)
-        if not plan.fits(len(checks.dataset("dataset", dataset))):
+        size = checks.length(checks.dataset("dataset", dataset))
+        if not plan.fits(size):
             raise InvalidValueError(
-                f"The dataset has {len(dataset)} samples, but the plan is for {plan.size}. "
+                f"The dataset has {size} samples, but the plan is for {plan.size}. "
                 "Build the plan from this dataset; for a Mix, pass plan.dataset."
             )
     source_count = len(plan.sources) if isinstance(plan, (Mix, StreamMix)) else 0

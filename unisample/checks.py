@@ -44,12 +44,12 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> 
     return number
 
 
-def index(value: Any, length: int) -> int:
+def index(value: Any, size: int) -> int:
     """A place in a dataset, counted from its end if negative."""
     place = operator.index(value)
-    if not -length <= place < length:
-        raise OutOfRangeError(f"Index {place} is outside a dataset of {length} samples.")
-    return place + length if place < 0 else place
+    if not -size <= place < size:
+        raise OutOfRangeError(f"Index {place} is outside a dataset of {size} samples.")
+    return place + size if place < 0 else place
 
 
 def seed(value: object, name: str = "seed") -> int:
@@ -91,7 +91,14 @@ def size_of(name: str, data: Any) -> int:
             f"{name}={show(data)} has no size. Pass an integer or a dataset with __len__; "
             "sources of unknown length go into a StreamMix."
         )
-    return len(data)
+    return length(data)
+
+
+def length(dataset: Any) -> int:
+    """The samples in a dataset. `len()` of one of Jittor's own counts its batches."""
+    if hasattr(type(dataset), "__batch_len__") and getattr(dataset, "total_len", None) is not None:
+        return int(dataset.total_len)
+    return len(dataset)
 
 
 def dataset(name: str, value: Any) -> Any:

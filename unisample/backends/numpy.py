@@ -51,8 +51,7 @@ class NumpyBackend:
     def seed(self, seed: int) -> None:
         """`numpy.random` is seeded on every backend, and there is no other generator."""
 
-    def collate(self, samples: list[Any]) -> Any:
-        return collate(samples)
+    collate = staticmethod(collate)
 
     def batch_sampler(self, sampler: Sampler) -> Sampler:
         return sampler

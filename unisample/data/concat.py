@@ -24,7 +24,7 @@ class Concat:
         if not listed:
             raise InvalidValueError("datasets=[] is empty. Pass at least one dataset.")
         self.datasets = tuple(checks.dataset(f"datasets[{i}]", d) for i, d in enumerate(listed))
-        bounds = (0, *itertools.accumulate(len(dataset) for dataset in listed))
+        bounds = (0, *itertools.accumulate(map(checks.length, listed)))
         self.starts, self._length = bounds[:-1], bounds[-1]
 
     def __len__(self) -> int:
@@ -38,7 +38,7 @@ class Concat:
         return dataset[inner]
 
     def __repr__(self) -> str:
-        return f"Concat(sizes={checks.show([len(dataset) for dataset in self.datasets])})"
+        return f"Concat(sizes={checks.show(list(map(checks.length, self.datasets)))})"
 
     def _locate(self, index: Any) -> tuple[Any, int]:
         place = checks.index(index, self._length)

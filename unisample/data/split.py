@@ -50,7 +50,7 @@ def split_dataset(
     >>> [list(part) for part in split_dataset(list("abcde"), (4, 1), generator_seed=0)]
     [['e', 'a', 'b', 'd'], ['c']]
     """
-    size = torch_size("dataset", len(checks.dataset("dataset", dataset)))
+    size = torch_size("dataset", checks.length(checks.dataset("dataset", dataset)))
     counts = _counts(check_lengths((9, 1) if lengths is None else lengths), size)
     datasets = _datasets(dataset, sub_splits_configs, len(counts))
     seed = split_seed("generator_seed", generator_seed)

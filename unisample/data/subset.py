@@ -17,13 +17,14 @@ class Subset:
 
     def __init__(self, dataset: Any, indices: Iterable[int]) -> None:
         self.dataset = checks.dataset("dataset", dataset)
+        last = checks.length(dataset) - 1
         self.indices: range | checks.Ints
         if isinstance(indices, range):  # kept as it is, since it may be too long for an array
             for end in (*indices[:1], *indices[-1:]):
-                checks.integer("an index in indices", end, 0, len(dataset) - 1)
+                checks.integer("an index in indices", end, 0, last)
             self.indices = indices
         else:
-            self.indices = checks.integers("indices", indices, len(dataset) - 1)
+            self.indices = checks.integers("indices", indices, last)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -34,7 +35,7 @@ class Subset:
         return self.dataset[self._locate(index)]
 
     def __repr__(self) -> str:
-        return f"Subset({len(self):,} of {len(self.dataset):,} samples)"
+        return f"Subset({len(self):,} of {checks.length(self.dataset):,} samples)"
 
     def _locate(self, index: Any) -> int:
         return int(self.indices[checks.index(index, len(self.indices))])

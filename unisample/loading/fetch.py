@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from unisample.loading.failure import Failure, add_note
+from unisample.loading.collate import collate
+from unisample.loading.failure import Failure
+from unisample.loading.samples import read_samples
 from unisample.loading.seeding import seed_generators
 from unisample.loading.worker_info import hide_worker_info
 from unisample.streams.lane import Lanes, Ticket
@@ -26,6 +28,10 @@ class Collation(NamedTuple):
     default: Callable[[list[Any]], Any]
     sources: str | None
     source_count: int
+
+    def is_plain(self) -> bool:
+        """Whether all of a batch's samples go to unisample's own `collate`, together."""
+        return self.collate_fn is collate and self.sources != "parts"
 
     def __call__(self, samples: list[Any], sources: Sequence[int] | None) -> Any:
         if self.sources is None or sources is None:
@@ -76,25 +82,12 @@ class Fetch:
         if isinstance(task, Task):
             if reseed is not None:
                 reseed(task.key)
-            return self._collation(get_samples(self._data, task.indices), task.sources), None
+            collation = self._collation
+            samples = read_samples(self._data, task.indices, collation.is_plain())
+            return collation(samples, task.sources), None
         lanes: Lanes = self._data
         batch, progress = lanes.answer(task, reseed)
         if batch is None:
             return None, Note(progress)
         sources = [source for source, part in enumerate(batch.parts) for _ in part]
         return self._collation(batch, sources), Note(progress)
-
-
-def get_samples(dataset: Any, indices: Sequence[Any]) -> list[Any]:
-    """The samples at `indices`. An exception is told which sample it came from."""
-    if getattr(dataset, "__getitems__", None):
-        batch: list[Any] = dataset.__getitems__(indices)
-        return batch
-    samples: list[Any] = []
-    try:
-        for index in indices:
-            samples.append(dataset[index])
-    except Exception as error:
-        add_note(error, f"while loading the sample at index {indices[len(samples)]!r}")
-        raise
-    return samples

@@ -92,13 +92,6 @@ def is_iterable_dataset(dataset: object) -> bool:
     return any(base.__name__ == "IterableDataset" for base in kind.__mro__)
 
 
-def count_samples(dataset: Any) -> int:
-    """The length of a dataset. `len()` of one of Jittor's own counts its batches."""
-    if isinstance(dataset, jt.dataset.Dataset) and getattr(dataset, "total_len", None) is not None:
-        return int(dataset.total_len)
-    return len(dataset)
-
-
 def _view(tensor: Any) -> Array:
     return np.asarray(tensor.data if isinstance(tensor, jt.Var) else tensor)
 

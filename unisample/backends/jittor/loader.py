@@ -13,7 +13,7 @@ import jittor as jt
 
 from unisample import checks
 from unisample.backends.jittor import samplers
-from unisample.backends.jittor.datasets import count_samples, is_iterable_dataset
+from unisample.backends.jittor.datasets import is_iterable_dataset
 from unisample.backends.jittor.generator import SharedSeeds, draw_seed
 from unisample.backends.jittor.mpi import ALONE, process_group
 from unisample.backends.jittor.options import Options
@@ -118,7 +118,7 @@ class DataLoader(jt.dataset.Dataset):
     @property
     def total_len(self) -> int:
         """The number of samples in the dataset."""
-        return count_samples(self.dataset)
+        return checks.length(self.dataset)
 
     def __getitem__(self, index: Any) -> Any:
         if is_iterable_dataset(self.dataset):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
-from unisample import checks
 from unisample.backends.jittor.datasets import TensorDataset, take_rows
-from unisample.loading.collate import Rows, collate
+from unisample.loading.collate import collate
 from unisample.loading.failure import add_note
+from unisample.loading.samples import note_batch, read_each, read_samples
 from unisample.loading.sharding import rank_batches
 from unisample.world import World
 
@@ -18,43 +18,24 @@ class KeyReader:
 
     def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], is_batched: bool) -> None:
         self._dataset, self._collate_fn, self._is_batched = dataset, collate_fn, is_batched
-        self._reads_many = is_batched and bool(getattr(dataset, "__getitems__", None))
         self._takes_rows = (
             collate_fn is collate
-            and not self._reads_many
+            and not getattr(dataset, "__getitems__", None)
             and type(dataset).__getitem__ is TensorDataset.__getitem__
         )
 
     def __call__(self, task: Any) -> Any:
         if self._takes_rows and (rows := take_rows(self._dataset, task)):
             return rows
-        keys = task if self._is_batched else [task]
-        samples = None if self._reads_many else self._read(keys)
+        if self._is_batched:
+            keys, samples = task, read_samples(self._dataset, task, self._collate_fn is collate)
+        else:
+            keys, (samples,) = [task], read_each(self._dataset, [task])
         try:
-            if samples is None:
-                samples = self._dataset.__getitems__(keys)
-            return self._collate_fn(samples if self._is_batched else samples[0])
+            return self._collate_fn(samples)
         except Exception as error:
-            add_note(error, f"Raised while making a batch of the samples {_listed(keys)}.")
+            note_batch(error, keys)
             raise
-
-    def _read(self, keys: list[Any]) -> list[Any]:
-        dataset, samples = self._dataset, []
-        try:
-            for key in keys[:1]:
-                samples.append(dataset[key])
-            if self._collate_fn is collate and samples and Rows.would_help(samples[0]):
-                rows = Rows(len(keys))
-                samples[0] = rows.stow(samples[0], 0)
-                for key in keys[1:]:
-                    samples.append(rows.stow(dataset[key], len(samples)))
-            else:
-                for key in keys[1:]:
-                    samples.append(dataset[key])
-        except Exception as error:
-            add_note(error, f"Raised while loading the sample at index {checks.show(key)}.")
-            raise
-        return samples
 
 
 class End:
@@ -114,7 +95,3 @@ def until_all_end(replies: Generator[Any, None, None], count: int) -> Generator[
                 yield reply
     finally:
         replies.close()
-
-
-def _listed(keys: list[Any]) -> str:
-    return f"[{', '.join(map(checks.show, keys[:256]))}{', ...' * (len(keys) > 256)}]"

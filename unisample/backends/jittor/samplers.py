@@ -10,7 +10,6 @@ import jittor as jt
 import numpy as np
 
 from unisample import checks
-from unisample.backends.jittor.datasets import count_samples
 from unisample.backends.jittor.generator import SharedSeeds, check_generator, draw_seed
 from unisample.backends.jittor.mpi import ALONE, process_group
 from unisample.checks import Ints
@@ -44,7 +43,7 @@ class SequentialSampler(Sampler[int]):
         self.data_source = _sized("data_source", data_source)
 
     def __len__(self) -> int:
-        return count_samples(self.data_source)
+        return checks.length(self.data_source)
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))
@@ -89,13 +88,13 @@ class RandomSampler(SeededSampler):
     @property
     def num_samples(self) -> int:
         """How many indices a loop gives. By default it follows the dataset's length."""
-        return self._num_samples or count_samples(self.data_source)
+        return self._num_samples or checks.length(self.data_source)
 
     def __len__(self) -> int:
         return self.num_samples
 
     def _size(self) -> int:
-        size = count_samples(self.data_source)
+        size = checks.length(self.data_source)
         if not size:
             raise InvalidValueError(
                 f"data_source={checks.show(self.data_source)} is empty, so there is nothing to "
@@ -169,7 +168,7 @@ class DistributedSampler(Sampler[int]):
         self.seed = checks.seed(seed)
         self.drop_last = checks.flag("drop_last", drop_last)
         self.epoch = 0
-        self.num_samples = count_batches(count_samples(dataset), self.num_replicas, drop_last)
+        self.num_samples = count_batches(checks.length(dataset), self.num_replicas, drop_last)
         self.total_size = self.num_samples * self.num_replicas
 
     def set_epoch(self, epoch: int) -> None:
@@ -180,7 +179,7 @@ class DistributedSampler(Sampler[int]):
         return self.num_samples
 
     def __iter__(self) -> Iterator[int]:
-        size, key = count_samples(self.dataset), hashing.key("shuffle", self.seed, self.epoch)
+        size, key = checks.length(self.dataset), hashing.key("shuffle", self.seed, self.epoch)
 
         def indices(steps: Ints) -> Ints:
             positions = (steps * self.num_replicas + self.rank) % size

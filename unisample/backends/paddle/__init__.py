@@ -27,8 +27,7 @@ class PaddleBackend:
     def seed(self, seed: int) -> None:
         paddle.seed(seed)
 
-    def collate(self, samples: list[Any]) -> Any:
-        return collate(samples)
+    collate = staticmethod(collate)
 
     def batch_sampler(self, sampler: Sampler) -> BatchSampler:
         return BatchSampler(sampler)
