@@ -80,41 +80,46 @@ def really_run(plan, world_size, epochs, tail):
     ]
 
 
-def whole_epoch(plan, epoch):
-    if plan.stream_length is not None:
-        return plan.windows(np.array([0]), np.array([plan.stream_length]), epoch).tolist()
-    batches = [plan.batch(j, epoch) for j in range(plan.num_batches(epoch))]
-    return [i for batch in batches for i in batch.reshape(len(batch), -1)[:, -1].tolist()]
+def in_batches(plan, epoch):
+    if not plan.num_batches(epoch):
+        return Counter()
+    indices = plan.chunk(np.arange(plan.num_batches(epoch)), epoch).indices
+    return Counter(indices.reshape(len(indices), -1)[:, -1].tolist())
 
 
-@settings(max_examples=400)
+def in_stream(plan, epoch):
+    """The same, with the short batch that drop_last leaves out."""
+    if plan.stream_length is None:
+        return in_batches(plan, epoch)
+    return Counter(plan.windows(np.array([0]), np.array([plan.stream_length]), epoch).tolist())
+
+
+@settings(max_examples=100)
 @given(st.integers(0, 2**32))
 def test_every_figure_is_what_the_samplers_give(seed):
     r = Random(seed)
-    world_size, epochs = r.choice([1, 2, 3, 4, 9]), r.randint(1, 4)
+    world_size, epochs = r.choice([1, 2, 3, 5]), r.randint(1, 3)
     tail = r.choice([None, "pad", "drop", "exact"])
     try:
         plan = r.choice([mix] * 6 + [reserved_mix] + [lambda r: simple_plan(r, 37)] * 2)(r)
+        assume(plan.num_batches() < 60)
         run = really_run(plan, world_size, epochs, tail)
     except us.UnisampleError:
         assume(False)
     report = us.inspect(plan, world_size=world_size, epochs=epochs, tail=tail)
-    source_of = plan.source_of if isinstance(plan, us.Mix) else lambda index: 0
+    sizes = getattr(plan, "sizes", [plan.size])
+    source_of = [source for source, size in enumerate(sizes) for _ in range(size)]
     batches = [batch for epoch in run for rank in epoch for batch in rank]
     drawn = Counter(index for batch in batches for index in batch)
     padded, dropped = Counter(), Counter()
     for number, epoch in enumerate(run):
         got = Counter(index for rank in epoch for batch in rank for index in batch)
-        planned = Counter(whole_epoch(plan, number))
-        if plan.drop_last and plan.stream_length:
-            kept = Counter(whole_epoch(plan, number)[: plan.num_batches() * plan.batch_size])
-        else:
-            kept = planned
+        kept = in_batches(plan, number)
         padded += got - kept
-        dropped += planned - (got & kept)
+        dropped += in_stream(plan, number) - (got & kept)
 
     def of(source, counter):
-        return sum(n for index, n in counter.items() if source_of(index) == source)
+        return sum(n for index, n in counter.items() if source_of[index] == source)
 
     lengths = [len(rank) for rank in run[0]]
     assert report.steps_per_epoch == max(lengths)

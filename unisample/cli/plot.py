@@ -47,7 +47,7 @@ def draw(plan: Plan, report: Report) -> Figure:
     for at, (name, rows) in enumerate(_groups(report)):
         colour = colormaps["tab10"](at)
         top = base + course.turns[rows].sum(axis=0) / course.turns.sum(axis=0)
-        handles.append(above.stairs(top, steps, baseline=base, fill=True, color=colour, lw=0))
+        handles.append(above.stairs(top, steps, baseline=base, fill=True, color=colour, snap=False))
         seen = _coverage(course, report, rows)
         below.plot(steps, seen, color=colour, lw=2, ls=_DASHES[at % len(_DASHES)], clip_on=False)
         names.append(name)

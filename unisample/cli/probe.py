@@ -17,9 +17,10 @@ def probe(name: str, answer: Path) -> None:
         load_backend(name)
     except UnisampleError as error:
         problem = str(error)
+    frameworks = registered_backends()[name].extras or ([] if problem else ["numpy"])
     versions = {
         module: str(getattr(sys.modules[module], "__version__", "unknown"))
-        for module in registered_backends()[name].extras or ["numpy"]
+        for module in frameworks
         if module in sys.modules
     }
     answer.write_text(json.dumps({"versions": versions, "problem": problem}), encoding="ascii")

@@ -72,7 +72,7 @@ def walk(plan: Plan, epoch: int, start: int, stop: int) -> Iterator[Ints]:
         if plan.stream_length is None:
             indices = plan.chunk(np.arange(start, start + count, dtype=np.int64), epoch).indices
         else:
-            indices = plan.windows(*np.array([[start], [count]], dtype=np.int64), epoch)
+            indices = plan.windows(np.full(1, start, np.int64), np.full(1, count, np.int64), epoch)
         yield indices if indices.ndim == 1 else indices[:, -1]
         start += count
         count = max(1, _CHUNK_SAMPLES * count // len(indices))

@@ -61,13 +61,14 @@ def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iter
             f"{label} is repeated {source.passes:,.0f} times, so a model may learn it by heart. "
             "Lower its weight, or end the epoch sooner."
         )
-    is_stuck = not (supply.shuffle or supply.plan or supply.carries)
-    if is_stuck and source.never_seen:
+    # A source that carries on will come to the rest of its samples.
+    skipped = 0 if supply.carries or source.never_seen_is == "bound" else source.never_seen
+    if skipped and not (supply.shuffle or supply.plan):
         yield (
             f"{label} is not shuffled and starts again in each epoch, so no number of epochs "
             f"reaches its last {counted(source.never_seen, 'sample')}. Shuffle it."
         )
-    elif 2 * source.never_seen > source.size and source.never_seen_is != "bound":
+    elif 2 * skipped > source.size:
         yield (
             f"{label} is mostly unused: {never_seen(source)} of its {source.size:,} samples are "
             "never seen. Raise its weight, or run longer."
