@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from unisample import checks
 from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError, InvalidValueError
@@ -22,7 +24,8 @@ def given_seed(seed: Any, generator: Any) -> int | None:
             f"generator={checks.show(generator)} can't be used. Pass a seed or a torch.Generator."
         )
     first = torch_seed("generator", generator.initial_seed())
-    if list(generator.get_state()) != list(type(generator)().manual_seed(first).get_state()):
+    fresh = type(generator)().manual_seed(first)
+    if not np.array_equal(generator.get_state(), fresh.get_state()):
         raise InvalidValueError(
             f"The generator has been drawn from since it got the seed {first}, or is not on the "
             f"CPU, so its order is not that seed's. Pass a new one, or seed={first}."
