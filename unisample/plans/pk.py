@@ -53,11 +53,11 @@ class PK(Plan):
         self.p, self.k = checks.integer("p", p, 1), checks.integer("k", k, 1)
         numbered = number_labels("labels", labels)
         super().__init__(len(numbered.numbers), self.p * self.k, seed)
-        self._labels, self._sizes = numbered.numbers, numbered.sizes()
+        self._labels, sizes = numbered.numbers, numbered.sizes()
         self._weights = _weigh(numbered, label_weights)
         usable = np.count_nonzero(self._weights)
         if usable < self.p:
-            which = "labels" if usable == len(self._sizes) else "labels of positive weight"
+            which = "labels" if usable == len(sizes) else "labels of positive weight"
             raise InvalidValueError(
                 f"p={self.p} needs {self.p} different labels in each batch, but there are only "
                 f"{usable} {which}. Lower p, or add labels."
@@ -70,7 +70,10 @@ class PK(Plan):
         self._batches = checks.integer(
             "num_batches", self.size // (self.p * self.k) if num_batches is None else num_batches, 1
         )
-        self._members, self._firsts = stable_order(self._labels), starts_of(self._sizes)
+        # Narrow integers, since batches reach into these at random and wait for the memory.
+        narrow = np.int32 if self.size < 2**31 else np.int64
+        self._members = stable_order(self._labels).astype(narrow)
+        self._bounds = np.append(starts_of(sizes), self.size).astype(narrow)
 
     def num_batches(self, epoch: int = 0) -> int:
         return self._batches
@@ -78,14 +81,15 @@ class PK(Plan):
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
         table = self.cached("table", lambda: self._table(epoch), epoch)
         labels, turns = (np.take(column, numbers, axis=0).ravel() for column in table)
-        sizes = self._sizes[labels]
+        firsts, stops = (self._bounds.take(at).astype(np.int64) for at in (labels, labels + 1))
+        sizes = stops - firsts
         # A label goes round one order until a pass and a turn end together. A new order in
         # mid-turn could put one sample into a batch twice.
         orders = turns // (sizes // np.gcd(sizes, self.k))
         keys = hashing.extend_all(hashing.extend_all(self.key("members", epoch), labels), orders)
         positions = (turns[:, None] * self.k + np.arange(self.k)) % sizes[:, None]
         places = permute(positions.ravel(), np.repeat(sizes, self.k), np.repeat(keys, self.k))
-        indices = self._members[(places.reshape(-1, self.k) + self._firsts[labels, None]).ravel()]
+        indices = self._members.take(places + np.repeat(firsts, self.k)).astype(np.int64)
         return Chunk(indices, np.full(len(numbers), self.p * self.k, dtype=np.int64))
 
     def settings(self) -> dict[str, Any]:
@@ -104,7 +108,7 @@ class PK(Plan):
         alone would keep the same labels together, so the rows are taken in blocks that hold about
         one turn of each label, and each block is dealt again in a random order of its own.
         """
-        rows, order = self._batches, shuffled(len(self._sizes), self.key("labels", epoch))
+        rows, order = self._batches, shuffled(len(self._weights), self.key("labels", epoch))
         turns = self._turns(order, epoch)
         labels = np.repeat(order, turns)
         slots = np.arange(len(labels), dtype=np.int64)

@@ -1,0 +1,117 @@
+"""Plans whose batches and states are kept for ever in `released.json`.
+
+`python -m tests.frozen.cases` adds the entries of new cases, and never changes one.
+"""
+
+import hashlib
+import itertools
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+
+import unisample as us
+from tests.strategies import sampler
+from tests.streams.test_mix import Parts, Seekable, load
+
+FILE = Path(__file__).with_name("released.json")
+S = us.Source
+LABELS = [n * n % 61 for n in range(700)]
+LENGTHS = [1 + n * 7919 % 211 for n in range(3000)]
+WEIGHTS = [n * 31 % 17 / 7 for n in range(5000)]
+
+
+def three(**options):
+    return us.Mix([S(700, 0.7, main=True), S(90, 0.2), S(11, 0.1)], 8, seed=3, **options)
+
+
+def streams(wrap, until):
+    sources = [S(wrap(range(90)), 2, main=True), S(wrap(range(90, 107)), 1)]
+    return us.StreamMix(sources, 4, until=until, seed=5)
+
+
+PLANS = {
+    **{
+        f"Batches of {size}": lambda size=size: us.Batches(size, 2 + size % 9, shuffle=True, seed=1)
+        for size in (16, 17, 1024, 1025, 2**16, 2**16 + 1, 2**32, 2**32 + 1, 10**12, 2**62)
+    },
+    "Batches of indices": lambda: us.Batches(indices=LENGTHS, batch_size=7, shuffle=True),
+    **{
+        f"Mix by {by} until {until}": lambda by=by, until=until: three(by=by, until=until)
+        for by in ("sample", "batch")
+        for until in ("main", "shortest", "longest", "each_once", 333)
+    },
+    "Mix of equal weights": lambda: us.Mix([S(20 + n, 1) for n in range(7)], 5),
+    "Mix in runs": lambda: three(by="batch", run_length=3, until="each_once"),
+    "Mix with drop_last": lambda: three(until=333, drop_last=True),
+    "Mix with a schedule": lambda: three(until=100, schedule={30: [1, 0, 2], 150: [1, 1, 1]}),
+    "Mix with a temperature": lambda: us.Mix(range(1, 900, 3), 64, temperature=1.7),
+    "Mix of fine weights": lambda: us.Mix(
+        [S(10**12, 1 / n) for n in (3, 7, 10**9)], 9, until=10**15
+    ),
+    "Mix with PK": lambda: us.Mix([S(99, 3), S(700, 1, plan=us.PK(LABELS, 2, 2))], 16),
+    "Mix with a Mix": lambda: us.Mix([S(999, 3), S(801, 1, plan=three(until=50))], 10),
+    "Mix with Buckets": lambda: us.Mix(
+        [S(99, 1), S(3000, 1, plan=us.Buckets(LENGTHS, max_tokens=9000))], 16, by="batch"
+    ),
+    "PK": lambda: us.PK(LABELS, 6, 4, seed=2),
+    "PK by size": lambda: us.PK(map(str, LABELS), 30, 3, label_weights="size", num_batches=40),
+    "Weighted": lambda: us.Weighted(WEIGHTS, 64, seed=2),
+    "Weighted without replacement": lambda: us.Weighted(WEIGHTS, 64, replacement=False),
+    "Weighted.balanced": lambda: us.Weighted.balanced(LABELS, 16),
+    "Buckets by tokens": lambda: us.Buckets(LENGTHS, max_tokens=2000, seed=2),
+    "Buckets in groups": lambda: us.Buckets(LENGTHS[:700], batch_size=5, groups=LABELS),
+    "Buckets in order": lambda: us.Buckets(LENGTHS, max_tokens=2000, shuffle=False),
+    "MultiScale": lambda: us.MultiScale(999, [64, 96, (128, 64)], 16, run_length=3, seed=2),
+    "Repeated": lambda: us.Repeated(500, 8, seed=2),
+    "StreamMix by skipping": lambda: streams(list, "main"),
+    "StreamMix by its sources' states": lambda: streams(Seekable, "longest"),
+    "StreamMix of callables": lambda: streams(Parts, 100),
+}
+
+
+def batches(name, rank=0, world_size=1):
+    plan = PLANS[name]()
+    if isinstance(plan, us.StreamMix):
+        return load(plan, rank, world_size)
+    return sampler(plan, rank, world_size, "pad")
+
+
+def digest(source, epochs):
+    """Of the first 200 batches of each of the next epochs."""
+    drawn = [list(itertools.islice(source, 200)) for _ in range(epochs)]
+    return hashlib.sha256(json.dumps(drawn).encode()).hexdigest()[:24]
+
+
+class Dice:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return [random.getrandbits(20), int(np.random.randint(2**20))]
+
+
+def worker_draws():
+    loader = us.loader(Dice(), us.Batches(4, 2), backend="numpy", num_workers=1, collate_fn=list)
+    return [list(loader), list(loader)]
+
+
+def entry(name):
+    saved, resumed = batches(name), batches(name)
+    saved.set_epoch(1)
+    list(itertools.islice(saved, 1))
+    resumed.load_state_dict(saved.state_dict())
+    return {
+        "one rank": digest(batches(name), 3),
+        "three ranks": [digest(batches(name, rank, 3), 1) for rank in range(3)],
+        "state": saved.state_dict(),
+        "resumed": digest(resumed, 2),
+    }
+
+
+if __name__ == "__main__":
+    kept = json.loads(FILE.read_text()) if FILE.exists() else {}
+    added = {name: entry(name) for name in PLANS} | {"worker draws": worker_draws()}
+    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in (added | kept).items()]
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
