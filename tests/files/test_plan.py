@@ -91,6 +91,11 @@ def test_the_samples_load_and_have_every_kind():
     assert kinds == {"Batches", "Buckets", "Mix", "MultiScale", "PK", "Repeated", "Weighted"}
 
 
+def test_text_copied_from_a_web_page(load):
+    copied = TWO.replace(" ", "\xa0").replace("Mix", "\uff2d\uff49\uff58")
+    assert identity(load(copied)) == identity(load(TWO))
+
+
 def test_yaml_does_not_change_what_was_typed(load):
     plan = load(MIX + "sources: [&s {name: no, size: 010}, {<<: *s, name: 1.10}]")
     assert [(source.name, source.data) for source in plan.sources] == [("no", 10), ("1.10", 10)]
@@ -161,12 +166,15 @@ def test_percentages_that_do_not_add_up_are_warned_of(load):
         (PK + "labels: gap.text", "labels: .*gap.text: .*Did you mean 'gap.txt'"),
         (PK + "labels: gap.txt", "gap.txt, line 2: .*empty"),
         (PK + "labels: {file: gap.txt, column: lable}", "Did you mean 'label'"),
+        (PK + "labels: t.csv", "t.csv: a table needs a heading"),
+        (PK + "labels: {file: t.csv, column: n}", "t.csv, line 3: 'Total' looks like no sample"),
         (PK + "labels: objects.npy", "objects.npy: .*not from an array of objects"),
         (PK + "labels: table.npy", r"table.npy: .*\(2, 2\)"),
     ],
 )
 def test_a_mistake_gets_the_file_the_key_and_the_way_out(load, tmp_path, text, problem):
     (tmp_path / "gap.txt").write_text("label\n\nb\n")
+    (tmp_path / "t.csv").write_text("id,n\na,1\nTotal,1\n")
     np.save(tmp_path / "objects.npy", np.array([{}, {}]))
     np.save(tmp_path / "table.npy", np.eye(2))
     with pytest.raises(us.UnisampleError, match=rf"plan\.yaml.*{problem}"):

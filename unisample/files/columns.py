@@ -20,6 +20,7 @@ from unisample.files.text import FileError, read_text, unreadable
 
 # What Python's own `float` reads just as `scalars.number` does, and many times faster.
 _SIMPLE = re.compile(r"[0-9]{1,40}(\.[0-9]{0,40})?([eE][+-]?[0-9]{1,2})?")
+_TOTALS = ("total", "totals", "grand total")
 
 
 def read_labels(entry: Entry) -> Any:
@@ -61,7 +62,12 @@ def _read_file(path: str, column: str | None, parse: Callable[[str], Any]) -> An
         return _array(path)
     text = read_text(path, MAX_COLUMN_BYTES)
     lines: Sequence[int]
-    if column is None:
+    if column is None and path.lower().endswith((".csv", ".tsv")):
+        raise FileError(
+            f"{path}: a table needs a heading to read under. Write {{file: ..., column: ...}}, "
+            "or end the name in .txt if each line is one value."
+        )
+    if column is None or not text.strip():
         cells = text.split("\n")
         lines = range(1, len(cells) + 1)
     else:
@@ -121,7 +127,7 @@ def _column(path: str, text: str, column: str) -> tuple[list[str], list[int]]:
 
 
 def _cells(path: str, rows: Any, at: int, width: int) -> tuple[list[str], list[int]]:
-    cells, lines = [], []
+    cells, lines, first = [], [], ""
     for row in rows:
         if not any(map(str.strip, row)):
             continue
@@ -130,6 +136,11 @@ def _cells(path: str, rows: Any, at: int, width: int) -> tuple[list[str], list[i
             raise FileError(f"{path}, line {rows.line_num}: the row {problem}. Correct it.")
         cells.append(row[at])
         lines.append(rows.line_num)
+        first = row[0]
+    if first.strip(" :").casefold() in _TOTALS and (at or cells.count(first) == 1):
+        raise FileError(
+            f"{path}, line {lines[-1]}: {first!r} looks like no sample. Remove the row."
+        )
     return cells, lines
 
 

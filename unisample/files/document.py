@@ -49,7 +49,7 @@ def _toml(name: str) -> Any:
                 f"{name}: reading TOML on Python 3.10 needs tomli. "
                 'Install it with: pip install "unisample[cli]"'
             ) from error
-    text = read_text(name)
+    text = read_text(name).replace("\xa0", " ")
     if re.search(_LONG_KEY, text):
         raise FileError(f"{name}: {TOO_DEEP}.")
     try:
@@ -68,7 +68,7 @@ def _json(name: str) -> Any:
             result[key] = value
         return result
 
-    text = read_text(name)
+    text = read_text(name).replace("\xa0", " ")
     if not text.strip():
         return None
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar
@@ -126,4 +127,4 @@ class Entry(NamedTuple):
 
 
 def _folded(text: str) -> str:
-    return re.sub("[-_ ]", "", text.lower())
+    return re.sub("[-_ ]", "", unicodedata.normalize("NFKC", text).lower())

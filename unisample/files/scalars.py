@@ -13,7 +13,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ ,.'\u2019])\d{3}(\1\d{3})*(?P<rest>(
 
 def name(text: str) -> str:
     """Text without spaces around it, and with each accent in one form, as macOS has another."""
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.strip().replace("\xa0", " "))
 
 
 def number(text: str) -> Fraction:

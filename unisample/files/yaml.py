@@ -38,7 +38,8 @@ def read_yaml(
         ) from error
     from unisample.files.yaml_loader import Loader
 
-    text = read_text(name)
+    # A no-break space comes from a web page, and YAML would not take it for a space.
+    text = read_text(name).replace("\xa0", " ")
     try:
         return Loader(text, tag, literal).get_single_data()
     except yaml.MarkedYAMLError as error:
