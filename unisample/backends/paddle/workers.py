@@ -9,10 +9,10 @@ from __future__ import annotations
 import io
 import itertools
 import pickle
+import queue
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from multiprocessing import connection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +26,13 @@ from unisample.loading import signals
 from unisample.loading.collate import map_arrays
 from unisample.loading.feed import Feed
 
-# In seconds: how often Paddle's thread and ours look up, and how long a worker gets to end.
+# In seconds: how often a wait for a batch looks at the workers, and how long a worker gets to end.
 _POLL, _GRACE = 0.1, 2.0
 # Below this, a pipe is quicker than a piece of shared memory.
 _SMALL = 1 << 15
 # Those that Paddle's queue takes. Any other would end the worker.
 _DTYPES = "?bBhHilefdFD"
+_READER_FAILED = "Paddle's reader failed to take a batch from a worker. Try num_workers=0."
 _NEWER_OPTIONS = ("reader_buffer_size",)  # not in Paddle 2
 
 
@@ -82,8 +83,7 @@ class _Work(Work, paddle.io.Dataset):
         file = io.BytesIO()
         pickler = _Pickler(file)
         pickler.dump((map_arrays(answer[0], _mark), answer[1]))
-        # Paddle takes a batch without a tensor for the end of the data.
-        return [file.getvalue(), *(pickler.arrays or [np.zeros(1)])]
+        return [file.getvalue(), *pickler.arrays]
 
 
 class _Unpickler(pickle.Unpickler):
@@ -97,6 +97,9 @@ class _Unpickler(pickle.Unpickler):
 
 class _Iterator(_DataLoaderIterMultiProcess):
     def __init__(self, loader: Any, feed: Feed) -> None:
+        # For each answer in turn, its pickle, or None if it is on its way through Paddle's reader.
+        # Not a SimpleQueue, whose timed wait can become endless when a signal interrupts it.
+        self.arrivals: queue.Queue[bytes | None] = queue.Queue()
         self._feed, state = feed, np.random.get_state()
         try:
             super().__init__(loader)  # which draws a seed from numpy.random
@@ -108,6 +111,16 @@ class _Iterator(_DataLoaderIterMultiProcess):
         super()._init_workers()
         # Or a worker's death would be raised by a signal handler, at any line of the caller's.
         paddle.base.core._erase_process_pids(id(self))
+
+    def _get_data(self) -> Any:
+        """The next arrays for Paddle's reader, which takes a batch without any for the end."""
+        while (arrays := super()._get_data()) is not None:
+            if arrays:
+                self.arrivals.put(None)
+                return arrays
+            self._rcvd_idx += 1
+            self.arrivals.put(self._structure_infos.pop()[0][0])
+        return None
 
     def __del__(self) -> None:
         """The crew ends it, and only in the process that started it."""
@@ -134,12 +147,7 @@ class PaddleCrew(Crew):
             **buffer,
         )
         self._running = _Iterator(inner, feed)
-        self._timeout = loader.timeout
-        self._waiting_since: float | None = None
-        self._fault: str | None = None
-        self._is_stopping = False
-        self._watcher = threading.Thread(target=self._watch, name="unisample-watch", daemon=True)
-        self._watcher.start()
+        self._timeout, self._grace = loader.timeout, _GRACE
 
     def map(self, tasks: Iterable[Any]) -> Iterator[Any]:
         running = self._running
@@ -151,11 +159,11 @@ class PaddleCrew(Crew):
         for _ in range(running._outstanding_capacity):
             running._try_put_indices()
         while running._batches_outstanding:
-            yield _Unpickler(*self._next()[0]).load()
+            yield _Unpickler(*self._next()).load()
 
     def stop(self) -> None:
-        running, self._is_stopping = self._running, True
-        running._try_shutdown_all(0 if self._fault else _GRACE / len(running._workers))
+        running = self._running
+        running._try_shutdown_all(self._grace / len(running._workers))
         for process in running._workers:
             process.terminate()
         for process in running._workers:
@@ -163,36 +171,37 @@ class PaddleCrew(Crew):
             process.kill()
             process.join()
         running._reader.shutdown()
-        if self._watcher is not threading.current_thread():
-            self._watcher.join()
 
     def _next(self) -> Any:
-        self._waiting_since = time.monotonic()
+        running, since = self._running, time.monotonic()
+        while True:
+            try:
+                pickled = running.arrivals.get(timeout=_POLL)
+                break
+            except queue.Empty:
+                fault = self._fault(time.monotonic() - since)
+            if fault:
+                self._grace = 0
+                raise WorkerError(fault)
+        if pickled is not None:
+            running._on_output_batch()
+            return [pickled]
         try:
-            return next(self._running)
-        except (StopIteration, SystemError, RuntimeError, IndexError) as error:
-            if isinstance(error, StopIteration) or not self._fault:
-                self._watcher.join(_POLL)
-            raise WorkerError(self._fault or "Paddle's reader failed to take a batch.") from error
-        finally:
-            self._waiting_since = None
+            return next(running)[0]
+        except (StopIteration, SystemError) as error:
+            raise WorkerError(self._fault(0) or _READER_FAILED) from error
 
-    def _watch(self) -> None:
-        """Wake the loop, which waits in Paddle's native code, when no batch is going to come."""
-        processes = {process.sentinel: process for process in self._running._workers}
-        while self._fault is None:
-            ended = connection.wait(list(processes), _POLL)
-            since = self._waiting_since
-            if self._is_stopping:
-                return
-            if ended:
-                self._fault = (
-                    f"A worker (pid {processes[ended[0]].pid}) died. It may have crashed or run "
-                    "out of memory: try num_workers=0 to see why."
+    def _fault(self, waited: float) -> str | None:
+        """Why no batch is going to come."""
+        for process in self._running._workers:
+            if process.exitcode is not None:
+                return (
+                    f"A worker (pid {process.pid}) died with exit code {process.exitcode}. It may "
+                    "have crashed or run out of memory: try num_workers=0 to see why."
                 )
-            elif since and 0 < self._timeout < time.monotonic() - since:
-                self._fault = (
-                    f"No batch came within timeout={self._timeout:g} seconds. "
-                    "Raise it, or pass 0 to wait for ever."
-                )
-        self._running._exit_thread_unexpectedly()
+        if 0 < self._timeout < waited:
+            return (
+                f"No batch came within timeout={self._timeout:g} seconds. "
+                "Raise it, or pass 0 to wait for ever."
+            )
+        return None if self._running._thread.is_alive() else _READER_FAILED
