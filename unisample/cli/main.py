@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # between libraries, not for users
             warnings.simplefilter("default", UnisampleWarning)
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
             _COMMANDS[arguments.command].run(arguments)
