@@ -46,6 +46,8 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> 
 
 def index(value: Any, size: int) -> int:
     """A place in a dataset, counted from its end if negative."""
+    if not hasattr(value, "__index__"):
+        raise InvalidTypeError(f"Index {show(value)} is not an integer. Use Subset for several.")
     place = operator.index(value)
     if not -size <= place < size:
         raise OutOfRangeError(f"Index {place} is outside a dataset of {size} samples.")
@@ -98,7 +100,12 @@ def length(dataset: Any) -> int:
     """The samples in a dataset. `len()` of one of Jittor's own counts its batches."""
     if hasattr(type(dataset), "__batch_len__") and getattr(dataset, "total_len", None) is not None:
         return int(dataset.total_len)
-    return len(dataset)
+    try:
+        return len(dataset)
+    except (TypeError, OverflowError) as error:
+        raise InvalidTypeError(
+            f"len() of {show(dataset)} failed: {error}. Pass a dataset of known size."
+        ) from error
 
 
 def dataset(name: str, value: Any) -> Any:

@@ -68,7 +68,7 @@ def test_a_mix_with_every_key(load):
             { name = "café", size = 1_0, weight = "2/3", shuffle = true, main = true },
             { name = "b", weight = 0.25, size = 6, plan = { kind = "Repeated", batch_size = 2 } },
             { name = "c", weight = 1, plan = { kind = "Mix", batch_size = 2, sources = [
-                { size = 3 }, { size = 4 },
+                { size = 3 }, { size = 5 },
             ] } },
         ]
         schedule = { 4_0 = [1, 0, 1], "1.2e2" = { c = "20%", b = "70%", "café" = "10%" } }
@@ -76,7 +76,7 @@ def test_a_mix_with_every_key(load):
     sources = [
         us.Source(10, Fraction(2, 3), shuffle=True, main=True),
         us.Source(6, 0.25, plan=us.Repeated(6, 2)),
-        us.Source(7, 1, plan=us.Mix([3, 4], 2)),
+        us.Source(8, 1, plan=us.Mix([3, 5], 2)),
     ]
     options = {"until": 100, "by": "batch", "run_length": 2, "temperature": 1.5, "shuffle": False}
     schedule = {40: [1, 0, 1], 120: [1, 7, 2]}

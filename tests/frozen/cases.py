@@ -14,6 +14,7 @@ import numpy as np
 import unisample as us
 from tests.strategies import sampler
 from tests.streams.test_mix import Parts, Seekable, load
+from unisample.compat import paddleclas, torch, torchdistill
 
 FILE = Path(__file__).with_name("released.json")
 S = us.Source
@@ -71,6 +72,68 @@ PLANS = {
 }
 
 
+class People(list):
+    """A dataset of its own indices, with what the ported samplers read."""
+
+    def __init__(self):
+        super().__init__(range(700))
+        self.labels, self.cameras = LABELS, [label % 2 for label in LABELS]
+
+
+def ported(name, dataset=None, **keys):
+    config = {"name": name, **keys}
+    dataset = dataset or People()
+    return lambda: paddleclas.build_sampler(dataset, config, backend="numpy").plan
+
+
+PARTS = [{"name": "PKSampler", "ratio": 0.5, "sample_per_id": 2}, {"ratio": 0.5, "shuffle": True}]
+GROUPED = {"key": "GroupedBatchSampler", "kwargs": {"batch_size": 8, "group_ids": LABELS}}
+PLANS |= {
+    "torch's RandomSampler": lambda: torch.RandomSampler(People(), 7, backend="numpy").batches(8),
+    "torch's DistributedSampler": lambda: torch.DistributedSampler(
+        People(), 3, 0, backend="numpy"
+    ).batches(8),
+    "Paddle's DistributedBatchSampler": ported(
+        "DistributedBatchSampler", batch_size=8, shuffle=True
+    ),
+    "Paddle's BatchSampler": ported("BatchSampler", batch_size=8, shuffle=True),
+    "RASampler": ported("RASampler", batch_size=8, shuffle=True),
+    "PKSampler": ported("PKSampler", batch_size=8, sample_per_id=2),
+    "MultiScaleSampler": ported("MultiScaleSampler", scales=[64, 96], first_bs=8),
+    **{
+        name: ported(name, batch_size=8, num_instances=2)
+        for name in (
+            "DistributedRandomIdentitySampler",
+            "NaiveIdentityBatchSampler",
+            "DomainShuffleBatchSampler",
+        )
+    },
+    "MixSampler": ported(
+        "MixSampler",
+        paddleclas.MixDataset([People(), People()]),
+        batch_size=8,
+        sample_configs=PARTS,
+        iter_per_epoch=20,
+    ),
+    "GroupedBatchSampler": lambda: (
+        torchdistill.build_data_loader(
+            People(), {"batch_sampler": GROUPED}, False, backend="numpy"
+        ).core.plan
+    ),
+    **{
+        f"{path.parent.name}/{path.name}": lambda path=path: us.load_plan(path)
+        for path in sorted(FILE.parent.glob("plans_v*/*"))
+        if path.suffix in (".yaml", ".toml", ".json")
+    },
+}
+
+
+def splits():
+    options = [{}, {"stratify": LABELS}, {"groups": LABELS}]
+    parts = [us.split_dataset(range(700), (7, 2, 1), 5, **each) for each in options]
+    return digest([list(part) for split in parts for part in split], 1)
+
+
 def batches(name, rank=0, world_size=1):
     plan = PLANS[name]()
     if isinstance(plan, us.StreamMix):
@@ -112,6 +175,9 @@ def entry(name):
 
 if __name__ == "__main__":
     kept = json.loads(FILE.read_text()) if FILE.exists() else {}
-    added = {name: entry(name) for name in PLANS} | {"worker draws": worker_draws()}
+    added = {name: entry(name) for name in PLANS} | {
+        "worker draws": worker_draws(),
+        "splits": splits(),
+    }
     lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in (added | kept).items()]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,10 +1,11 @@
-"""What was released still holds: the same batches, and states that still load."""
+"""What was released still holds: the same batches, and states and files that still open."""
 
 import json
 
 import pytest
 
-from tests.frozen.cases import FILE, PLANS, batches, digest, worker_draws
+from tests.frozen.cases import FILE, PLANS, batches, digest, splits, worker_draws
+from unisample.compat.torchdistill import load_cache
 
 RELEASED = json.loads(FILE.read_text())
 
@@ -26,5 +27,16 @@ def test_workers_are_seeded_the_same():
     assert worker_draws() == RELEASED["worker draws"]
 
 
+def test_splits_are_the_same():
+    assert splits() == RELEASED["splits"]
+
+
+def test_a_released_cache_entry_opens():
+    entry = load_cache(FILE.with_name("cache_v1.pt"))
+    logits = entry.pop("logits")
+    assert (logits.dtype, logits.tolist()) == ("float32", [[0, 1, 2], [3, 4, 5]])
+    assert entry == {"pair": (1, 2.5), "names": ["é", None, True]}
+
+
 def test_no_released_case_is_dropped():
-    assert set(RELEASED) == {*PLANS, "worker draws"}
+    assert set(RELEASED) == {*PLANS, "worker draws", "splits"}

@@ -17,6 +17,8 @@ def test_arrays_hash_as_integers_do(state, words):
 def test_words_stay_apart():
     keys = {hashing.key(a, b, c) for a in range(20) for b in range(20) for c in range(20)}
     assert len(keys) == 20**3
+    assert hashing.key("first_shuffle") != hashing.key("second_shuffle")
+    assert hashing.key(np.int64(3)) == hashing.key(3)
 
 
 def test_uniform_is_uniform():

@@ -152,6 +152,8 @@ def test_a_source_that_is_never_reached_gets_a_warning():
     with pytest.warns(us.UnisampleWarning, match='"rare" is never drawn.* int as until') as caught:
         us.Mix([S(10, 1, main=True), S(10, 0.001, name="rare")], 2)
     assert caught[0].filename == __file__
+    with pytest.warns(us.UnisampleWarning, match="source 1 is never drawn under"):
+        us.Mix([S(100, 150, main=True), S(10, 1)], 64, drop_last=True)
     with pytest.warns(us.UnisampleWarning, match="source 1 is never drawn between two points"):
         us.Mix([S(10, 1), S(10, 0.001)], 2, until=10, schedule={20: [1, 1]})
 
@@ -277,6 +279,11 @@ class TestSourcesWithPlans:
         (lambda: us.Mix([S(5, 1), S(0, 1)], 4), "source 1 has nothing to draw"),
         (lambda: us.Mix([S(5), S(0, main=True)], 4), "source 1 has nothing to draw"),
         (lambda: us.Mix([S(iter([]))], 4), "StreamMix"),
+        (lambda: us.Mix([S(3, 1, main=True), S(99, 3)], 4, by="batch", drop_last=True), "ends the"),
+        (lambda: us.Mix([S(9, plan=us.Batches(9, 4))], 4, by="batch", drop_last=True), "as well"),
+        (lambda: us.Mix([5], 2**20, by="batch", until=2**61).batch(0, 7), "epoch=7"),
+        (lambda: us.Mix([5, 5], 2).source_of([1.5]), "not integers"),
+        (lambda: us.Mix([np.array(5)], 2), "known size"),
         (lambda: us.Mix([5], 0), "batch_size=0"),
         (lambda: us.Mix([5], 4, until="main"), "no source is"),
         (lambda: us.Mix([5], 4, until="longes"), "Did you mean 'longest'"),

@@ -37,6 +37,12 @@ def test_sizes_come_equally_often_in_a_random_order():
     assert chi_square_is_usual([firsts[side] for side in (128, 64, 32)], 100)
 
 
+def test_no_size_is_always_the_one_left_out():
+    plan = us.MultiScale(5000, [320, 160, 192, 224, 288], 64, run_length=8)
+    loops = sampler(plan)
+    assert len({batch[0][0] for _ in range(4) for batch in loops}) == 5
+
+
 @pytest.mark.parametrize(
     ("scales", "message"),
     [([], "empty"), ([16], "rounds down to 0"), ([(1, 2, 3)], "not a size"), ([64.5], "float")],

@@ -7,6 +7,7 @@ import pytest
 
 import unisample as us
 from tests.strategies import Growing, sampler
+from unisample.order import permute, shuffled, uniform
 
 
 def test_a_plan_that_draws_nothing_is_refused():
@@ -17,7 +18,7 @@ def test_a_plan_that_draws_nothing_is_refused():
         Idle(5)
 
 
-@pytest.mark.parametrize("result", [[], [0.5], 3])
+@pytest.mark.parametrize("result", [[], [0.5], 3, [5], [-1]])
 def test_a_batch_must_be_integers(result):
     class Wrong(Growing):
         def batch(self, j, epoch=0):
@@ -46,3 +47,15 @@ def test_a_source_whose_epochs_vary_in_length_is_caught():
     plan = us.Mix([us.Source(5, plan=Growing(5))], 2, by="batch")
     with pytest.raises(us.UnisampleError, match="4 batches in its epoch 1 and 3"):
         plan.batch(0, epoch=1)
+
+
+def test_the_tools_take_any_key_and_refuse_a_position_outside():
+    assert len({tuple(shuffled(10, key)) for key in range(20)}) == 20
+    assert uniform([5, 9], key=1)[1] == uniform([9], key=1)[0] != uniform([9], key=2)[0]
+    with pytest.raises(us.UnisampleError, match=r"positions\[0\]=17"):
+        permute([17], 17, key=1)
+
+
+def test_not_even_a_default_can_be_changed():
+    with pytest.raises(us.UnisampleError, match="can't be changed"):
+        Growing(5).drop_last = True

@@ -34,7 +34,14 @@ def test_all_samples_are_drawn_equally_over_epochs():
     assert chi_square_is_usual(np.bincount(flat(plan.batch(0, e) for e in range(300))), 100)
 
 
-@pytest.mark.parametrize("options", [{"repeats": 0}, {"num_samples": 31}])
+@pytest.mark.parametrize("options", [{"repeats": 0}, {"repeats": 2**62}, {"num_samples": 31}])
 def test_bad_input(options):
     with pytest.raises(us.UnisampleError, match=next(iter(options))):
         us.Repeated(10, 2, **options)
+
+
+def test_the_batch_size_may_change_between_epochs():
+    first, second = sampler(us.Repeated(48, 4)), sampler(us.Repeated(48, 8))
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert list(second) == batches_of(us.Repeated(48, 8), 1)

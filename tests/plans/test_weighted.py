@@ -77,3 +77,8 @@ def test_extreme_weights_neither_overflow_nor_change():
 def test_bad_input(weights, options, message):
     with pytest.raises(us.UnisampleError, match=message):
         us.Weighted(weights, 2, **options)
+
+
+def test_a_whole_epoch_without_replacement_cannot_balance():
+    with pytest.warns(us.UnisampleWarning, match="balances nothing"):
+        us.Weighted.balanced([0, 0, 1], 2, replacement=False)

@@ -10,6 +10,7 @@ import unisample as us
 from tests.strategies import batch_sizes, batches_of, build, flat, mix_arguments, quietly, sampler
 
 S = us.Source
+never_drawn_is_fine = pytest.mark.filterwarnings("ignore:.*is never drawn")
 tails = st.sampled_from(["pad", "drop", "exact"])
 
 
@@ -56,6 +57,7 @@ def through_json(state):
     return json.loads(json.dumps(state))
 
 
+@never_drawn_is_fine
 @given(mix_arguments(), batch_sizes, st.booleans(), st.sampled_from([list, Seekable, Parts]))
 def test_over_lists_it_is_an_unshuffled_mix(arguments, size, drop_last, wrap):
     options = {"until": arguments[3], "drop_last": drop_last}
@@ -72,6 +74,7 @@ def test_over_lists_it_is_an_unshuffled_mix(arguments, size, drop_last, wrap):
     assert list(jumped) == batches_of(plan, 2)
 
 
+@never_drawn_is_fine
 @given(mix_arguments(), batch_sizes, st.booleans(), st.integers(1, 4), tails)
 def test_ranks_get_what_they_would_of_a_mix(arguments, size, drop_last, world, tail):
     options = {"until": arguments[3], "drop_last": drop_last}
@@ -82,6 +85,7 @@ def test_ranks_get_what_they_would_of_a_mix(arguments, size, drop_last, world, t
         assert [list(loader), list(loader)] == [list(expected), list(expected)]
 
 
+@never_drawn_is_fine
 @given(
     mix_arguments().filter(lambda arguments: min(arguments[0]) > 1),
     st.integers(3, 6),
@@ -184,6 +188,68 @@ def test_one_shot_iterators_serve_one_epoch():
         list(mix)
 
 
+@pytest.mark.parametrize("until", [12, 22])
+def test_short_epochs_reach_every_workers_part(until):
+    mix = us.StreamMix([S(Parts(range(400)), 1)], 4, until=until)
+    loader, jumped = (load(mix, num_workers=4, persistent_workers=True) for _ in range(2))
+    epochs = [list(loader) for _ in range(4)]
+    assert Counter(batch[0] % 4 for batch in flat(epochs)) == dict.fromkeys(range(4), len(loader))
+    assert len(set(flat(flat(epochs)))) == 4 * until
+    jumped.set_epoch(3)
+    assert list(jumped) == epochs[3]
+
+
+@pytest.mark.parametrize("wrap", [list, Parts])
+@pytest.mark.parametrize("tail", ["exact", "drop"])
+def test_a_loop_of_exactly_len_steps_is_a_whole_epoch(wrap, tail):
+    mix = us.StreamMix([S(wrap(range(200)), 1)], 4, until=17)
+    whole, counted = ([load(mix, rank, 2, tail=tail) for rank in (0, 1)] for _ in range(2))
+    for _ in range(3):
+        assert [list(itertools.islice(c, len(c))) for c in counted] == list(map(list, whole))
+    counted[1].load_state_dict(counted[0].state_dict())
+    assert list(counted[1]) == list(whole[1])
+
+
+def test_a_finished_epoch_has_one_state_on_all_ranks():
+    loaders = [load(us.StreamMix([S(range(5), 1)], 2), rank, 2) for rank in (0, 1)]
+    assert [len(list(loader)) for loader in loaders] == [2, 1]
+    assert loaders[0].state_dict() == loaders[1].state_dict()
+
+
+@pytest.mark.parametrize("at", [0, 8, 9])
+def test_a_source_that_failed_once_is_read_again(at):
+    faults = [OSError("try again")]
+
+    def flaky(shard):
+        for item in range(20):
+            if item == at and faults:
+                raise faults.pop()
+            yield item
+
+    mix, seen = us.StreamMix([S(flaky, 1)], 4), []
+    with pytest.raises(OSError, match="try again"):
+        seen.extend(mix)
+    mix.load_state_dict(mix.state_dict())
+    assert flat([*seen, *mix]) == list(range(20))
+
+
+def test_an_iterator_that_rewinds_itself_is_no_one_shot():
+    class Rewinding:
+        def __iter__(self):
+            self.items = iter("ab")
+            return self
+
+        def __next__(self):
+            return next(self.items)
+
+    assert flat(us.StreamMix([S(Rewinding(), 1)], 2, until=5)) == list("ababa")
+
+
+def test_a_source_that_is_never_reached_gets_a_warning():
+    with pytest.warns(us.UnisampleWarning, match="source 1 is never drawn"):
+        list(us.StreamMix([S(range(6), 1000, main=True), S(["x"], 1)], 3))
+
+
 def test_len_needs_an_int_until():
     assert len(us.StreamMix([S([1], 1)], 4, until=10)) == 3
     with pytest.raises(TypeError, match="no len"):
@@ -200,7 +266,16 @@ def test_a_stream_that_has_shrunk_is_noticed():
 
 @pytest.mark.parametrize(
     "damage",
-    [{"marks": []}, {"marks": [[0, 1]]}, {"lane": 1}, {"done": 0}, {"steps": "2"}, {"x": 1}],
+    [
+        {"marks": []},
+        {"marks": [[0, 1]]},
+        {"marks": [[5, 0, 0, [], [[0, 0, 0, None]]]]},
+        {"marks": [[0, 0, 0, [0], [[0, 0, 0, None]]]]},
+        {"lane": 1},
+        {"done": 0},
+        {"steps": "2"},
+        {"x": 1},
+    ],
 )
 def test_a_damaged_position_is_refused(damage):
     mix = us.StreamMix([S(range(8), 1)], 4)

@@ -37,7 +37,8 @@ def number_labels(name: str, labels: Iterable[Hashable]) -> Labels:
     else:
         values = checks.items(name, labels)
         if values and hasattr(values[0], "__array__"):  # tensors hash by identity, not by value
-            values = [value.item() if hasattr(value, "item") else value for value in values]
+            values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+            values = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in values]
     try:
         names = list(dict.fromkeys(values))
     except TypeError as error:

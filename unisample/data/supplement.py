@@ -22,7 +22,7 @@ class BaseDatasetWrapper:
         self.org_dataset = checks.dataset("org_dataset", org_dataset)
 
     def __len__(self) -> int:
-        return len(self.org_dataset)
+        return checks.length(self.org_dataset)
 
     def __getitem__(self, index: Any) -> tuple[Any, Any, dict[str, Any]]:
         pair = self.org_dataset[index]

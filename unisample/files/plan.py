@@ -152,11 +152,12 @@ def _source(entry: Entry, fields: dict[str, Entry], datasets: Mapping[str, Any] 
         if name not in datasets:
             raise fields["name"].error(f"datasets= has no {name!r}. {suggest(name, datasets)}")
         data = checks.dataset(f"datasets[{name!r}]", datasets[name])
-        if size not in (None, len(data)):
+        if size not in (None, checks.length(data)):
             raise fields["size"].error(
-                f"the size is {size}, but datasets[{name!r}] has {len(data)} samples. Correct it."
+                f"the size is {size}, but datasets[{name!r}] has "
+                f"{checks.length(data)} samples. Correct it."
             )
-        size = len(data)
+        size = checks.length(data)
     plan = _plan(fields["plan"], size) if "plan" in fields else None
     if data is None:
         if plan is None:

@@ -4,7 +4,6 @@ Every batch follows from these functions, so what they return never changes. A p
 gets its randomness from the three that are named here.
 """
 
-from unisample.order.hashing import uniform
-from unisample.order.permutation import permute, shuffled
+from unisample.order.public import permute, shuffled, uniform
 
 __all__ = ["permute", "shuffled", "uniform"]

@@ -5,6 +5,7 @@ NumPy's generators may change between its versions; wrapping integer arithmetic 
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,19 @@ _START = int.from_bytes(b"unisampl", "big")
 
 
 def key(*words: int | str) -> int:
-    """A 64-bit hash of whole words. A string of up to 8 letters says what the key is for.
+    """A 64-bit hash of whole words. A string says what the key is for.
 
     >>> key(7, 1) != key(8, 0)
     True
     """
     state = _START
     for word in words:
-        number = int.from_bytes(word.encode(), "big") if isinstance(word, str) else word
-        state = extend(state, number)
+        if isinstance(word, str):
+            text = word.encode()
+            for at in range(0, len(text) or 1, 8):
+                state = extend(state, int.from_bytes(text[at : at + 8], "big"))
+        else:
+            state = extend(state, operator.index(word))
     return state
 
 

@@ -17,7 +17,7 @@ from unisample.plans.mixing.layouts import ByBatch, BySample
 from unisample.plans.mixing.passes import Passes, Supply
 from unisample.plans.mixing.recipe import Recipe, check_sources
 from unisample.plans.mixing.source import Source
-from unisample.plans.plan import Plan
+from unisample.plans.plan import Plan, kept_samples
 
 # The most cells in a table of counts, which has a row for each source and a column for each batch.
 _MOST_CELLS = 2**17
@@ -90,12 +90,7 @@ class Mix(Plan):
         super().__init__(sum(self.sizes), self._layout.batch_size, seed)
         self.stream_length = self._layout.stream_length
         self._ends = np.cumsum(self.sizes, dtype=np.int64)
-        if not self._layout.num_batches and not self.drop_last and not self.each_once:
-            raise InvalidValueError(
-                f"An epoch under until={self.until!r} ends before its first whole batch. "
-                "Lower batch_size, or pass a number of samples as until."
-            )
-        self._layout.quota.warn_of_idle_sources()
+        self._check_epoch()
 
     @property
     def schedule(self) -> dict[int, tuple[int, ...]]:
@@ -116,6 +111,10 @@ class Mix(Plan):
     def source_of(self, indices: Any) -> Ints:
         """The number of the source that each index points into."""
         array = np.asarray(indices)
+        if array.size and array.dtype.kind not in "iu":
+            raise InvalidTypeError(
+                f"indices={checks.show(indices)} are not integers. Pass a list or an array of them."
+            )
         if array.size and (array.min() < 0 or array.max() >= self.size):
             raise OutOfRangeError(
                 f"indices={checks.show(indices)} point outside the mix's {self.size} samples."
@@ -163,7 +162,7 @@ class Mix(Plan):
         by_batch = {"run_length": self.run_length, "batch_size": self._batch_size}
         plans = {
             # A stream's batch size matters only where it cuts or drops something.
-            n: [s.plan.fingerprint(2**62, 0), (s.whole or s.plan.drop_last) and s.plan.batch_size]
+            n: [s.plan.fingerprint(2**62, 1), (s.whole or s.plan.drop_last) and s.plan.batch_size]
             for n, s in enumerate(self._supplies)
             if s.plan is not None
         }
@@ -210,6 +209,19 @@ class Mix(Plan):
             lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")
         return "\n".join(lines)
 
+    def _check_epoch(self) -> None:
+        totals = self._layout.epoch_totals
+        if self.each_once or (self.drop_last and not self.num_batches()):
+            return  # an empty epoch is for the sampler to judge
+        # A short source that ends the epoch can leave it without a batch of its own.
+        ender = self._layout.quota.ended_by
+        if ender is not None and not totals[ender]:
+            raise InvalidValueError(
+                f"Mix {self._recipe.label(ender)} ends the epoch under until={self.until!r} before "
+                "it has filled its part of one batch. Lower batch_size, or pass an int as until."
+            )
+        self._layout.quota.warn_of_idle_sources(totals)
+
     def _supply(self, number: int) -> Supply:
         source, size, label = self.sources[number], self.sizes[number], self._recipe.label(number)
         plan = source.plan
@@ -234,6 +246,11 @@ class Mix(Plan):
             raise InvalidValueError(
                 f'Mix {label} is a {kind} plan with whole batches, which until="each_once" would '
                 'have to cut. Use by="batch", or another until.'
+            )
+        if whole and self.drop_last and kept_samples(plan) % (plan.batch_size or 1):
+            raise InvalidValueError(
+                f"Mix {label} gives its {kind} plan's own batches, and the last of those is short. "
+                "Pass drop_last=True to that plan as well."
             )
         if supply.pass_length and plan.batch(0).ndim != 1:
             raise InvalidValueError(

@@ -22,7 +22,8 @@ class MultiScale(Plan):
     """Each batch has one image size, and as many samples as keep its pixels the same.
 
     It yields `(width, height, index)`, which the dataset's `__getitem__` unpacks; `batch` gives
-    those as rows. Each sample comes once an epoch, and the sizes come up equally often.
+    those as rows. Each sample comes once an epoch, and each size within one run as often as any
+    other. Which get that run is random, so the number of batches varies a little between epochs.
 
     Args:
         data: a size, or anything with `__len__`.
@@ -62,25 +63,21 @@ class MultiScale(Plan):
             raise InvalidValueError("scales=[] is empty. Pass at least one image size.")
         pixels = checks.integer("batch_size", batch_size, 1) * self.scales[0][0] * self.scales[0][1]
         self.batch_sizes = tuple(max(1, pixels // (w * h)) for w, h in self.scales)
-        # The sizes take turns until a whole run no longer fits; the rest makes one short run.
-        ends = [0, *itertools.accumulate(n * self.run_length for n in self.batch_sizes)]
-        cycles, rest = divmod(size, ends[-1])
-        self._last_scale = bisect.bisect_right(ends, rest) - 1
-        self._runs, self._rest = (
-            cycles * len(self.scales) + self._last_scale,
-            rest - ends[self._last_scale],
+        same = len(set(self.batch_sizes)) == 1 and not size % (
+            self.batch_sizes[0] * self.run_length
         )
-        same = len(set(self.batch_sizes)) == 1 and not self._rest
         super().__init__(size, self.batch_sizes[0] if same else None, seed)
 
     def num_batches(self, epoch: int = 0) -> int:
-        return self._runs * self.run_length + min(self._rest, self.run_length)
+        cycles, extras, rest = self._course(epoch)
+        runs = cycles * len(self.scales) + len(extras) - 1
+        return runs * self.run_length + min(rest, self.run_length)
 
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
         scales, starts = self._table(epoch)
         runs, within = np.divmod(numbers, self.run_length)
-        each, extra = divmod(self._rest, self.run_length)
-        is_last = runs == self._runs
+        each, extra = divmod(self._course(epoch)[2], self.run_length)
+        is_last = runs == len(scales) - 1
         counts = np.where(is_last, each, np.array(self.batch_sizes)[scales[runs]])
         firsts = starts[runs] + within * counts + is_last * np.minimum(within, extra)
         counts += is_last & (within < extra)
@@ -91,10 +88,10 @@ class MultiScale(Plan):
     def spare_batches(self, count: int, epoch: int) -> Ints:
         # The epoch's first batches of the size that the other ranks have.
         scales = self._table(epoch)[0]
-        last = scales[(self.num_batches() - 1) // self.run_length]
+        last = scales[(self.num_batches(epoch) - 1) // self.run_length]
         firsts = np.flatnonzero(scales == last)[:count] * self.run_length
         numbers = spans(firsts, np.full_like(firsts, self.run_length))
-        return np.resize(numbers[numbers < self.num_batches()], count)
+        return np.resize(numbers[numbers < self.num_batches(epoch)], count)
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -103,12 +100,29 @@ class MultiScale(Plan):
             "run_length": self.run_length,
         }
 
+    def _course(self, epoch: int) -> tuple[int, Ints, int]:
+        """How often every size has a run, the sizes with one more, and the samples in the last.
+
+        The sizes take turns until a whole run no longer fits, and the rest makes one short run.
+        Their order is new in each epoch, so that none is always the one left out.
+        """
+
+        def build() -> tuple[int, Ints, int]:
+            order = shuffled(len(self.scales), self.key("turns", epoch))
+            ends = [0, *itertools.accumulate(self.batch_sizes[n] * self.run_length for n in order)]
+            cycles, rest = divmod(self.size, ends[-1])
+            count = bisect.bisect_right(ends, rest)
+            return cycles, order[:count], rest - ends[count - 1]
+
+        return self.cached("course", build, epoch)
+
     def _table(self, epoch: int) -> tuple[Ints, Ints]:
         """The number of each run's size, and the position of its first sample."""
 
         def build() -> tuple[Ints, Ints]:
-            turns = shuffled(self._runs, self.key("scales", epoch)) % len(self.scales)
-            scales = np.append(turns, self._last_scale)
+            cycles, extras, _ = self._course(epoch)
+            whole = np.append(np.tile(np.arange(len(self.scales)), cycles), extras[:-1])
+            scales = np.append(whole[shuffled(len(whole), self.key("scales", epoch))], extras[-1])
             return scales, starts_of(np.array(self.batch_sizes)[scales] * self.run_length)
 
         return self.cached("table", build, epoch)

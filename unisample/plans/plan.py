@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -20,7 +20,14 @@ from unisample.plans.fingerprint import summarise
 _T = TypeVar("_T")
 
 
-class Plan(ABC):
+class _FrozenOnceMade(ABCMeta):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        plan = super().__call__(*args, **kwargs)
+        plan._is_made = True
+        return plan
+
+
+class Plan(metaclass=_FrozenOnceMade):
     """An immutable description of what to draw: any batch can be had without the ones before it.
 
     A plan of your own defines `num_batches`, `settings`, and `batch` or its vectorised form
@@ -74,15 +81,11 @@ class Plan(ABC):
 
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
         """Several batches at once. `numbers` are valid batch numbers, and there is at least one."""
-        batches = [np.asarray(self.batch(j, epoch)) for j in numbers.tolist()]
-        for j, batch in zip(numbers, batches, strict=True):
-            if batch.dtype.kind not in "iu" or not batch.ndim or not len(batch):
-                raise InvalidValueError(
-                    f"{type(self).__name__}.batch({j}, {epoch}) gave {checks.show(batch)}. "
-                    "Return at least one integer."
-                )
+        batches = [
+            self._checked(f"batch({j}, {epoch})", self.batch(j, epoch)) for j in numbers.tolist()
+        ]
         lengths = np.array([len(batch) for batch in batches], dtype=np.int64)
-        return Chunk(np.concatenate(batches, dtype=np.int64), lengths)
+        return Chunk(np.concatenate(batches), lengths)
 
     def windows(self, starts: Ints, lengths: Ints, epoch: int) -> Ints:
         """Pieces of an epoch's stream of samples, end to end. For plans with a `stream_length`."""
@@ -126,6 +129,19 @@ class Plan(ABC):
         """What a plan must share with this one to go on from a position in it, as short JSON."""
         return copy.deepcopy(self.cached("fingerprint", lambda: summarise(self._identity())))
 
+    def _checked(self, call: str, result: Any) -> Ints:
+        """What a subclass's method gave, as indices."""
+        array = np.asarray(result)
+        if array.dtype.kind in "iu" and array.ndim and array.size:
+            indices = array if array.ndim == 1 else array[:, -1]
+            needed = int(indices.max()) + 1
+            if indices.min() >= 0 and (needed <= self.size or self.fits(needed)):
+                return array.astype(np.int64, copy=False)
+        raise InvalidValueError(
+            f"{type(self).__name__}.{call} gave {checks.show(result)}. "
+            f"Return one or more integers from 0 to {self.size - 1}."
+        )
+
     def _identity(self) -> dict[str, Any]:
         # A stream is the same whatever it is cut into.
         cut = {"batch_size": self.batch_size} if self.stream_length is None else {}
@@ -145,7 +161,7 @@ class Plan(ABC):
         return {**vars(self), "_cache": {}}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) and not name.startswith("_"):
+        if "_is_made" in vars(self) and not name.startswith("_"):
             raise InvalidTypeError(f"A plan can't be changed. Make a new one with that {name}.")
         super().__setattr__(name, value)
 
@@ -180,7 +196,7 @@ class SamplePlan(Plan):
         return Chunk(self.windows(starts, lengths, epoch), lengths)
 
     def windows(self, starts: Ints, lengths: Ints, epoch: int) -> Ints:
-        return self.samples(spans(starts, lengths), epoch)
+        return self._checked("samples()", self.samples(spans(starts, lengths), epoch))
 
 
 def count_batches(samples: int, batch_size: int, drop_last: bool) -> int:

@@ -16,8 +16,9 @@ from unisample.plans.plan import SamplePlan
 class Repeated(SamplePlan):
     """Each drawn sample comes `repeats` times, to be augmented differently each time.
 
-    The copies stand in consecutive batches, so they go to different ranks. As is usual for repeated
-    augmentation, an epoch keeps its length, and so draws a random `1 / repeats` of the samples.
+    The copies stand in consecutive batches, so they go to different ranks; only an epoch's last
+    `repeats` batches may hold two of one sample. As is usual for repeated augmentation, an epoch
+    keeps its length, and so draws a random `1 / repeats` of the samples.
 
     Args:
         data: a size, or anything with `__len__`.
@@ -44,7 +45,8 @@ class Repeated(SamplePlan):
         seed: int = 0,
     ) -> None:
         size = checks.integer("the size of data", checks.size_of("data", data), 1)
-        self.repeats = checks.integer("repeats", repeats, 1)
+        most = checks.LARGEST // checks.integer("batch_size", batch_size, 1)
+        self.repeats = checks.integer("repeats", repeats, 1, most)
         self.num_samples = checks.integer(
             "num_samples", size if num_samples is None else num_samples, 1, size * self.repeats
         )
@@ -62,8 +64,12 @@ class Repeated(SamplePlan):
 
     def settings(self) -> dict[str, Any]:
         return {
-            "batch_size": self.batch_size,  # it decides where the copies stand
             "repeats": self.repeats,
             "num_samples": self.num_samples,
             "drop_last": self.drop_last,
         }
+
+    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+        # The batch size decides where the copies stand, so it may change only between epochs.
+        inside = {"batch_size": self.batch_size} if 0 < position < self.num_samples else {}
+        return {**super().fingerprint(epoch, position), **inside}

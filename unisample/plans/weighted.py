@@ -10,7 +10,7 @@ import numpy as np
 from unisample import checks
 from unisample.checks import Floats, Ints
 from unisample.data.labels import label_values, number_labels
-from unisample.errors import InvalidValueError
+from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
 from unisample.order.sorting import stable_order
 from unisample.plans.plan import SamplePlan
@@ -74,6 +74,11 @@ class Weighted(SamplePlan):
     ) -> Weighted:
         """Every label equally often, however many samples it has, or as `label_weights` says."""
         numbered = number_labels("labels", labels)
+        if not checks.flag("replacement", replacement) and num_samples is None:
+            warn(
+                "Without replacement, a whole epoch draws every sample once, and balances nothing. "
+                "Pass a smaller num_samples, or replacement=True."
+            )
         wanted = (
             1.0 if label_weights is None else label_values("label_weights", label_weights, numbered)
         )

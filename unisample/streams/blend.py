@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from unisample.checks import LARGEST
 from unisample.order.shares import Shares
 from unisample.plans.mixing.recipe import Recipe
 from unisample.streams.reader import Bookmark, Reader, Stream
@@ -34,12 +35,21 @@ class Mark(NamedTuple):
 
 
 class Blend:
-    """Reads part `number` of `total` of each stream. `length` is an epoch under an int `until`."""
+    """Reads part `number` of `total` of each stream.
+
+    Under an int `until`, `length` gives an epoch's samples, and `step` is those in a whole step.
+    """
 
     def __init__(
-        self, recipe: Recipe, streams: Sequence[Stream], number: int, total: int, length: int | None
+        self,
+        recipe: Recipe,
+        streams: Sequence[Stream],
+        number: int,
+        total: int,
+        length: Callable[[int], int] | None,
+        step: int,
     ) -> None:
-        self._recipe, self._length, self._sharded = recipe, length, total > 1
+        self._recipe, self._length, self._step, self._sharded = recipe, length, step, total > 1
         self._readers = [Reader(stream, number, total) for stream in streams]
         self._limiting = set(recipe.limiting)
         self._origin = Mark(0, 0, 0, (), (Bookmark(),) * len(streams))
@@ -66,6 +76,11 @@ class Blend:
                 while self.take(_TURNS_AT_ONCE):
                     pass
                 mark = self.mark()
+        if mark.epoch != epoch and 0 < self._left(mark.epoch, mark.taken) < self._step:
+            # A loop of exactly len() steps never reads a last step that this rank has no part in.
+            self.seek(mark.epoch, mark)
+            self.take(self._step)
+            mark = self.mark()
         if mark.epoch != epoch:
             pairs = zip(mark.bookmarks, self._recipe.carries, strict=True)
             bookmarks = tuple(bookmark if carries else Bookmark() for bookmark, carries in pairs)
@@ -79,15 +94,19 @@ class Blend:
     def take(self, count: int) -> list[tuple[int, Any]]:
         """The next samples, each with its source's number; fewer only at the epoch's end."""
         samples: list[tuple[int, Any]] = []
+        count = min(count, self._left(self._epoch, self.taken))
         while len(samples) < count and (source := self._next_source()) is not None:
             samples.append((source, self._readers[source].take()))
             self.taken, self._drawn, self._due = self.taken + 1, self._drawn + 1, None
         return samples
 
+    def _left(self, epoch: int, taken: int) -> int:
+        return LARGEST if self._length is None else self._length(epoch) - taken
+
     def _next_source(self) -> int | None:
         """The source that is due, made ready to give an item; None at the epoch's end."""
         recipe = self._recipe
-        while self.taken != self._length and len(self._dropped) < len(recipe.drawn):
+        while len(self._dropped) < len(recipe.drawn):
             source = self._due = next(self._turns) if self._due is None else self._due
             reader = self._readers[source]
             ready = reader.has_next()

@@ -6,6 +6,7 @@ that `Mix` would give it. Once a source is a callable, every lane mixes its own 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -57,7 +58,10 @@ class Setup(NamedTuple):
 
 
 class Ticket(NamedTuple):
-    """Asks a lane for its next batch. Only its first ticket in a loop says where to begin."""
+    """Asks a lane for its next batch. Only its first ticket in a loop says where to begin.
+
+    A `blank` ticket asks for nothing: it keeps each lane with the worker that has its files open.
+    """
 
     loop: int
     epoch: int
@@ -66,6 +70,7 @@ class Ticket(NamedTuple):
     first: bool
     start: Mark | None = None
     mark: Mark | None = None
+    blank: bool = False
 
 
 class Progress(NamedTuple):
@@ -74,6 +79,18 @@ class Progress(NamedTuple):
     mark: Mark
     ended: bool = False
     idle: bool = False
+
+
+def first_lane(steps: Steps | None, lanes: int, epoch: int) -> int:
+    """The lanes' turns carry on from epoch to epoch, or short epochs would never reach the last."""
+    return 0 if steps is None else epoch * steps.count % lanes
+
+
+def _lane_length(steps: Steps, lane: int, lanes: int, epoch: int) -> int:
+    own = range((lane - first_lane(steps, lanes, epoch)) % lanes, steps.count, lanes)
+    width = steps.plan.batch_size or 1
+    short_by = steps.count * width - steps.samples() if steps.count - 1 in own else 0
+    return len(own) * width - short_by
 
 
 class Lanes:
@@ -86,8 +103,10 @@ class Lanes:
 
     def answer(
         self, ticket: Ticket, reseed: Callable[[int], None] | None = None
-    ) -> tuple[StreamBatch | None, Progress]:
+    ) -> tuple[StreamBatch | None, Progress | None]:
         """The lane's next batch. `reseed` is given a key before each step is read."""
+        if ticket.blank:
+            return None, None
         if not ticket.first and ticket.loop not in self._loops:
             raise WorkerError(
                 "This loop over a StreamMix lost its place to a later loop on the same workers. "
@@ -128,17 +147,12 @@ class Lanes:
 
     def _new_blend(self, ticket: Ticket) -> Blend:
         setup, (rank, size), lanes = self._setup, ticket.world, self._count
-        steps = setup.steps(ticket.world, self._tail)
+        steps, width = setup.steps(ticket.world, self._tail), setup.batch_size
         if not self._sharded:
-            return Blend(
-                setup.recipe, setup.streams, 0, 1, None if steps is None else steps.plan.size
-            )
-        length = None
-        if steps is not None:  # the lanes take turns, and only the last step may be short
-            length = len(range(ticket.lane, steps.count, lanes)) * setup.batch_size
-            if (steps.count - 1) % lanes == ticket.lane:
-                length -= steps.count * setup.batch_size - steps.samples()
-        return Blend(setup.recipe, setup.streams, ticket.lane * size + rank, lanes * size, length)
+            whole = None if steps is None else lambda _: steps.plan.size
+            return Blend(setup.recipe, setup.streams, 0, 1, whole, width * size)
+        own = None if steps is None else functools.partial(_lane_length, steps, ticket.lane, lanes)
+        return Blend(setup.recipe, setup.streams, ticket.lane * size + rank, lanes * size, own, 0)
 
     def _spare(self, ticket: Ticket, start: Mark | None, spare: int, piece: int) -> list[Any]:
         """What tops up a last step, read again from the epoch's start."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any, NamedTuple
 
+from unisample.plans.mixing.recipe import Recipe
 from unisample.sampling.state import damaged, whole_number
 from unisample.streams.blend import Mark
 from unisample.streams.reader import Bookmark
@@ -18,7 +19,7 @@ class Position(NamedTuple):
     Attributes:
         starts: the marks that the epoch began after; None to read up to it from the run's start.
         marks: the marks after the last batch delivered.
-        steps: the batches delivered.
+        steps: the batches delivered; 0 once the epoch is done, when ranks may differ in them.
         lane: the lane whose turn it is.
         done: whether the epoch is finished.
         cut_short: whether an earlier epoch was left unfinished.
@@ -51,7 +52,7 @@ def write_position(position: Position) -> dict[str, Any]:
     return {**position._asdict(), **{name: list(map(plain, m)) for name, m in marks.items()}}
 
 
-def read_position(saved: Any, lanes: int, sources: int) -> Position:
+def read_position(saved: Any, epoch: int, lanes: int, recipe: Recipe) -> Position:
     """The position in a state, checked."""
 
     def row(value: Any, length: int | None = None) -> list[Any]:
@@ -71,9 +72,14 @@ def read_position(saved: Any, lanes: int, sources: int) -> Position:
     def mark(value: Any) -> Mark | None:
         if value is None:
             return None
-        epoch, taken, drawn = whole(row(value, 5)[:3])
-        bookmarks = tuple(map(bookmark, row(value[4], sources)))
-        return Mark(epoch, taken, drawn, tuple(whole(row(value[3]))), bookmarks)
+        at, taken, drawn = whole(row(value, 5)[:3])
+        dropped = whole(row(value[3]))
+        droppable = recipe.drawn if recipe.until == "each_once" else []
+        too_far = isinstance(recipe.until, int) and taken > recipe.until
+        if at > epoch or too_far or sorted(dropped) != sorted({*dropped} & {*droppable}):
+            raise damaged("position", value)
+        bookmarks = tuple(map(bookmark, row(value[4], len(recipe.sources))))
+        return Mark(at, taken, drawn, tuple(dropped), bookmarks)
 
     if not isinstance(saved, dict) or set(saved) != set(Position._fields):
         raise damaged("position", saved)

@@ -53,7 +53,7 @@ class Stream:
 
     def __init__(self, data: Any, label: str, key: int) -> None:
         self.data, self.label, self.key = data, label, key
-        self.one_shot = isinstance(data, Iterator)
+        self.one_shot = _is_one_shot(data)
         self._started = False
         if is_factory(data):
             self._check_signature(data)
@@ -72,7 +72,8 @@ class Stream:
         if is_factory(data):
             data = self._check_iterable(data(shard), "returned")
         # Iterating or loading a stateful source changes it, and the caller's must stay as it is.
-        return copy.copy(data) if _is_stateful(data) and not isinstance(data, Iterator) else data
+        changes = _is_stateful(data) or isinstance(data, Iterator)
+        return copy.copy(data) if changes and not _is_one_shot(data) else data
 
     def _check_signature(self, factory: Any) -> None:
         import inspect
@@ -125,9 +126,14 @@ class Reader:
     def has_next(self) -> bool:
         """Whether this pass has another item."""
         if self._ahead is _NOTHING:
-            if self._items is None:
-                self._items = self._open()
-            self._ahead = self._pull(self._items, self.taken)
+            try:
+                if self._items is None:
+                    self._items = self._open()
+                self._ahead = self._pull(self._items, self.taken)
+            except BaseException:
+                # A generator that has raised would look as if its pass had ended.
+                self._items = self._source = None
+                raise
         return self._ahead is not _END
 
     def is_seen_whole(self) -> bool:
@@ -182,6 +188,14 @@ class Reader:
     def _save(self) -> None:
         if self._source is not None and self._ahead is _NOTHING and self._saved_at != self.taken:
             self._saved_at, self._saved = self.taken, copy.deepcopy(self._source.state_dict())
+
+
+def _is_one_shot(data: object) -> bool:
+    """Whether it is an iterator whose `__iter__` touches nothing, and so can't rewind it."""
+    if not isinstance(data, Iterator):
+        return False
+    code = getattr(type(data).__iter__, "__code__", None)
+    return code is None or not code.co_names
 
 
 def _is_stateful(source: object) -> bool:

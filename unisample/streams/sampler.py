@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError
@@ -12,11 +12,10 @@ from unisample.plans.fingerprint import summarise
 from unisample.sampling.cursor import Cursor, Place
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import choose_tail
-from unisample.streams.lane import Lanes, Progress, Setup, Ticket
+from unisample.streams.lane import Lanes, Setup, Ticket, first_lane
+from unisample.streams.loop import Answers, StreamLoop
 from unisample.streams.position import Position, read_position, write_position
 from unisample.world import World, find_world
-
-Answers = Callable[[Iterable[Ticket]], Generator[tuple[Any, Progress], None, None]]
 
 
 class StreamSampler:
@@ -41,7 +40,7 @@ class StreamSampler:
         self.lanes = Lanes(setup, self.tail, self._count)
         self._cursor = Cursor(_is_done)
         self._beginnings: dict[int, Position] = {}
-        self._loops = 0
+        self._loops, self._warned = 0, False
         self._check(num_workers)
 
     @property
@@ -67,11 +66,18 @@ class StreamSampler:
         """One loop, in which `answers` gives the answer to each ticket, in order."""
         place = self._cursor.coming()
         self._loops += 1
-        loop = _Loop(self._loops, place.epoch, self._position(place), self.world, self._count)
-        with contextlib.closing(loop.batches(answers, self._setup.sharded)) as batches:
+        blank = Ticket(self._loops, place.epoch, self.world, 0, first=False, blank=True)
+        steps = self._setup.steps(self.world, self.tail)
+        length = None if steps is None else steps.overall
+        loop = StreamLoop(blank, self._position(place), self._count, self._setup.sharded, length)
+        with contextlib.closing(loop.batches(answers)) as batches:
             first = list(itertools.islice(batches, 1))
             is_empty, resumed = not first and loop.idle, place.position
-            if is_empty and self.tail == "drop" and not (resumed and resumed.steps):
+            if (
+                is_empty
+                and self.tail == "drop"
+                and not (resumed and (resumed.steps or resumed.done))
+            ):
                 raise self._no_step("An epoch of this StreamMix")
             if not is_empty or resumed is None or resumed.done:
                 whole = itertools.chain(first, batches)
@@ -80,6 +86,7 @@ class StreamSampler:
                         self._remember(place.epoch, loop.now)
                     yield batch
                 self._remember(place.epoch, loop.now)
+                self._warn_of_idle_sources(loop.now)
                 return
         # The state was saved after the epoch's last batch, which could not be known then.
         self._load(place.epoch, loop.now)
@@ -98,7 +105,7 @@ class StreamSampler:
         """Go on from a state. A refused state changes nothing."""
         fingerprint, (epoch, saved) = read_state(state)
         check_same_plan(fingerprint, self._fingerprint())
-        position = read_position(saved, self._marks, len(self._setup.streams))
+        position = read_position(saved, epoch, self._marks, self._setup.recipe)
         if position.rank != self._origin().rank:
             if position.cut_short and any(self._setup.recipe.carries):
                 raise StateError(
@@ -106,7 +113,9 @@ class StreamSampler:
                     f"it can't tell where rank {self.world.rank} was. Save a state on each rank."
                 )
             # Another rank's marks mean nothing here, so read up to the same step.
-            position = self._origin()._replace(steps=position.steps, done=position.done)
+            position = self._beginning(epoch, self._origin())._replace(
+                steps=position.steps, done=position.done
+            )
         self._beginnings.clear()
         self._load(epoch, position)
 
@@ -119,7 +128,20 @@ class StreamSampler:
         return Position(nowhere, nowhere, rank=self.world.rank if self._setup.sharded else 0)
 
     def _position(self, place: Place) -> Position:
-        return place.position or self._beginnings.get(place.epoch) or self._origin()
+        known = self._beginnings.get(place.epoch) or self._origin()
+        return place.position or self._beginning(place.epoch, known)
+
+    def _beginning(self, epoch: int, position: Position) -> Position:
+        steps = self._setup.steps(self.world, self.tail)
+        return position._replace(lane=first_lane(steps, self._marks, epoch))
+
+    def _warn_of_idle_sources(self, end: Position) -> None:
+        recipe = self._setup.recipe
+        if recipe.until in ("main", "shortest") and not self._warned and any(end.marks):
+            self._warned = True
+            by_source = zip(*(mark.bookmarks for mark in end.marks if mark), strict=True)
+            counts = [sum(b.pass_number + b.taken for b in marks) for marks in by_source]
+            recipe.warn_if_idle(recipe.weights, counts)
 
     def _remember(self, epoch: int, now: Position) -> None:
         beginning = Position(now.starts, now.starts, cut_short=now.cut_short, rank=now.rank)
@@ -170,45 +192,3 @@ class StreamSampler:
 
 def _is_done(place: Place) -> bool:
     return bool(place.position.done)
-
-
-class _Loop:
-    """The tickets of one loop, and the position after each batch that comes of them."""
-
-    def __init__(self, number: int, epoch: int, start: Position, world: World, lanes: int) -> None:
-        self._number, self._epoch, self._world, self._lanes = number, epoch, world, lanes
-        self._start = start
-        self.now, self.idle = start, True
-
-    def position(self, delivered: int | None) -> Position:
-        return self.now
-
-    def batches(self, answers: Answers, sharded: bool) -> Generator[Any, None, None]:
-        start, ended = self._start, set()
-        if start.done:
-            return
-        # Steps without marks of their own are made again, and thrown away.
-        steps = 0 if start.marks == start.starts and sharded else start.steps
-        with contextlib.closing(answers(self._tickets(sharded))) as results:
-            for turn, (batch, progress) in enumerate(results, start.lane):
-                slot = turn % self._lanes if sharded else 0
-                marks = (*self.now.marks[:slot], progress.mark, *self.now.marks[slot + 1 :])
-                steps += not progress.ended
-                lane = (slot + 1) % len(marks)
-                self.now = self.now._replace(marks=marks, steps=steps, lane=lane)
-                if progress.ended:
-                    self.idle &= progress.idle
-                    ended.add(slot)
-                    if len(ended) == len(marks):
-                        break
-                elif steps > start.steps:
-                    yield batch
-        self.now = self.now._replace(done=True)
-
-    def _tickets(self, sharded: bool) -> Iterator[Ticket]:
-        start = self._start
-        for turn in itertools.count():
-            lane, first = (start.lane + turn) % self._lanes, turn < self._lanes
-            slot = lane if sharded else 0
-            marks = (start.starts[slot], start.marks[slot]) if first else ()
-            yield Ticket(self._number, self._epoch, self._world, lane, first, *marks)

@@ -190,9 +190,9 @@ class _Provider:
             shard = [Shard(0, 1, 0, self._passes - 1, key >> 33)] if self._takes_shard else []
             return iter(self._stream(data(*shard, **self._args)))
         if self._shuffles and self._is_indexed() and not self._has("shuffle"):
-            return map(data.__getitem__, shuffled(len(data), key).tolist())
+            return map(data.__getitem__, shuffled(checks.length(data), key).tolist())
         if self._is_indexed() and not isinstance(data, Iterable):
-            return map(data.__getitem__, range(len(data)))
+            return map(data.__getitem__, range(checks.length(data)))
         return iter(self._stream(data))
 
     def _has(self, method: str) -> bool:

@@ -31,7 +31,7 @@ class MixDataset(Concat):
     def get_dataset_list(self) -> list[list[Any]]:
         """`[end, start, dataset]` for each dataset."""
         pairs = zip(self.starts, self.datasets, strict=True)
-        return [[start + len(dataset), start, dataset] for start, dataset in pairs]
+        return [[start + checks.length(dataset), start, dataset] for start, dataset in pairs]
 
 
 def mixed_datasets(dataset: Any) -> list[Any]:
@@ -56,9 +56,10 @@ def mixed_datasets(dataset: Any) -> list[Any]:
 def column(dataset: Any, attribute: str) -> Labels:
     """An attribute with one value for each sample, such as `labels`, numbered."""
     numbered = number_labels(f"dataset.{attribute}", _values(dataset, attribute))
-    if len(numbered.numbers) != len(dataset):
+    if len(numbered.numbers) != checks.length(dataset):
         raise InvalidValueError(
-            f"dataset.{attribute} has {len(numbered.numbers)} values for {len(dataset)} samples. "
+            f"dataset.{attribute} has {len(numbered.numbers)} values for "
+            f"{checks.length(dataset)} samples. "
             "Give it one for each sample."
         )
     return numbered

@@ -83,13 +83,13 @@ def _unsharded(request: Request) -> Placement:
 def _distributed(request: Request) -> Placement:
     dataset, config, _, seed = request
     world = _stated_world(request)
-    order = PaddleDistributed(len(dataset), world.size, config.flag("shuffle"), seed)
+    order = PaddleDistributed(checks.length(dataset), world.size, config.flag("shuffle"), seed)
     return Placement(Ordered(order, config.integer("batch_size"), config.flag("drop_last")), world)
 
 
 def _repeated(request: Request) -> Placement:
     dataset, config, _, seed = request
-    world, size = _stated_world(request), len(dataset)
+    world, size = _stated_world(request), checks.length(dataset)
     if size < _RA_MULTIPLE:
         raise InvalidValueError(
             f"RASampler cuts an epoch to a multiple of {_RA_MULTIPLE} samples, which leaves none "
@@ -114,7 +114,7 @@ def _pk(request: Request) -> Placement:
     weights = labels.sizes() if method == "sample_avg_prob" else np.ones(len(labels.names))
     weighed = dict(enumerate((weights * _range_ratios(config, len(weights))).tolist()))
     drop_last = config.flag("drop_last", True)
-    count = max(1, count_batches(len(dataset), p * k, drop_last))
+    count = max(1, count_batches(checks.length(dataset), p * k, drop_last))
     plan = PK(labels.numbers, p, k, label_weights=weighed, num_batches=count, seed=seed)
     return Placement(plan, world, "drop" if drop_last else "pad")
 
@@ -213,7 +213,7 @@ def _multi_scale(request: Request) -> Placement:
     )
     if is_training:
         return Placement(plan, world, "drop" if drop_last else "pad")
-    return Placement(OneScale(len(dataset), plan.scales[0], size, drop_last, seed), world)
+    return Placement(OneScale(checks.length(dataset), plan.scales[0], size, drop_last, seed), world)
 
 
 def _mix(request: Request) -> Placement:

@@ -37,7 +37,7 @@ def random_split(
     """
     if backend is not None:
         load_backend(backend)
-    size, numbers = len(checks.dataset("dataset", dataset)), check_lengths(lengths)
+    size, numbers = checks.length(checks.dataset("dataset", dataset)), check_lengths(lengths)
     counts, total = numbers, sum(numbers)
     if math.isclose(total, 1):
         counts = [math.floor(size * fraction) for fraction in numbers]

@@ -24,7 +24,7 @@ def create_aspect_ratio_groups(dataset: Any, aspect_ratio_group_factor: int = 0)
     factor = checks.integer("aspect_ratio_group_factor", aspect_ratio_group_factor)
     bounds = 2 ** (np.arange(-factor, factor + 1) / max(factor, 1))
     ratios = []
-    for index in range(len(checks.dataset("dataset", dataset))):
+    for index in range(checks.length(checks.dataset("dataset", dataset))):
         height, width = _sides(dataset, index)
         if not height:
             raise InvalidValueError(f"Image {index} has the height 0. Remove it from the dataset.")
@@ -36,7 +36,9 @@ def create_aspect_ratio_groups(dataset: Any, aspect_ratio_group_factor: int = 0)
 def _sides(dataset: Any, index: int) -> Any:
     if hasattr(dataset, "get_height_and_width"):
         return dataset.get_height_and_width(index)
-    if hasattr(dataset, "org_dataset") and len(dataset.org_dataset) == len(dataset):
+    if hasattr(dataset, "org_dataset") and checks.length(dataset.org_dataset) == checks.length(
+        dataset
+    ):
         return _sides(dataset.org_dataset, index)
     if hasattr(dataset, "dataset") and hasattr(dataset, "indices"):
         return _sides(dataset.dataset, int(dataset.indices[index]))

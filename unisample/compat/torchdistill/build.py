@@ -252,7 +252,7 @@ def _plan(
 ) -> tuple[Plan, World | None]:
     """The plan, and its rank if the sampler has settled that."""
     set_epoch = getattr(sampler, "set_epoch", None)
-    order, world = order_of(config.name("sampler"), sampler, len(dataset), set_epoch)
+    order, world = order_of(config.name("sampler"), sampler, checks.length(dataset), set_epoch)
     section = config.section("batch_sampler").only(("key", "kwargs", "type", "params"))
     if _is_blank(section):
         return Ordered(order, options.integer("batch_size", 1), options.flag("drop_last")), world
@@ -270,7 +270,7 @@ def _plan(
             return Grouped(order, _group_ids(dataset, kwargs), size), world
     batches = call(kwargs.path, target, [sampler], kwargs.values)
     rank = None if world is None else world.rank
-    plan = ForeignBatches(section.path, batches, len(dataset), seed, set_epoch, rank)
+    plan = ForeignBatches(section.path, batches, checks.length(dataset), seed, set_epoch, rank)
     return plan, None if world is None else ALONE
 
 

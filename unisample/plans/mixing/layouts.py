@@ -32,7 +32,8 @@ class BySample:
         self.quota = Quota(recipe, lengths, self._draws, self._shares)
         self.stream_length = None if self._reserved else self.quota.length
         self.num_batches = count_batches(self.quota.length, batch_size, drop_last)
-        self.epoch_totals = self.quota.totals
+        kept = min(self.quota.length, self.num_batches * batch_size)
+        self.epoch_totals = self.quota.timeline.count(kept)
 
     def batches(self, numbers: Ints, epoch: int) -> tuple[Ints, Ints]:
         """For each source and batch, the first draw and the number of draws."""
@@ -73,11 +74,11 @@ class BySample:
         if own is None:
             raise InvalidValueError(f'{what} varying sizes. Use by="batch".')
         if weight and weight * self._size != own * total:
-            fix = f"Give it {own / self._size:.6g} of the weight" if own <= self._size else None
+            fix = f"Give it {own / self._size:.6g} of the weight ({own} in {self._size})"
             raise InvalidValueError(
                 f"{what} {own}, but its share of batch_size={self._size} is "
-                f"{weight * self._size / total:.15g}. {fix or 'Raise batch_size'}, "
-                'or use by="batch".'
+                f"{weight * self._size / total:.15g}. "
+                f'{fix if own <= self._size else "Raise batch_size"}, or use by="batch".'
             )
 
 
@@ -107,7 +108,7 @@ class ByBatch:
             for number, supply in enumerate(supplies)
         ]
         runs = [count_batches(n, run_length, s in limiting) for s, n in enumerate(batches)]
-        self.quota = Quota(recipe, runs, self._draws)
+        self.quota = Quota(recipe, runs, self._draws, draw_size=batch_size * run_length)
         enders = recipe.drawn if recipe.until == "each_once" else [self.quota.ended_by]
         # Each row is a source and one of its batches.
         self._short_runs = np.array(

@@ -8,7 +8,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError
 from unisample.order.shares import ReservedShares, Shares
 from unisample.order.timeline import Timeline, using_up
 from unisample.plans.mixing.recipe import Recipe
@@ -22,6 +22,7 @@ class Quota:
         capacities: the draws that make one pass of each source.
         draws: turns a number of samples, from `until` or the schedule, into draws.
         make_shares: turns whole weights into shares.
+        draw_size: the samples in a draw.
 
     Attributes:
         length: the draws in an epoch.
@@ -35,8 +36,9 @@ class Quota:
         capacities: Sequence[int],
         draws: Callable[[int], int],
         make_shares: Callable[[Sequence[int]], Shares | ReservedShares] = Shares,
+        draw_size: int = 1,
     ) -> None:
-        self._recipe = recipe
+        self._recipe, self._most = recipe, checks.LARGEST // draw_size
         self.ended_by: int | None = None
         if recipe.until == "each_once":
             self.timeline = using_up(recipe.weights, capacities)
@@ -51,9 +53,9 @@ class Quota:
             else:
                 limits = {source: capacities[source] for source in recipe.limiting}
                 self.length, self.ended_by = shares.most_within(limits)
-        if self.length > checks.LARGEST:
+        if self.length > self._most:
             raise InvalidValueError(
-                f"An epoch under until={recipe.until!r} would have {self.length:.3g} samples. "
+                f"An epoch under until={recipe.until!r} would have over 2**62 samples. "
                 "Raise the smallest weight, or pass a number of samples as until."
             )
         self.totals = self.timeline.count(self.length)
@@ -61,35 +63,26 @@ class Quota:
 
     def counts(self, points: Ints, epoch: int) -> Ints:
         """Each source's draws before `points` of an epoch, with those it carried into the epoch."""
-        if (epoch + 1) * self.length > checks.LARGEST:
+        if (epoch + 1) * self.length > self._most:
             raise InvalidValueError(f"epoch={epoch} lies past 2**62 samples. Use an earlier one.")
         if isinstance(self._recipe.until, int):
             return self.timeline.counts(points + epoch * self.length)
         counts = self.timeline.counts(points)
         return counts + epoch * self._carried if epoch else counts
 
-    def warn_of_idle_sources(self) -> None:
-        """Shares that start afresh too soon never reach a source of small weight."""
+    def warn_of_idle_sources(self, given: Sequence[int]) -> None:
+        """Shares that start afresh too soon never reach a source of small weight.
+
+        `given` is each source's draws in the batches of an epoch.
+        """
         recipe, timeline = self._recipe, self.timeline
         if isinstance(recipe.until, int):
             ends = timeline.starts[1:]
             for start, end, shares in zip(timeline.starts, ends, timeline.phases, strict=False):
-                self._warn(
+                recipe.warn_if_idle(
                     shares.weights,
                     shares.count(end - start),
                     "between two points of the schedule. Move them apart, or raise its weight",
                 )
-        elif self.ended_by is not None:
-            totals = [n + (source == self.ended_by) for source, n in enumerate(self.totals)]
-            self._warn(
-                recipe.weights,
-                totals,
-                f"under until={recipe.until!r}, where shares start afresh in each epoch. "
-                "Pass an int as until, and they carry on",
-            )
-
-    def _warn(self, weights: Sequence[int], counts: Sequence[int], reason: str) -> None:
-        idle = [n for n, weight in enumerate(weights) if weight and not counts[n]]
-        if idle:
-            more = f" (like {len(idle) - 1} more)" if len(idle) > 1 else ""
-            warn(f"Mix {self._recipe.label(idle[0])}{more} is never drawn {reason}.")
+        elif recipe.until != "each_once":
+            recipe.warn_if_idle(recipe.weights, given)

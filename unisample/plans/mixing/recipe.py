@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from unisample import checks
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.mixing.source import Source
 
@@ -63,6 +63,17 @@ class Recipe:
         """A source as it is called in messages."""
         name = self.sources[number].name
         return f"source {number}" if name is None else f'source "{name}"'
+
+    def warn_if_idle(self, weights: Sequence[int], counts: Sequence[int], when: str = "") -> None:
+        """Warn of sources that have a weight and no draw, by default in a whole epoch."""
+        idle = [number for number, weight in enumerate(weights) if weight and not counts[number]]
+        when = when or (
+            f"under until={self.until!r}, where shares start afresh in each epoch. "
+            "Pass an int as until, and they carry on"
+        )
+        if idle:
+            more = f" (like {len(idle) - 1} more)" if len(idle) > 1 else ""
+            warn(f"Mix {self.label(idle[0])}{more} is never drawn {when}.")
 
     def ending(self) -> Any:
         """All that decides where an epoch ends, for a fingerprint."""

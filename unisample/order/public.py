@@ -1,0 +1,34 @@
+"""Randomness for other people's plans: the same arithmetic, with its arguments checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from unisample import checks
+from unisample.checks import Floats, Ints
+from unisample.order import hashing, permutation
+
+
+def permute(positions: Iterable[int], size: int, key: int) -> Ints:
+    """What stands at `positions` in the permutation of `range(size)` that a `Plan.key` picks.
+
+    >>> permute([3, 4], 10, key=7).tolist() == shuffled(10, key=7)[3:5].tolist()
+    True
+    """
+    size = checks.integer("size", size)
+    return permutation.permute(checks.integers("positions", positions, size - 1), size, _mix(key))
+
+
+def shuffled(size: int, key: int) -> Ints:
+    """The whole permutation of `range(size)` that a `Plan.key` picks."""
+    return permutation.shuffled(checks.integer("size", size), _mix(key))
+
+
+def uniform(counters: Iterable[int], key: int) -> Floats:
+    """A number strictly between 0 and 1 for each counter, picked by a `Plan.key`."""
+    return hashing.uniform(_mix(key), checks.integers("counters", counters))
+
+
+def _mix(key: int) -> int:
+    # A small number is no good as a key until it is hashed.
+    return hashing.key(checks.seed(key, "key"))
