@@ -62,7 +62,8 @@ def described(batch):
 
 def shared_files(pids):
     """The shared memory that these processes made and nobody freed."""
-    return [name for name in os.listdir("/dev/shm") for pid in pids if f"_{pid}_" in name]
+    starts = tuple(f"{framework}_{pid}_" for framework in ("torch", "paddle") for pid in pids)
+    return [name for name in os.listdir("/dev/shm") if name.startswith(starts)]
 
 
 def large(index):

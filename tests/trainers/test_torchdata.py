@@ -39,6 +39,9 @@ def test_a_stateful_loader_resumes_from_any_place(options):
 def test_a_hugging_face_stream_does_not_shard_itself_again():
     import datasets
 
-    stream = datasets.Dataset.from_dict({"x": range(12)}).to_iterable_dataset(num_shards=4)
+    def rows(starts):
+        yield from ({"x": start + step} for start in starts for step in range(3))
+
+    stream = datasets.IterableDataset.from_generator(rows, gen_kwargs={"starts": [0, 3, 6, 9]})
     loader = us.loader(us.StreamMix([us.Source(stream, 1)], 3), backend="torch", num_workers=2)
     assert [x for batch in loader for x in batch["x"].tolist()] == [*range(12)]

@@ -37,7 +37,7 @@ def check_worker_options(options: Mapping[str, Any], *flags: str) -> dict[str, A
 def refuse_change(loader: object, name: str, value: object) -> None:
     """Refuse to replace what the feed was made of, since it would not notice."""
     fixed = ("batch_sampler", "collate_fn", "dataset", "num_workers")
-    if name in fixed and value != getattr(loader, name):
+    if name in fixed and value is not getattr(loader, name):
         raise InvalidValueError(
             f"{name} can't be set on a loader that follows a plan. Make another with us.loader."
         )
