@@ -62,7 +62,8 @@ def extend_all(state: int | Words, words: Ints) -> Words:
 def uniform(state: int, counters: Ints) -> Floats:
     """A number strictly between 0 and 1 for each counter."""
     odd = extend_all(state, counters) >> np.uint64(11) | np.uint64(1)
-    return odd.view(np.int64) * 2.0**-53
+    result: Floats = np.multiply(odd.view(np.int64), 2.0**-53, dtype=np.float64)
+    return result
 
 
 def exponential(state: int, counters: Ints) -> Floats:

@@ -112,7 +112,7 @@ class PK(Plan):
         turns = self._turns(order, epoch)
         labels = np.repeat(order, turns)
         slots = np.arange(len(labels), dtype=np.int64)
-        count = min(rows, -(-len(labels) // np.count_nonzero(turns)))
+        count = min(rows, -(-len(labels) // int(np.count_nonzero(turns))))
         blocks = slots % rows % count
         block_keys = hashing.extend_all(self.key("blocks", epoch), blocks)
         dealt = stable_order(blocks * len(order) + permute(labels, len(order), block_keys))
@@ -144,7 +144,7 @@ class PK(Plan):
             if not full.any():
                 break
             turns[full], weights[full] = rows, 0
-            left -= rows * np.count_nonzero(full)
+            left -= rows * int(np.count_nonzero(full))
         if left:
             offset = hashing.uniform(self.key("offset"), np.array([epoch]))
             marks = np.minimum((ends / ends[-1] * left + offset).astype(np.int64), left)
