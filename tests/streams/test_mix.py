@@ -154,7 +154,7 @@ def test_callables_beside_iterables_on_ranks_and_workers(persistent):
     for rank in (0, 1):  # rank 1 finds its own place from rank 0's state
         loaders[rank].load_state_dict(through_json(loaders[0].state_dict()))
     assert [list(loader) for loader in loaders] == [steps[4:] for steps in ranks]
-    with pytest.raises(us.StateError, match="lanes is 3 in the state and 1 here"):
+    with pytest.raises(us.StateError, match="workers is 3 in the state and 1 here"):
         load(mix, 0, 2).load_state_dict(loaders[0].state_dict())
 
 

@@ -14,10 +14,11 @@ from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeErro
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
 from unisample.plans.mixing.layouts import ByBatch, BySample
-from unisample.plans.mixing.passes import Passes, Supply
+from unisample.plans.mixing.passes import Passes
 from unisample.plans.mixing.recipe import Recipe, check_sources
 from unisample.plans.mixing.source import Source
-from unisample.plans.plan import Plan, kept_samples
+from unisample.plans.mixing.supply import Supply, supply_of
+from unisample.plans.plan import Plan
 
 # The most cells in a table of counts, which has a row for each source and a column for each batch.
 _MOST_CELLS = 2**17
@@ -84,7 +85,10 @@ class Mix(Plan):
         self._recipe = recipe = Recipe(self.sources, until, self.sizes, temperature, schedule)
         self.until, self.weights, self.temperature = recipe.until, recipe.weights, temperature
         self.each_once = self.until == "each_once"
-        self._supplies = [self._supply(number) for number in range(len(self.sources))]
+        self._supplies = [
+            supply_of(recipe, number, size, by=by, shuffle=self.shuffle, drop_last=self.drop_last)
+            for number, size in enumerate(self.sizes)
+        ]
         basics = (recipe, self._supplies, self._batch_size, self.drop_last)
         self._layout = BySample(*basics) if by == "sample" else ByBatch(*basics, self.run_length)
         super().__init__(sum(self.sizes), self._layout.batch_size, seed)
@@ -222,43 +226,6 @@ class Mix(Plan):
             )
         self._layout.quota.warn_of_idle_sources(totals)
 
-    def _supply(self, number: int) -> Supply:
-        source, size, label = self.sources[number], self.sizes[number], self._recipe.label(number)
-        plan = source.plan
-        shuffle = plan is None and (self.shuffle if source.shuffle is None else source.shuffle)
-        whole = plan is not None and (self.by == "batch" or plan.stream_length is None)
-        supply = Supply(label, size, shuffle, plan, whole, self._recipe.carries[number])
-        wanted = source.main or any(weights[number] for weights in self._recipe.schedule.values())
-        if wanted and not supply.pass_length and not self.each_once:
-            raise InvalidValueError(
-                f"Mix {label} has nothing to draw, yet it is main or has a positive weight. "
-                'Remove it, give it weight 0, or use until="each_once".'
-            )
-        if plan is None:
-            return supply
-        kind = type(plan).__name__
-        if not plan.fits(size):
-            raise InvalidValueError(
-                f"Mix {label} has {size} samples, but its {kind} plan is for {plan.size}. "
-                "Build the plan from that source's own data."
-            )
-        if whole and self.each_once and self.by == "sample":
-            raise InvalidValueError(
-                f'Mix {label} is a {kind} plan with whole batches, which until="each_once" would '
-                'have to cut. Use by="batch", or another until.'
-            )
-        if whole and self.drop_last and kept_samples(plan) % (plan.batch_size or 1):
-            raise InvalidValueError(
-                f"Mix {label} gives its {kind} plan's own batches, and the last of those is short. "
-                "Pass drop_last=True to that plan as well."
-            )
-        if supply.pass_length and plan.batch(0).ndim != 1:
-            raise InvalidValueError(
-                f"Mix {label} is a {kind} plan, which gives tuples and not indices. "
-                f"Use {kind} over a Concat instead."
-            )
-        return supply
-
     def _draw(self, count: int, cells: Callable[[slice], tuple[Ints, Ints]], epoch: int) -> Chunk:
         passes = self.cached("passes", self._passes)
         step = max(1, _MOST_CELLS // len(self.sources))
@@ -266,6 +233,8 @@ class Mix(Plan):
         return Chunk.joined(chunks)
 
     def _passes(self) -> Passes:
-        totals = zip(self._layout.epoch_totals, self._supplies, strict=True)
+        # What is dropped counts too, or the passes would depend on the batch size.
+        counts = self._layout.quota.totals if self.by == "sample" else self._layout.epoch_totals
+        totals = zip(counts, self._supplies, strict=True)
         per_epoch = [-(-total // (supply.pass_length or 1)) for total, supply in totals]
         return Passes(self._supplies, per_epoch, self.seed)

@@ -73,11 +73,8 @@ class StreamSampler:
         with contextlib.closing(loop.batches(answers)) as batches:
             first = list(itertools.islice(batches, 1))
             is_empty, resumed = not first and loop.idle, place.position
-            if (
-                is_empty
-                and self.tail == "drop"
-                and not (resumed and (resumed.steps or resumed.done))
-            ):
+            is_under_way = resumed is not None and (resumed.steps or resumed.done)
+            if is_empty and self.tail == "drop" and not is_under_way:
                 raise self._no_step("An epoch of this StreamMix")
             if not is_empty or resumed is None or resumed.done:
                 whole = itertools.chain(first, batches)
@@ -151,7 +148,7 @@ class StreamSampler:
         setup = self._setup
         parts = {
             "world_size": self.world.size,
-            "lanes": self._count,
+            "workers": self._count,
             "batch_size": setup.batch_size,
         }
         return summarise(

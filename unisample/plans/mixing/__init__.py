@@ -2,6 +2,7 @@
 
 source    one source
 recipe    the sources, their weights and the `until` rule, checked
+supply    how each source is drawn
 quota     how many draws each source has had at any point of a run
 passes    which samples those draws are
 layouts   which draws make each batch

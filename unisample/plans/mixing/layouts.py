@@ -9,9 +9,9 @@ import numpy as np
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.order.shares import ReservedShares, Shares
-from unisample.plans.mixing.passes import Supply
 from unisample.plans.mixing.quota import Quota
 from unisample.plans.mixing.recipe import Recipe
+from unisample.plans.mixing.supply import Supply
 from unisample.plans.plan import count_batches
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,28 +12,11 @@ from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
-from unisample.plans.plan import Plan, kept_samples
+from unisample.plans.mixing.supply import Supply
+from unisample.plans.plan import Plan
 
 # A source with this many samples in a chunk is worth NumPy calls of its own.
 _WORTH_A_CALL = 2048
-
-
-class Supply(NamedTuple):
-    """How one source is drawn: sample by sample, or in its own plan's `whole` batches."""
-
-    label: str
-    size: int
-    shuffle: bool
-    plan: Plan | None
-    whole: bool
-    carries: bool
-
-    @property
-    def pass_length(self) -> int:
-        """The samples, or whole batches, in one pass."""
-        if self.plan is None:
-            return self.size
-        return self.plan.num_batches() if self.whole else kept_samples(self.plan)
 
 
 class Passes:
