@@ -74,6 +74,51 @@ def test_the_plot_shows_the_schedule_and_ends_at_the_reports_coverage(tmp_path):
     assert draw(plan, us.inspect(plan)).legends[0].get_texts()[0].get_text() == "20 others"
 
 
+def test_the_plot_draws_no_coverage_that_it_does_not_know():
+    from unisample.cli.plot import draw
+
+    plan = us.Mix([us.Source(3, plan=us.Weighted([1, 1, 0], 1))], 8, until=24_000)
+    below = draw(plan, us.inspect(plan)).axes[1]
+    seen = below.lines[0].get_ydata()
+    assert (seen[1], np.isnan(seen[-1])) == (2 / 3, True)
+    assert "line ends" in below.get_title()
+
+
+def test_the_legend_tells_names_apart_whatever_fonts_there_are():
+    from unisample.cli.plot import draw
+
+    # Of Matplotlib's own fonts, not the usual one has the first name, and none the second.
+    plan = us.Mix([us.Source(4, name="\u2a0c\u29c9"), us.Source(4, name="é\U000e0fff")], 2)
+    texts = draw(plan, us.inspect(plan)).legends[0].get_texts()
+    assert [text.get_text() for text in texts] == ["é\\U000e0fff", "\u2a0c\u29c9"]
+
+
+def test_steps_are_counted_through_epochs_that_differ_in_length(run, tmp_path):
+    from unisample.cli.plot import draw
+
+    file = tmp_path / "a.yaml"
+    file.write_text("{version: 1, kind: MultiScale, size: 50, scales: [64, 32], batch_size: 4}")
+    plan = us.load_plan(file)
+    sampler = us.batch_sampler(plan, backend="numpy", world_size=1)
+    epochs = [list(sampler) for _ in range(6)]
+    assert len(set(map(len, epochs))) > 1
+    places = [(e, s) for e, batches in enumerate(epochs) for s in range(len(batches))]
+    for step, (epoch, within) in enumerate(places):
+        shown = json.loads(run("batches", file, "--step", step, "--json")[1])
+        assert (shown["step"], shown["epoch"], shown["step_in_epoch"]) == (step, epoch, within)
+        assert shown["batches"][0]["indices"] == [row[-1] for row in epochs[epoch][within]]
+    report = us.inspect(plan, epochs=6)
+    assert f"{len(epochs[0])} steps in the first epoch" in str(report)
+    starts = [line.get_xdata()[0] for line in draw(plan, report).axes[0].lines]
+    assert starts == [places.index((epoch, 0)) for epoch in range(1, 6)]
+
+
+def test_a_step_too_large_to_list_is_refused(run, tmp_path):
+    (tmp_path / "a.yaml").write_text("{version: 1, kind: Batches, size: 4e18, batch_size: 4e18}")
+    status, _, err = run("batches", tmp_path / "a.yaml", "--step", 0)
+    assert (status, "too many to list" in err) == (1, True)
+
+
 @pytest.mark.parametrize("name", ["nested.yaml", "multi_scale.yaml", "buckets.toml"])
 @pytest.mark.parametrize("tail", ["pad", "exact"])
 @pytest.mark.filterwarnings("ignore::unisample.errors.UnisampleWarning")
@@ -82,8 +127,9 @@ def test_batches_shows_what_each_rank_got(run, name, tail):
     samplers = [us.batch_sampler(plan, backend="numpy", rank=r, **where) for r in range(5)]
     ranks = [[list(sampler) for _ in range(2)][1] for sampler in samplers]
     last = len(ranks[0]) - 1
+    step = us.inspect(plan, **where).steps + last
     common = ("batches", SAMPLES / name, "--world-size", 5, "--tail", tail)
-    shown = json.loads(run(*common, "--step", 2 * last + 1, "--json")[1])
+    shown = json.loads(run(*common, "--step", step, "--json")[1])
     assert shown == json.loads(run(*common, "--step", last, "--epoch", 1, "--json")[1])
     starts = np.cumsum([0, *getattr(plan, "sizes", ())])
     for batch, got in zip(shown["batches"], ranks, strict=True):
@@ -91,7 +137,7 @@ def test_batches_shows_what_each_rank_got(run, name, tail):
         indices = [start + index for start, own in parts for index in own]
         rows = [(*batch["scale"], index) for index in indices] if "scale" in batch else indices
         assert rows == (got[last] if last < len(got) else [])
-    out = run(*common, "--step", 2 * last + 1, "--rank", 0)[1]
+    out = run(*common, "--step", step, "--rank", 0)[1]
     assert all(str(index) in out.split() for index in shown["batches"][0]["sources"][0]["indices"])
 
 
@@ -104,6 +150,8 @@ def test_batches_shows_what_each_rank_got(run, name, tail):
         (["inspect", MIX, "--epochs", "0"], 1, "epochs=0"),
         (["inspect", SAMPLES / "mix.yml"], 1, "Did you mean 'mix.yaml'"),
         (["inspect", MIX, "--plot", SAMPLES / "nowhere" / "a.png"], 1, "can't be written"),
+        (["inspect", MIX, "--plot", "a.pgf"], 1, "Did you mean '.p"),
+        (["inspect", MIX, "--plot", "picture"], 1, "Choose from: .png"),
         (["batches", MIX, "--step", "0", "--rank", "2", "--world-size", "2"], 1, "rank=2"),
         (["batches", MIX, "--step", "9999", "--epoch", "0"], 1, "past the 2,679 steps"),
         (["backends", "nunpy"], 1, "Did you mean 'numpy'"),

@@ -119,6 +119,10 @@ def test_numbers_from_text_and_labels_from_npy(load, tmp_path):
     np.savetxt(tmp_path / "n.txt", [3, 1, 2])
     plan = load({"kind": "Buckets", "lengths": "n.txt", "batch_size": 2})
     assert plan.lengths.tolist() == [3, 1, 2]
+    np.save(tmp_path / "n.npy", np.loadtxt(tmp_path / "n.txt"))
+    assert identity(load({"kind": "Buckets", "lengths": "n.npy", "batch_size": 2})) == identity(
+        plan
+    )
     np.save(tmp_path / "l.npy", np.array([[1.0], [2], [3], [1]]))
     plan = load(PK + "labels: l.npy\nlabel_weights: {1: 1, 2: 0, 3: 1}")
     assert identity(plan) == identity(us.PK([1, 2, 3, 1], 2, 2, label_weights={1: 1, 2: 0, 3: 1}))
@@ -145,6 +149,11 @@ def test_percentages_that_do_not_add_up_are_warned_of(load):
         ("- 1", "expected a mapping"),
         ("kind: Mix", "'version' is missing"),
         ("verison: 1", "verison: .*Did you mean 'version'"),
+        ("colour: red\nkind: Mix", "'version' is missing"),
+        ("version: 1\nknid: Mix", r"knid: .*Did you mean 'kind'\?$"),
+        (TWO.replace("size: 5", "size: 5,000"), r"sources\[1\]: .*000 was cut.*quotes"),
+        ("version: 1\nkind: Weighted\nbatch_size: 1\nweights: [70%, 30]", "'30' stands beside 70%"),
+        (f"version: 1\nkind: Buckets\nlengths: [1, {10**30}]", r"lengths\[1\]: .*too large"),
         ("version: 2\nnew: 1", "version: .*version 1, not 2"),
         ("version: 1\ntype: Mix", "Did you mean 'kind'"),
         ("version: 1\nkind: Bucket", "kind: .*Did you mean 'Buckets'"),

@@ -199,6 +199,13 @@ def test_a_likely_mistake_is_listed_and_not_raised(make, options, warning):
     assert warning in str(report)
 
 
+def test_unequal_steps_are_warned_of_in_whichever_epoch_they_come():
+    plans = (us.MultiScale(50, [64, 32], 4, seed=seed) for seed in range(99))
+    plan = next(p for p in plans if (p.num_batches(0), p.num_batches(1)) == (6, 5))
+    reports = [us.inspect(plan, world_size=2, tail="exact", epochs=n) for n in (1, 2)]
+    assert ["different numbers" in str(report) for report in reports] == [False, True]
+
+
 def test_a_sound_run_has_no_warning():
     assert not us.inspect(two((900, 3), (400, 1)), world_size=2, epochs=300).warnings
 

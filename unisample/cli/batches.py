@@ -7,10 +7,12 @@ import itertools
 from typing import Any
 
 from unisample.cli import terminal
-from unisample.errors import OutOfRangeError
+from unisample.errors import InvalidValueError, OutOfRangeError
 from unisample.files.plan import load_plan
 from unisample.plans.mix import Mix
 from unisample.reports.run import Run
+
+_MOST_SHOWN = 10**7
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -23,16 +25,22 @@ def run(arguments: argparse.Namespace) -> None:
         length = training.steps(epoch).overall
         if step >= length:
             raise OutOfRangeError(
-                f"--step {step} is past the {length:,} steps of an epoch, which count from 0. "
-                "Leave --epoch out to count from the start of the run."
+                f"--step {step} is past the {length:,} steps of epoch {epoch:,}, which count "
+                "from 0. Leave --epoch out to count from the start of the run."
             )
         ranks = range(training.world_size) if arguments.rank is None else [arguments.rank]
+        if len(ranks) * min(training.plan.batch_size or 1, training.plan.size) > _MOST_SHOWN:
+            raise InvalidValueError(
+                f"The step has over {_MOST_SHOWN:,} samples, too many to list. "
+                "Pass --rank, or lower batch_size."
+            )
         batches = [_batch(training, epoch, step, rank) for rank in ranks]
+        step_of_run = training.steps_before(epoch) + step
     if arguments.json:
-        place = {"epoch": epoch, "step_in_epoch": step, "step": epoch * length + step}
+        place = {"epoch": epoch, "step_in_epoch": step, "step": step_of_run}
         terminal.print_json({**place, "world_size": training.world_size, "batches": batches})
         return
-    terminal.print_line(f"Step {epoch * length + step:,} is step {step:,} of epoch {epoch:,}")
+    terminal.print_line(f"Step {step_of_run:,} is step {step:,} of epoch {epoch:,}")
     for batch in batches:
         size = " at {}x{}".format(*batch["scale"]) if "scale" in batch else ""
         count = f"a batch of {len(batch['indices']):,}{size}" if batch["indices"] else "no batch"

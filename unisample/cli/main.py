@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain("error", str(error))
         return 1
     except MemoryError:
-        complain("error", "the plan's table for one epoch does not fit in memory. Make it shorter.")
+        complain("error", "the plan does not fit in memory. Make its epochs or batches smaller.")
         return 1
     except BrokenPipeError:
         # The reader has all it wants, as `head` does. Python would flush again on its way out.

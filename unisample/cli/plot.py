@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
+import os
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.figure import Figure
 
-from unisample.cli.terminal import plain
-from unisample.errors import InvalidValueError
+from unisample.cli.legend import add_legend
+from unisample.errors import InvalidValueError, suggest
 from unisample.plans.plan import Plan
 from unisample.reports.course import Course, trace
 from unisample.reports.report import Report, summary
 from unisample.reports.run import Run
 
 _COLOURS = 10
-_LONGEST_NAME = 32
+_ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _MOST_EPOCH_LINES = 30
 # Curves that coincide stay visible through each other's gaps.
 _DASHES = ("-", (0, (5, 2)), (0, (1.5, 1.5)), (0, (5, 2, 1.5, 2)))
@@ -25,11 +25,14 @@ _DASHES = ("-", (0, (5, 2)), (0, (1.5, 1.5)), (0, (5, 2, 1.5, 2)))
 
 def save_plot(plan: Plan, report: Report, path: str) -> None:
     """Write the picture, in the format that the path's ending names."""
+    ending = os.path.splitext(path)[1].lower()
+    if ending not in _ENDINGS:
+        raise InvalidValueError(
+            f"--plot {path!r} does not end in a picture's format. {suggest(ending, _ENDINGS)}"
+        )
     figure = draw(plan, report)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            figure.savefig(path, dpi=130)
+        figure.savefig(path, dpi=130)
     except (OSError, ValueError) as error:
         problem = getattr(error, "strerror", None) or error
         raise InvalidValueError(f"{path}: the plot can't be written: {problem}.") from error
@@ -37,7 +40,8 @@ def save_plot(plan: Plan, report: Report, path: str) -> None:
 
 def draw(plan: Plan, report: Report) -> Figure:
     """The picture. It uses no window and none of pyplot's global state."""
-    course = trace(Run(plan, report.world_size, report.tail), report.epochs)
+    run = Run(plan, report.world_size, report.tail)
+    course = trace(run, report.epochs)
     if len(course.steps) < 2:
         raise InvalidValueError("The run has no steps to plot. Give the plan samples.")
     figure = Figure(figsize=(10, 6.5), layout="constrained")
@@ -54,11 +58,11 @@ def draw(plan: Plan, report: Report) -> Figure:
         base = top
     above.set(title=summary(report)[0], ylabel=f"share of the {report.shares_count}")
     below.set(xlabel="step", ylabel="samples seen, of each source")
+    if np.isnan(course.seen).any():
+        below.set_title("A line ends where too many samples would have to be drawn", size="medium")
     for axes in (above, below):
-        _dress(axes, report)
-    legend = figure.legend(handles[::-1], names[::-1], loc="outside right upper", frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+        _dress(axes, run, report)
+    add_legend(figure, handles[::-1], names[::-1])
     return figure
 
 
@@ -69,22 +73,15 @@ def _groups(report: Report) -> list[tuple[str, list[int]]]:
     if len(shown) > _COLOURS:
         shown = sorted(sorted(shown, key=lambda n: -sources[n].share_given)[: _COLOURS - 1])
     rest = [n for n in range(len(sources)) if n not in shown]
-    groups = [(_label(sources[n].name), [n]) for n in shown]
+    groups = [(sources[n].name, [n]) for n in shown]
     return groups + [(f"{len(rest)} others", rest)] * bool(rest)
-
-
-def _label(name: str) -> str:
-    name = plain(name)
-    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
-    # Some versions of Matplotlib hide a label that begins with an underscore.
-    return "\u200b" * name.startswith("_") + name
 
 
 def _coverage(course: Course, report: Report, rows: list[int]) -> Any:
     return course.seen[rows].sum(axis=0) / (sum(report.sources[n].size for n in rows) or 1)
 
 
-def _dress(axes: Any, report: Report) -> None:
+def _dress(axes: Any, run: Run, report: Report) -> None:
     axes.set(xlim=(0, report.steps), ylim=(0, 1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
@@ -92,4 +89,4 @@ def _dress(axes: Any, report: Report) -> None:
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
     if report.epochs <= _MOST_EPOCH_LINES:
         for epoch in range(1, report.epochs):
-            axes.axvline(epoch * report.steps_per_epoch, color="0.3", lw=0.6, ls=":")
+            axes.axvline(run.steps_before(epoch), color="0.3", lw=0.6, ls=":")

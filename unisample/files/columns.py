@@ -30,12 +30,33 @@ def read_labels(entry: Entry) -> Any:
 
 def read_integers(entry: Entry) -> Any:
     """Whole numbers of at least 0."""
-    return _read(entry, lambda text: int(text) if text.isdecimal() else scalars.whole(text))
+    values = _read(entry, _integer)
+    # numpy.loadtxt and many a pipeline make floats of whole numbers.
+    is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+    if is_float and np.all((values == np.floor(values)) & (np.abs(values) < np.float64(2**53))):
+        return values.astype(np.int64)
+    return values
 
 
 def read_numbers(entry: Entry) -> Any:
-    """Numbers of at least 0."""
-    return _read(entry, lambda t: float(t if _SIMPLE.fullmatch(t) else scalars.number(t)))
+    """Numbers of at least 0. A plain 30 beside 70% has two readings, and is refused."""
+    first: dict[bool, str] = {}  # by whether it is a percentage
+
+    def parse(text: str) -> float:
+        value = float(text if _SIMPLE.fullmatch(text) else scalars.number(text))
+        if (is_percentage := scalars.is_percentage(text)) or value >= 1:
+            first.setdefault(is_percentage, text)
+        if len(first) > 1:
+            raise ValueError(
+                f"stands beside {first[not is_percentage]}. Give all a % sign, or none"
+            )
+        return value
+
+    return _read(entry, parse)
+
+
+def _integer(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 19 else scalars.whole(text)
 
 
 def _read(entry: Entry, parse: Callable[[str], Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Collection
@@ -66,6 +67,11 @@ class Entry(NamedTuple):
         fields: dict[str, Entry] = {}
         for key, value in self.pairs():
             name = key.text()
+            if name not in known and name[:1].isdecimal() and value.value is None:
+                raise self.error(
+                    f"inside braces a comma ends a value, so {name} was cut from its number. "
+                    "Put quotes around the number."
+                )
             if name not in known:
                 near = _MEANT[name] if _MEANT.get(name) in known else name.lower()
                 raise key.error(f"the key {checks.show(name)} is unknown. {suggest(near, known)}")
@@ -77,6 +83,11 @@ class Entry(NamedTuple):
             if name not in fields:
                 raise self.error(f"the key {name!r} is missing. Add it, with a value.")
         return fields
+
+    def is_slip_for(self, name: str) -> bool:
+        """Whether this key is a misspelling of another, or another tool's word for it."""
+        text = self.text().lower()
+        return _MEANT.get(text) == name or bool(difflib.get_close_matches(text, [name]))
 
     def text(self) -> str:
         """A name, a label, or the text of a number."""

@@ -38,6 +38,10 @@ class _Kind(NamedTuple):
     required: str
     optional: str
 
+    @property
+    def keys(self) -> list[str]:
+        return [*self.required.split(), *self.optional.split(), "seed"]
+
 
 _KINDS = {
     "Batches": _Kind(Batches, "batch_size", "size indices shuffle drop_last"),
@@ -90,21 +94,23 @@ def _leading(entry: Entry, name: str, fix: str) -> Entry:
     for key, value in entry.pairs():
         if key.text() == name:
             return value
-    entry.fields(["version", "kind", "seed", "sources", *_READERS, "schedule", "label_weights"])
+    others = {key for kind in _KINDS.values() for key in kind.keys} | {"version", "kind"}
+    for key, _ in entry.pairs():
+        if key.text() not in others and key.is_slip_for(name):
+            raise key.error(f"the key {key.text()!r} is unknown. Did you mean {name!r}?")
     raise entry.error(f"the key {name!r} is missing. {fix}")
 
 
 def _plan(entry: Entry, size: int | None = None, datasets: Mapping[str, Any] | None = None) -> Plan:
     """`size` is that of the source which the plan draws, so that it need not be said twice."""
     named = _leading(entry, "kind", f"Add one of: {', '.join(_KINDS)}.")
-    if named.text() == "StreamMix":
+    if named.text().lower() == "streammix":
         raise named.error("a StreamMix holds Python objects, so no file can. Build it in code.")
     kind = _KINDS[named.choice(_KINDS)]
-    keys = [*kind.required.split(), *kind.optional.split(), "seed"]
     required = [key for key in kind.required.split() if key != "size" or size is None]
-    fields = entry.fields([*["version"] * (not entry.key), "kind", *keys], required)
+    fields = entry.fields([*["version"] * (not entry.key), "kind", *kind.keys], required)
     arguments = {key: _READERS[key](field) for key, field in fields.items() if key in _READERS}
-    if "size" in keys and "indices" not in fields:
+    if "size" in kind.keys and "indices" not in fields:
         arguments["data"] = arguments.pop("size", size)
         if arguments["data"] is None:
             raise entry.error("the key 'size' is missing. Add it, or indices.")

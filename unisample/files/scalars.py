@@ -37,6 +37,11 @@ def number(text: str) -> Fraction:
     return value
 
 
+def is_percentage(text: str) -> bool:
+    """Whether a number has a percent sign, of either width."""
+    return text.endswith(("%", "\uff05"))
+
+
 def whole(text: str) -> int:
     """A whole number of at least 0.
 

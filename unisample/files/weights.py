@@ -14,7 +14,7 @@ from unisample.files.entry import Entry
 
 def check_percentages(parent: Entry, weights: Sequence[Entry]) -> None:
     """Weights are proportions, so a slip among percentages would silently change them all."""
-    plain = [weight for weight in weights if not weight.text().endswith(("%", "\uff05"))]
+    plain = [weight for weight in weights if not scalars.is_percentage(weight.text())]
     if len(plain) == len(weights):
         return
     for weight in plain:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from unisample.checks import Floats
 from unisample.reports.coverage import follow
-from unisample.reports.orders import Effort
+from unisample.reports.orders import Effort, Seen
 from unisample.reports.run import Run, Stretch
 
 
@@ -18,7 +19,8 @@ class Course(NamedTuple):
     Attributes:
         steps: how many steps have been taken.
         turns: the samples, or under `by="batch"` the batches, between each two of those.
-        seen: the different samples so far; the expected number where random orders overlap.
+        seen: the different samples so far; the expected number where random orders overlap, and
+            NaN where too many would have to be drawn to tell.
     """
 
     steps: list[int]
@@ -28,9 +30,9 @@ class Course(NamedTuple):
 
 def trace(run: Run, epochs: int, points: int = 240) -> Course:
     """The course of a run, at up to `points` evenly spaced steps after the first."""
-    total = sum(run.steps(epoch).overall for epoch in range(epochs))
+    total = run.steps_before(epochs)
     marks = sorted({total * point // points for point in range(points + 1)})
-    coverage, turns, seen = follow(run.plan), [], [[0] * len(run.names)]
+    coverage, turns, seen = follow(run.plan), [], [[0.0] * len(run.names)]
     stretches: list[Stretch] = []
     before = 0
     for epoch in range(epochs):
@@ -45,8 +47,12 @@ def trace(run: Run, epochs: int, points: int = 240) -> Course:
             taken = upto
             if before + taken == marks[len(seen)]:
                 turns.append(run.turns(stretches))
-                seen.append([source.samples for source in coverage.seen(Effort(0))])
+                seen.append([_known(source) for source in coverage.seen(Effort(0))])
                 stretches = []
         before += steps.overall
     by_source = np.array(turns, dtype=np.float64).reshape(-1, len(run.names)).T
     return Course(marks, by_source, np.array(seen, dtype=np.float64).T)
+
+
+def _known(seen: Seen) -> float:
+    return math.nan if seen.precision == "bound" else seen.samples

@@ -79,7 +79,7 @@ def inspect(plan: Plan, *, world_size: int = 1, epochs: int = 1, tail: str | Non
         sources=sources,
         warnings=(),
     )
-    return dataclasses.replace(report, warnings=tuple(likely_mistakes(plan, report)))
+    return dataclasses.replace(report, warnings=tuple(likely_mistakes(run, report)))
 
 
 def _asked(plan: Plan, epochs: int) -> list[float]:
@@ -87,7 +87,8 @@ def _asked(plan: Plan, epochs: int) -> list[float]:
     if not isinstance(plan, Mix):
         return [1.0]
     end, schedule = max(1, epochs * epoch_length(plan, 0)), plan.schedule
-    points = [min(plan.workings()[0].position_of(point), end) for point in schedule]
+    layout, _, _ = plan.workings()
+    points = [min(layout.position_of(point), end) for point in schedule]
     shares = [0.0] * len(plan.sources)
     parts = itertools.pairwise([*points, end])
     for (start, stop), weights in zip(parts, schedule.values(), strict=True):

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from unisample.plans.mix import Mix
-from unisample.plans.plan import Plan
 from unisample.reports.report import Report, SourceReport, counted, never_seen, percent
+from unisample.reports.run import Run
 
 _MANY_PASSES = 50
 _MANY_PASSES_AN_EPOCH = 5
 _MUCH_OF_A_RUN = 0.05
 
 
-def likely_mistakes(plan: Plan, report: Report) -> Iterator[str]:
+def likely_mistakes(run: Run, report: Report) -> Iterator[str]:
     """Each one as a sentence or two, with the way out."""
+    plan = run.plan
     if not report.samples:
         yield "The plan has no samples to give."
         return
@@ -36,7 +37,7 @@ def likely_mistakes(plan: Plan, report: Report) -> Iterator[str]:
             f"Last steps drop {counted(report.dropped, 'sample')}, "
             f"{percent(report.dropped / planned)} of the run. Lower batch_size, or pad them."
         )
-    if report.short_ranks and not plan.each_once:
+    if run.tail == "exact" and not plan.each_once and any(map(run.is_uneven, range(report.epochs))):
         yield (
             "The ranks take different numbers of steps, which hangs training that syncs at each "
             'step. To train, use tail="pad".'
@@ -49,7 +50,8 @@ def _is_overused(source: SourceReport, epochs: int) -> bool:
 
 
 def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iterator[str]:
-    supply = mix.workings()[2][number]
+    _, _, supplies = mix.workings()
+    supply = supplies[number]
     label = supply.label[0].upper() + supply.label[1:]
     if not source.share_asked or not source.size:
         return

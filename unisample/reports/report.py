@@ -92,9 +92,11 @@ class Report:
 def summary(report: Report) -> list[str]:
     """The lines above the table."""
     short = f" (one fewer on {counted(report.short_ranks, 'rank')})" if report.short_ranks else ""
+    is_typical = report.steps == report.epochs * report.steps_per_epoch
     return [
         f"{report.kind} on {counted(report.world_size, 'rank')}: "
-        f"{counted(report.steps_per_epoch, 'step')} an epoch{short}",
+        f"{counted(report.steps_per_epoch, 'step')} "
+        f"{'an epoch' if is_typical else 'in the first epoch'}{short}",
         f"{counted(report.epochs, 'epoch')}: {counted(report.steps, 'step')}, "
         f"{counted(report.samples, 'sample')}",
         f"Last steps (tail={report.tail}): {counted(report.padded, 'sample')} padded, "

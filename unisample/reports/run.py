@@ -1,4 +1,4 @@
-"""A plan on a number of ranks for a number of epochs."""
+"""A plan on a number of ranks."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from unisample import checks
 from unisample.errors import OutOfRangeError, UnisampleWarning
+from unisample.plans.buckets import Buckets
 from unisample.plans.mix import Mix
+from unisample.plans.pk import PK
 from unisample.plans.plan import Plan, kept_samples
 from unisample.reports import amounts
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
-from unisample.world import World
+from unisample.world import find_world
 
 MOST_EPOCHS = 100_000
 MOST_RANKS = 2**17
@@ -41,18 +43,40 @@ class Run:
         self.names = ["all"]
         if isinstance(plan, Mix):
             self.names = [s.name or f"source {n}" for n, s in enumerate(plan.sources)]
+        self._has_equal_epochs = plan.stream_length is not None or type(plan) in (Buckets, Mix, PK)
 
     def steps(self, epoch: int, rank: int = 0) -> Steps:
         """One rank's steps in an epoch."""
-        rank = checks.integer("rank", rank, 0, self.world_size - 1)
-        return Steps(self.plan, World(rank, self.world_size), self.tail, epoch)
+        return Steps(self.plan, find_world(rank, self.world_size), self.tail, epoch)
+
+    def steps_before(self, epoch: int) -> int:
+        """The steps of the run before an epoch starts."""
+        if self._has_equal_epochs:
+            return checks.integer("epoch", epoch) * self.steps(0).overall
+        earlier = range(checks.integer("epoch", epoch, 0, MOST_EPOCHS))
+        return sum(self.steps(number).overall for number in earlier)
 
     def locate(self, step: int) -> tuple[int, int]:
-        """The epoch of a step of the run, and its number there, for epochs of one length."""
-        length = self.steps(0).overall
+        """The epoch of a step of the run, and its number there."""
+        left, length = checks.integer("step", step), self.steps(0).overall
         if not length:
             raise OutOfRangeError(f"step={step} never comes: the plan has no samples.")
-        return divmod(checks.integer("step", step), length)
+        if self._has_equal_epochs:
+            return divmod(left, length)
+        for epoch in range(MOST_EPOCHS):
+            length = self.steps(epoch).overall
+            if left < length:
+                return epoch, left
+            left -= length
+        raise OutOfRangeError(
+            f"step={step} lies past {MOST_EPOCHS:,} epochs, the most that are added up for a plan "
+            "whose epochs differ in length. Pass an earlier one."
+        )
+
+    def is_uneven(self, epoch: int) -> bool:
+        """Whether some rank takes a step fewer than the others in an epoch."""
+        last = self.steps(epoch, self.world_size - 1)
+        return last.count < last.overall
 
     def padding(self, epoch: int) -> list[Stretch]:
         """What tops up an epoch's last step."""
@@ -84,7 +108,8 @@ class Run:
         plan = self.plan
         if not isinstance(plan, Mix) or plan.by == "sample":
             return self.samples(stretches)
-        supplies, batch_size = plan.workings()[2], plan.settings()["batch_size"]
+        _, _, supplies = plan.workings()
+        batch_size = plan.settings()["batch_size"]
         totals = [0] * len(supplies)
         for epoch, start, stop, times in stretches:
             for source, (first, last) in enumerate(amounts.draws_between(plan, epoch, start, stop)):
