@@ -115,6 +115,12 @@ class NativeLoaderTests:
         assert there[1]["a"][1].tolist() == [2**40] * 2
         assert list(there[3]) == ["text", "text"]
 
+    @pytest.mark.parametrize("num_workers", [0, 1])
+    def test_arrays_of_any_layout_keep_their_numbers(self, num_workers):
+        sample = [np.arange(3)[::-1], np.arange(9000, dtype=">f4"), np.array([2**32 - 1], "uint32")]
+        (batch,) = self.loader([sample] * 2, us.Batches(2, 2), num_workers=num_workers)
+        assert lists(batch) == [[array.tolist()] * 2 for array in sample]
+
     def test_a_source_that_gave_nothing_is_none(self):
         mix = us.Mix([us.Source(["a", "b"]), us.Source([1, 2])], 2, by="batch", shuffle=False)
         here, there = (
@@ -294,7 +300,9 @@ class NativeLoaderTests:
         with pytest.raises(us.UnisampleError, match=next(iter(option))):
             self.loader(num_workers=1, **option)
 
-    @pytest.mark.parametrize("name", ["collate_fn", "num_workers", "dataset", "batch_sampler"])
+    @pytest.mark.parametrize(
+        "name", ["collate_fn", "num_workers", "dataset", "batch_sampler", "batch_size", "drop_last"]
+    )
     def test_a_change_that_would_go_unnoticed_is_refused(self, name):
         with pytest.raises(us.UnisampleError, match=name):
             setattr(self.loader(), name, 1)

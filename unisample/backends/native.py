@@ -6,14 +6,18 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 from unisample import checks
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidValueError
 from unisample.loading.failure import Failure
 from unisample.loading.feed import Feed
 from unisample.loading.fetch import Note
 from unisample.order import hashing
+
+# Below this, a pipe is quicker than the handshake that hands over a piece of shared memory.
+SMALL_BYTES = 1 << 15
 
 
 def check_worker_options(options: Mapping[str, Any], *flags: str) -> dict[str, Any]:
@@ -26,17 +30,12 @@ def check_worker_options(options: Mapping[str, Any], *flags: str) -> dict[str, A
         plain["prefetch_factor"] = checks.integer("prefetch_factor", factor, 1)
     if "timeout" in plain:
         plain["timeout"] = float(checks.weight("timeout", plain["timeout"]))
-    if (function := plain.get("worker_init_fn")) is not None and not callable(function):
-        raise InvalidTypeError(
-            f"worker_init_fn={checks.show(function)} can't be called. "
-            "Pass a function of the worker's number, or None."
-        )
     return plain
 
 
 def refuse_change(loader: object, name: str, value: object) -> None:
     """Refuse to replace what the feed was made of, since it would not notice."""
-    fixed = ("batch_sampler", "collate_fn", "dataset", "num_workers")
+    fixed = ("batch_sampler", "batch_size", "collate_fn", "dataset", "drop_last", "num_workers")
     if name in fixed and value is not getattr(loader, name):
         raise InvalidValueError(
             f"{name} can't be set on a loader that follows a plan. Make another with us.loader."
@@ -54,14 +53,13 @@ def base_seed(feed: Feed, draw: int) -> int:
 class Work(ABC):
     """The dataset that a framework's workers see: it is indexed by tasks, and never raises."""
 
+    # The framework's module whose `_worker_info` its `get_worker_info` returns.
+    info_module: ModuleType
+
     def __init__(self, feed: Feed, worker_init_fn: Callable[[int], object] | None) -> None:
         self._fetch, self._dataset, self._is_stream = feed.fetch, feed.dataset, feed.is_stream
         self._worker_init_fn = worker_init_fn
         self._failure: Failure | None = None
-
-    @abstractmethod
-    def show(self, dataset: Any) -> None:
-        """Put this dataset into the framework's worker info, or hide that if it is None."""
 
     @abstractmethod
     def pack(self, answer: tuple[Any, Note | None]) -> Any:
@@ -69,14 +67,15 @@ class Work(ABC):
 
     def start(self, worker: int) -> None:
         """The framework's `worker_init_fn`."""
-        self.show(self._dataset)
+        names = vars(self.info_module)
+        object.__setattr__(names["_worker_info"], "dataset", self._dataset)  # it is frozen
         try:
             if self._worker_init_fn is not None:
                 self._worker_init_fn(worker)
         except Exception as error:
             self._failure = Failure(error)
         if self._is_stream:
-            self.show(None)
+            names["_worker_info"] = None
 
     def __getitem__(self, task: Any) -> Any:
         failure = self._failure

@@ -63,6 +63,10 @@ class TestLoader(NativeLoaderTests):
         with pytest.raises(us.UnisampleError, match=next(iter(option))):
             self.loader(**option)
 
+    def test_an_integer_that_no_tensor_holds_is_refused(self):
+        with pytest.raises(us.UnisampleError, match="uint64"):
+            list(self.loader(Made(lambda _: np.uint64(2**63))))
+
     def test_static_mode_is_refused(self):
         import paddle
 

@@ -23,6 +23,8 @@ class TestLoader(NativeLoaderTests):
         assert (ranks.rank, ranks.num_replicas, ranks.epoch, len(ranks)) == (1, 3, 2, 8)
         assert list(ranks) == [index for batch in expected(2)[1::3] for index in batch]
         assert lists(loader) == expected(2)[1::3]
+        ranks.epoch = 7
+        assert lists(loader) == expected(7)[1::3]
 
     def test_a_loader_pickles_while_it_has_workers(self):
         loader = self.loader(num_workers=1, persistent_workers=True)

@@ -12,6 +12,7 @@ import paddle
 from unisample import checks
 from unisample.backends import native
 from unisample.backends.paddle.sampler import BatchSampler
+from unisample.backends.paddle.tensors import copied_tensor, shared_tensor
 from unisample.backends.paddle.workers import PaddleCrew
 from unisample.errors import InvalidValueError
 from unisample.loading.collate import collate, map_arrays
@@ -65,7 +66,7 @@ class Loader(Resumable, paddle.io.DataLoader):
         # The caller's collate_fn may return an array that it, or the dataset, still holds.
         is_ours, place = self.collate_fn is collate, self.places[0]
         is_shared = is_ours and not self.num_workers and place.is_cpu_place()
-        tensor = _sharing if is_shared else functools.partial(_copying, place)
+        tensor = shared_tensor if is_shared else functools.partial(copied_tensor, place)
         convert = functools.partial(map_arrays, function=tensor)
         workers = self._answers if self.num_workers else None
         if self._is_placed and not (is_ours and place.is_cpu_place()):
@@ -93,14 +94,6 @@ class Loader(Resumable, paddle.io.DataLoader):
             return value if stays else paddle.to_tensor(value, place=place)
 
         return paddle.utils.map_structure(move, batch)
-
-
-def _sharing(array: Any) -> Any:
-    return paddle.Tensor(value=array, place=paddle.CPUPlace(), zero_copy=True)
-
-
-def _copying(place: Any, array: Any) -> Any:
-    return paddle.Tensor(value=array, place=place, zero_copy=False)
 
 
 def _checked(options: Mapping[str, Any], num_workers: int) -> dict[str, Any]:

@@ -20,7 +20,8 @@ import paddle
 from paddle.io.dataloader import worker
 from paddle.io.dataloader.dataloader_iter import _DataLoaderIterMultiProcess
 
-from unisample.backends.native import Crew, Work, as_it_is, base_seed
+from unisample.backends.native import SMALL_BYTES, Crew, Work, as_it_is, base_seed
+from unisample.backends.paddle.tensors import DTYPES
 from unisample.errors import WorkerError
 from unisample.loading import signals
 from unisample.loading.collate import map_arrays
@@ -28,10 +29,6 @@ from unisample.loading.feed import Feed
 
 # In seconds: how often a wait for a batch looks at the workers, and how long a worker gets to end.
 _POLL, _GRACE = 0.1, 2.0
-# Below this, a pipe is quicker than a piece of shared memory.
-_SMALL = 1 << 15
-# Those that Paddle's queue takes. Any other would end the worker.
-_DTYPES = "?bBhHilefdFD"
 _READER_FAILED = "Paddle's reader failed to take a batch from a worker. Try num_workers=0."
 _NEWER_OPTIONS = ("reader_buffer_size",)  # not in Paddle 2
 
@@ -41,7 +38,8 @@ class _Large(NamedTuple):
 
 
 def _mark(array: Any) -> Any:
-    return _Large(array) if array.nbytes >= _SMALL and array.dtype.char in _DTYPES else array
+    # Another dtype in Paddle's queue would end the worker.
+    return _Large(array) if array.nbytes >= SMALL_BYTES and array.dtype in DTYPES else array
 
 
 class _Pickler(pickle.Pickler):
@@ -64,6 +62,8 @@ class _Pickler(pickle.Pickler):
 
 
 class _Work(Work, paddle.io.Dataset):
+    info_module = worker
+
     def __init__(self, feed: Feed, worker_init_fn: Any) -> None:
         super().__init__(feed, worker_init_fn)
         self._from_main_thread = threading.current_thread() is threading.main_thread()
@@ -72,12 +72,6 @@ class _Work(Work, paddle.io.Dataset):
         if self._from_main_thread:  # Paddle's workers would wait for ever for a killed parent
             signals.die_with_parent_thread()
         super().start(worker)
-
-    def show(self, dataset: Any) -> None:
-        if dataset is None:
-            worker._worker_info = None
-        else:
-            object.__setattr__(worker._worker_info, "dataset", dataset)  # it is frozen
 
     def pack(self, answer: Any) -> list[Any]:
         file = io.BytesIO()

@@ -8,6 +8,7 @@ import torch
 
 from unisample.backends.torch.loader import OPTIONS, Loader
 from unisample.backends.torch.sampler import BatchSampler, RankSampler, batch_sampler_of
+from unisample.loading.collate import map_arrays
 from unisample.loading.feed import Feed
 from unisample.sampling.sampler import Sampler
 from unisample.world import World
@@ -27,6 +28,10 @@ class TorchBackend:
         torch.default_generator.manual_seed(seed)
 
     def collate(self, samples: list[Any]) -> Any:
+        try:
+            return torch.utils.data.default_collate(samples)
+        except ValueError:  # torch takes no flipped view, such as image[::-1], nor other byte order
+            samples = map_arrays(samples, lambda a: a.astype(a.dtype.newbyteorder("="), order="C"))
         return torch.utils.data.default_collate(samples)
 
     def batch_sampler(self, sampler: Sampler) -> BatchSampler:

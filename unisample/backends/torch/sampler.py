@@ -41,13 +41,24 @@ class RankSampler(DistributedSampler[Any]):
         self.core.load_state_dict(state)
         self._lead = None
 
-    def __getattr__(self, name: str) -> Any:
-        """`DistributedSampler`'s attributes, as they are now."""
-        if name == "epoch":
-            return self.core.epoch
-        if name in ("rank", "num_replicas"):
-            return self.core.world[name != "rank"]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    @property
+    def epoch(self) -> int:
+        """The epoch of the loop that is running, else of the next one."""
+        return int(self.core.epoch)
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self.set_epoch(epoch)
+
+    @property
+    def rank(self) -> int:  # type: ignore[override]
+        """This process's rank, as it is now."""
+        return int(self.core.world.rank)
+
+    @property
+    def num_replicas(self) -> int:  # type: ignore[override]
+        """The world size, as it is now."""
+        return int(self.core.world.size)
 
     def __len__(self) -> int:
         return int(self._steps().samples())
@@ -77,9 +88,14 @@ class Steered(Resumable):
 class _Batches(itertools.chain[list[int]]):
     """One loop. Its state is for torchdata, which saves an iterator's beside the sampler's."""
 
-    def __init__(self, loop: Any) -> None:
-        self._loop = loop
-        self.core: Any = None
+    _loop: Any
+    _core: Sampler
+
+    @classmethod
+    def of(cls, core: Sampler) -> _Batches:
+        batches = cls(loop := iter(core))
+        batches._loop, batches._core = loop, core
+        return batches
 
     def state_dict(self) -> dict[str, bool]:
         return {"begun": inspect.getgeneratorstate(self._loop) != inspect.GEN_CREATED}
@@ -87,7 +103,7 @@ class _Batches(itertools.chain[list[int]]):
     def load_state_dict(self, state: Mapping[str, bool]) -> None:
         # torchdata prefetches from the iterator of a finished epoch, and then throws it away.
         # If that ran on into the next epoch, the next epoch would be lost.
-        if state["begun"] and self.core.epoch != self.core.state_dict()["epoch"]:
+        if state["begun"] and self._core.epoch != self._core.state_dict()["epoch"]:
             self._loop.close()
 
 
@@ -122,9 +138,7 @@ class BatchSampler(Steered, torch.utils.data.BatchSampler):
 
     def __iter__(self) -> Iterator[list[int]]:
         trainers.check_wrappers(self.core)
-        batches = _Batches(iter(self.core))
-        batches.core = self.core
-        return batches
+        return _Batches.of(self.core)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return batch_sampler_of, (self.sampler,)

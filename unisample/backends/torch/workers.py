@@ -13,17 +13,14 @@ import torch
 from torch.utils.data import DataLoader
 from torch.utils.data._utils import worker
 
-from unisample.backends.native import Crew, Work, as_it_is, base_seed
+from unisample.backends.native import SMALL_BYTES, Crew, Work, as_it_is, base_seed
 from unisample.errors import WorkerError
 from unisample.loading.feed import Feed
-
-# Below this, a pipe is quicker than the handshake that hands over a piece of shared memory.
-_SMALL = 1 << 15
 
 
 class _Pickler(ForkingPickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor and value.numel() * value.element_size() < _SMALL:
+        if type(value) is torch.Tensor and value.numel() * value.element_size() < SMALL_BYTES:
             try:
                 return torch.from_numpy, (value.numpy(),)
             except (TypeError, RuntimeError):  # such as bfloat16, or a sparse tensor
@@ -40,7 +37,7 @@ class _Parcel:
 
     def _is_small(self, buffer: pickle.PickleBuffer) -> bool:
         # A large array stays out of the pickle, or the queue would copy it a second time.
-        if buffer.raw().nbytes < _SMALL:
+        if buffer.raw().nbytes < SMALL_BYTES:
             return True
         self._large.append(np.frombuffer(buffer.raw(), np.uint8))
         return False
@@ -54,11 +51,7 @@ def _unpack(pickled: bytes, large: list[Any]) -> Any:
 
 
 class _Work(Work, torch.utils.data.Dataset[Any]):
-    def show(self, dataset: Any) -> None:
-        if dataset is None:
-            worker._worker_info = None
-        else:
-            object.__setattr__(worker._worker_info, "dataset", dataset)  # it is frozen
+    info_module = worker
 
     def pack(self, answer: Any) -> _Parcel:
         return _Parcel(answer)
