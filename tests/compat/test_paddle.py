@@ -250,3 +250,33 @@ def test_a_provider_that_cannot_go_on(other, message):
 def test_bad_provider_configs(configs, message):
     with pytest.raises(us.UnisampleError, match=message):
         MultiDataProvider(configs, 2)
+
+
+def test_a_provider_that_came_used_up_is_reset():
+    class Cards:
+        def __init__(self, full):
+            self.full, self.left = full, []
+
+        def reset(self):
+            self.left = list(self.full)
+
+        def __iter__(self):
+            while self.left:
+                yield self.left.pop()
+
+    main = config(range(2), main=True)
+    assert parts(MultiDataProvider([main, config(Cards([7]))], 2)) == [[[0], [7]], [[1], [7]]]
+    with pytest.raises(us.UnisampleError, match=r"\[1\].provider is empty"):
+        parts(MultiDataProvider([main, config(Cards([]))], 2))
+
+
+def test_a_provider_may_be_a_class_without_a_signature():
+    with pytest.raises(us.UnisampleError, match=r"provider gives \{\}, which is not a stream"):
+        MultiDataProvider([config(dict, main=True)], 2)
+
+
+def test_a_seed_is_never_passed_over():
+    with pytest.raises(us.UnisampleError, match="seed=3 came with a sampler"):
+        BatchSampler(sampler=RandomSampler(range(4), backend="numpy"), seed=3, backend="numpy")
+    with pytest.raises(us.UnisampleError, match="seed=''"):
+        BatchSampler(range(4), seed="", backend="numpy")

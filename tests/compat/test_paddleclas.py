@@ -182,7 +182,7 @@ MIX = {"name": "MixSampler", "batch_size": 8, "iter_per_epoch": 2}
         ({**PK, "sample_per_ids": 2}, r"sampler.sample_per_ids .*Did you mean 'sample_per_id'"),
         ({"name": "PKSampler", "batch_size": 8}, "section.sampler.sample_per_id is missing"),
         ({**PK, "sample_per_id": 3}, "batch_size=8 is not a multiple of sample_per_id=3"),
-        ({**PK, "batch_size": 64}, "section.sampler: p=32"),
+        ({**PK, "batch_size": 64}, "section.sampler.batch_size=64 .* needs 32 different labels"),
         ({**PK, "sample_method": "id_avg"}, "Did you mean 'id_avg_prob'"),
         ({**PK, "id_list": [0, 1]}, "section.sampler.id_list has 2"),
         ({**PK, "id_list": [3, 1], "ratio": [2]}, r"id_list\[1\]=1"),
@@ -196,6 +196,15 @@ MIX = {"name": "MixSampler", "batch_size": 8, "iter_per_epoch": 2}
         (
             {**MIX, "sample_configs": [{"ratio": 0.7}, {**PK, "batch_size": None, "ratio": 0.3}]},
             r"sample_configs\[1\].ratio=0.3 gives this PKSampler 2.4",
+        ),
+        *(
+            ({"name": name, "batch_size": 52, key: 2}, r"sampler.batch_size=52 .* labels.* has 12")
+            for name, key in [
+                ("PKSampler", "sample_per_id"),
+                ("DistributedRandomIdentitySampler", "num_instances"),
+                ("NaiveIdentityBatchSampler", "num_instances"),
+                ("DomainShuffleBatchSampler", "num_instances"),
+            ]
         ),
         (None, "section.sampler is missing"),
     ],
@@ -219,3 +228,31 @@ def test_bad_datasets_and_sections(sections):
     mixup = {"sampler": PK, "dataset": {"batch_transform_ops": [{"Mixup": None}]}}
     with pytest.warns(us.UnisampleWarning, match="collate_fn"):
         build_loader(People(), mixup, backend="numpy")
+
+
+class OnlyListed:
+    def __init__(self, *entries):
+        self.entries = entries
+
+    def get_dataset_list(self):
+        return self.entries
+
+
+def test_a_mix_needs_nothing_but_the_dataset_list(backend):
+    listed = OnlyListed([3, 0, range(3)], [5, 3, range(2)])
+    for dataset in (listed, MixDataset([range(3), range(2)], backend=backend)):
+        sampler = MixSampler(dataset, 2, [{"ratio": 0.5}] * 2, 3, backend=backend)
+        assert list(sampler) == [[0, 3], [1, 4], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (range(9), r"list\(\)\[0\]=range.* \[end, start, dataset\]"),
+        ([1, 0, None], r"list\(\)\[0\]\[2\]=None"),
+        ([0, 0, []], r"sample_configs\[0\].ratio=1 is for a dataset without samples"),
+    ],
+)
+def test_bad_dataset_lists(entry, message):
+    with pytest.raises(us.UnisampleError, match=message):
+        MixSampler(OnlyListed(entry), 2, [{"ratio": 1}], 1, backend="numpy")

@@ -227,6 +227,9 @@ def grouped(**kwargs):
         ({"sampler": named("torch.utils.data.RandomSample")}, "class_or_func.*'RandomSampler'"),
         ({"sampler": {**named("RandomSampler"), "kwargs": {"sead": 1}}}, r"kwargs.sead .*'seed'"),
         ({"sampler": named("SequentialSampler"), "random_sample": True}, "Keep one"),
+        ({"sampler": {"class_or_func": 5}}, "sampler.class_or_func=5 is not a sampler's class"),
+        ({"batch_size": np.arange(2)}, "config.batch_size=array"),
+        ({"dataset_wrapper": {"args": np.arange(2)}}, "dataset_wrapper.key is missing"),
         ({"collate_fn": "cont"}, r"config.collate_fn='cont' .*Did you mean 'count'"),
         ({"dataset_wrapper": {"key": "Scale"}}, r"dataset_wrapper.key=.*'Scaled'"),
         ({"dataset_wrapper": {"key": "Scaled"}}, "dataset_wrapper.kwargs does not fit"),
@@ -242,3 +245,18 @@ def grouped(**kwargs):
 def test_bad_configs(config, message):
     with pytest.raises(us.UnisampleError, match=message):
         build(config)
+
+
+def test_a_dataset_id_must_be_a_name():
+    with pytest.raises(us.UnisampleError, match=r"configs\[0\].dataset_id=.* not a name"):
+        td.build_data_loaders({}, [{"dataset_id": {"a"}}], False, backend="numpy")
+
+
+def test_the_split_takes_a_backend(backend):
+    options = {"stratify": [0, 1] * 10, "groups": list(range(20))}
+    ported = td.split_dataset(range(20), (3, 1), 7, backend=backend, **options)
+    expected = us.split_dataset(range(20), (3, 1), 7, **options)
+    assert list(map(list, ported)) == list(map(list, expected))
+    assert list(map(len, td.split_dataset(range(20), backend=backend))) == [18, 2]
+    with pytest.raises(us.UnisampleError, match="Did you mean 'numpy'"):
+        td.split_dataset(range(20), backend="nunpy")

@@ -80,3 +80,10 @@ def test_file_names(tmp_path, index, path):
 def test_samples_must_be_pairs():
     with pytest.raises(us.UnisampleError, match="sample 0 is 'ab'"):
         BaseDatasetWrapper(["ab"])[0]
+
+
+def test_a_whole_batch_of_paths_is_no_path():
+    with pytest.raises(us.UnisampleError, match="one sample's cache_file_path"):
+        save_cache(["0.pt", "1.pt"], 5)
+    with pytest.raises(us.UnisampleError, match="one sample's cache_file_path"):
+        load_cache(["0.pt", "1.pt"])

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from unisample.errors import UnisampleError
-from unisample.loading.collate import Rows, allocator, collate, convert, map_arrays
+from unisample.loading.collate import collate, map_arrays
+from unisample.loading.rows import Rows, allocator
+from unisample.loading.structure import convert
 
 Point = collections.namedtuple("Point", "x y")
 

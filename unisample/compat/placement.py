@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from unisample import api, checks
@@ -18,6 +19,11 @@ def sampler_backend(backend: str | None, home: str) -> str | None:
     A sampler yields the same indices on any, so without that framework it goes by the usual rule.
     """
     return home if backend is None and home in available_backends() else backend
+
+
+def backend_group(backend: str | None) -> Callable[[], World | None] | None:
+    """What tells a named backend's rank. None names no backend, and imports no framework."""
+    return None if backend is None else load_backend(backend).process_group
 
 
 def world_on(

@@ -26,6 +26,7 @@ def save_cache(path: str | os.PathLike[str], data: Any) -> None:
     `data` is arrays, any framework's tensors, numbers, strings, None, and tuples, lists or dicts
     of those. Tensors come back as arrays, which a loader collates into its own backend's.
     """
+    _check_path(path)
     arrays: dict[str, Any] = {}
     structure = json.dumps(_pack(data, "data", arrays))
     arrays[_STRUCTURE] = np.frombuffer(structure.encode(), np.uint8)
@@ -45,6 +46,7 @@ def save_cache(path: str | os.PathLike[str], data: Any) -> None:
 
 def load_cache(path: str | os.PathLike[str]) -> Any:
     """What `save_cache` wrote, or the tensors that `torch.save` did. It never runs code."""
+    _check_path(path)
     try:
         with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             if is_torch_file(archive):
@@ -57,6 +59,13 @@ def load_cache(path: str | os.PathLike[str]) -> Any:
             f"The cache file {os.fspath(path)} is damaged, or holds more than plain data "
             f"({type(error).__name__}: {error}). Delete it, and write it again with save_cache."
         ) from error
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, (str, os.PathLike)):
+        raise InvalidTypeError(
+            f"path={checks.show(path)} is not a path. Pass one sample's cache_file_path."
+        )
 
 
 def _pack(value: Any, name: str, arrays: dict[str, Any]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,11 +79,13 @@ def check_lengths(lengths: Any) -> list[Any]:
     return [int(number) if checks.is_integer(number) else number for number in numbers]
 
 
-def split_seed(name: str, seed: Any) -> int:
+def split_seed(
+    name: str, seed: Any, process_group: Callable[[], World | None] | None = None
+) -> int:
     """The given seed, or a new one where no other rank has to agree on it."""
     if seed is not None:
         return torch_seed(name, seed)
-    world = find_world(process_group=_spawned_world)
+    world = find_world(process_group=process_group or _spawned_world)
     if world.size > 1:
         raise InvalidValueError(
             f"{name}=None would give each of the {world.size} ranks another split, so that some "

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from unisample.checks import show
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.loading.rows import StowedRow, empty_batch
+from unisample.loading.structure import (
+    NUMERIC_KINDS,
+    Array,
+    FieldPath,
+    batch_like,
+    map_arrays,
+    mapping_like,
+)
 
-Array = np.ndarray[Any, Any]
-_Path = tuple[object, ...]
+__all__ = ["Array", "collate", "map_arrays"]
 
-# Given a number of bytes, a uint8 array of that size or None. A worker sets it, so that a large
-# batch is stacked straight into the shared memory that carries it to the training process.
-allocator: ContextVar[Callable[[int], Array | None] | None] = ContextVar("allocator", default=None)
-
-# The bytes from which a batch, and one sample's array, count as large.
-_LARGE, _LARGE_ROW = 1 << 18, 1 << 15
-_NUMERIC = "biufc"
+_LARGE_BATCH_BYTES = 1 << 18
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_TEXT = (str, bytes)
 _PYTHON_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
@@ -46,94 +45,7 @@ def collate(samples: Sequence[Any]) -> Any:
     return _collate(samples, ())
 
 
-class Rows:
-    """Copies the large arrays of each sample into their batch as soon as the sample is read.
-
-    Holding all samples until `collate` doubles the memory. It is also slow: the C allocator gives
-    that much back to the system after each batch, and the next one faults it in again. Pass what
-    `stow` returns for each of the `count` samples to `collate`, which then has nothing to copy.
-    """
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._batches: dict[_Path, Array] = {}
-
-    @staticmethod
-    def would_help(sample: Any) -> bool:
-        """Whether a sample has an array that `stow` would take."""
-        kind = type(sample)
-        if kind is np.ndarray:
-            return bool(sample.nbytes >= _LARGE_ROW)
-        if kind is tuple or kind is list or kind is dict:
-            return any(map(Rows.would_help, sample.values() if kind is dict else sample))
-        return False
-
-    def stow(self, sample: Any, position: int, path: _Path = ()) -> Any:
-        """The sample, with a stand-in for each large array."""
-        kind = type(sample)
-        if kind is tuple or kind is list:
-            return kind([self.stow(item, position, (*path, at)) for at, item in enumerate(sample)])
-        if kind is dict:
-            return {key: self.stow(item, position, (*path, key)) for key, item in sample.items()}
-        if kind is not np.ndarray or sample.nbytes < _LARGE_ROW:
-            return sample
-        if position == 0 and sample.dtype.kind in _NUMERIC:
-            self._batches[path] = _empty_batch(sample, self._count)
-        batch = self._batches.get(path)
-        if batch is None or batch.shape[1:] != sample.shape or batch.dtype != sample.dtype:
-            return sample
-        batch[position] = sample
-        return _Row(batch, position)
-
-
-class _Row:
-    """An array that is already in its batch. Among others that are not, it is just an array."""
-
-    def __init__(self, batch: Array, position: int) -> None:
-        self.batch, self._position = batch, position
-
-    def numpy(self) -> Any:
-        return self.batch[self._position]
-
-
-def map_arrays(batch: Any, function: Callable[[Array], Any]) -> Any:
-    """The batch rebuilt, with `function` applied to each array of numbers or bools.
-
-    >>> map_arrays({"x": np.arange(2), "names": ("a", "b")}, np.ndarray.tolist)
-    {'x': [0, 1], 'names': ('a', 'b')}
-    """
-    if isinstance(batch, np.ndarray):
-        return function(batch) if batch.dtype.kind in _NUMERIC else batch
-    if type(batch) is list:
-        return [map_arrays(item, function) for item in batch]
-    if isinstance(batch, Mapping):
-        return _mapping_like(batch, {key: map_arrays(batch[key], function) for key in batch})
-    if isinstance(batch, (tuple, list)):
-        return _sequence_like(batch, [map_arrays(item, function) for item in batch])
-    if _is_sequence(batch):
-        # Such as a deque. One that holds no array, such as a range, is not worth the risk of
-        # calling an unknown constructor.
-        items = [map_arrays(item, function) for item in batch]
-        if any(new is not old for new, old in zip(items, batch, strict=True)):
-            return _sequence_like(batch, items)
-    return batch
-
-
-def convert(sample: Any) -> Any:
-    """A lone sample in the structure of a batch, as torch's `default_convert` gives it.
-
-    Tuples become lists, and NumPy scalars become arrays. Nothing is copied.
-    """
-    if isinstance(sample, (np.number, np.bool_)):
-        return np.asarray(sample)
-    if isinstance(sample, Mapping):
-        return _mapping_like(sample, {key: convert(sample[key]) for key in sample})
-    if _is_sequence(sample):
-        return _batch_like(sample, [convert(item) for item in sample])
-    return sample
-
-
-def _collate(samples: Sequence[Any], path: _Path) -> Any:
+def _collate(samples: Sequence[Any], path: FieldPath) -> Any:
     kinds = set(map(type, samples))
     first = samples[0]
     kind = type(first)
@@ -143,7 +55,7 @@ def _collate(samples: Sequence[Any], path: _Path) -> Any:
     if form == "an array or a number":
         if len(kinds) == 1 and kind in _PYTHON_DTYPES:
             return _python_numbers(samples, _PYTHON_DTYPES[kind], path)
-        if len(kinds) == 1 and kind is _Row:
+        if len(kinds) == 1 and kind is StowedRow:
             return first.batch
         if len(kinds) > 1 or not issubclass(kind, (np.ndarray, np.generic)):
             samples = [_as_array(sample, path) for sample in samples]
@@ -153,9 +65,9 @@ def _collate(samples: Sequence[Any], path: _Path) -> Any:
             fields = list(zip(*samples, strict=True))
         except ValueError:
             raise _unequal("lengths", map(len, samples), path) from None
-        return _batch_like(first, [_collate(f, (*path, at)) for at, f in enumerate(fields)])
+        return batch_like(first, [_collate(f, (*path, at)) for at, f in enumerate(fields)])
     if form == "a mapping":
-        return _mapping_like(
+        return mapping_like(
             first, {key: _collate(_field(samples, key, path), (*path, key)) for key in first}
         )
     return samples
@@ -169,7 +81,7 @@ def _form(kind: type) -> str | None:
     if kind in _FORMS:
         return _FORMS[kind]
     form = None
-    if issubclass(kind, _TEXT):
+    if issubclass(kind, (str, bytes)):
         form = "a string"
     elif issubclass(kind, Mapping):
         form = "a mapping"
@@ -184,7 +96,7 @@ def _form(kind: type) -> str | None:
     return form
 
 
-def _check_forms(samples: Sequence[Any], path: _Path) -> None:
+def _check_forms(samples: Sequence[Any], path: FieldPath) -> None:
     expected = _form(type(samples[0]))
     for at, sample in enumerate(samples):
         form = _form(type(sample))
@@ -201,7 +113,7 @@ def _check_forms(samples: Sequence[Any], path: _Path) -> None:
             )
 
 
-def _field(samples: Sequence[Any], key: object, path: _Path) -> list[Any]:
+def _field(samples: Sequence[Any], key: object, path: FieldPath) -> list[Any]:
     try:
         return [sample[key] for sample in samples]
     except KeyError:
@@ -212,7 +124,7 @@ def _field(samples: Sequence[Any], key: object, path: _Path) -> list[Any]:
         ) from None
 
 
-def _python_numbers(numbers: Sequence[Any], dtype: type, path: _Path) -> Array:
+def _python_numbers(numbers: Sequence[Any], dtype: type, path: FieldPath) -> Array:
     try:
         return np.fromiter(numbers, dtype, len(numbers))
     except OverflowError:
@@ -222,7 +134,7 @@ def _python_numbers(numbers: Sequence[Any], dtype: type, path: _Path) -> Array:
         ) from None
 
 
-def _as_array(sample: Any, path: _Path) -> Any:
+def _as_array(sample: Any, path: FieldPath) -> Any:
     if isinstance(sample, (np.ndarray, np.generic)):
         return sample
     if isinstance(sample, int) and not isinstance(sample, bool):
@@ -234,16 +146,16 @@ def _as_array(sample: Any, path: _Path) -> Any:
     return np.asarray(sample.numpy())
 
 
-def _stack(arrays: Sequence[Any], path: _Path) -> Array:
+def _stack(arrays: Sequence[Any], path: FieldPath) -> Array:
     count, shape, dtype = len(arrays), arrays[0].shape, arrays[0].dtype
     if (
         shape
-        and dtype.kind in _NUMERIC
+        and dtype.kind in NUMERIC_KINDS
         and [array.shape for array in arrays].count(shape) == count
         and [array.dtype for array in arrays].count(dtype) == count
     ):
-        if arrays[0].nbytes * count >= _LARGE:
-            batch = _empty_batch(arrays[0], count)
+        if arrays[0].nbytes * count >= _LARGE_BATCH_BYTES:
+            batch = empty_batch(arrays[0], count)
             for at, array in enumerate(arrays):
                 batch[at] = array
             return batch
@@ -263,15 +175,7 @@ def _stack(arrays: Sequence[Any], path: _Path) -> Array:
     return batch
 
 
-def _empty_batch(row: Array, count: int) -> Array:
-    allocate = allocator.get()
-    memory = None if allocate is None else allocate(row.nbytes * count)
-    if memory is None:
-        return np.empty((count, *row.shape), row.dtype)
-    return np.ndarray((count, *row.shape), row.dtype, memory)
-
-
-def _unequal(what: str, sizes: Iterable[object], path: _Path) -> InvalidValueError:
+def _unequal(what: str, sizes: Iterable[object], path: FieldPath) -> InvalidValueError:
     first_seen: dict[object, int] = {}
     for at, size in enumerate(sizes):
         first_seen.setdefault(size, at)
@@ -283,53 +187,5 @@ def _unequal(what: str, sizes: Iterable[object], path: _Path) -> InvalidValueErr
     )
 
 
-def _name(path: _Path) -> str:
+def _name(path: FieldPath) -> str:
     return "sample" + "".join(f"[{key!r}]" for key in path)
-
-
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, Sequence) and not isinstance(value, (*_TEXT, bytearray, memoryview))
-
-
-def _batch_like(model: Any, items: list[Any]) -> Any:
-    if isinstance(model, tuple) and not hasattr(model, "_fields"):
-        return items
-    return _sequence_like(model, items)
-
-
-def _copies_its_items(container: object) -> bool:
-    # A copy keeps the attributes of a subclass. But that of a container which only wraps a list
-    # or a dict shares it with the caller's sample, and filling the copy would overwrite that.
-    return isinstance(container, (list, dict)) or hasattr(type(container), "__copy__")
-
-
-def _sequence_like(model: Any, items: list[Any]) -> Any:
-    kind = type(model)
-    if kind is list:
-        return items
-    if isinstance(model, tuple) and hasattr(model, "_fields"):
-        return kind(*items)
-    try:
-        if not (isinstance(model, MutableSequence) and _copies_its_items(model)):
-            return kind(items)
-        clone = copy.copy(model)
-        for at, item in enumerate(items):
-            clone[at] = item
-    except TypeError:  # such as a range, which can't be made from its items
-        return items
-    return clone
-
-
-def _mapping_like(model: Any, items: dict[Any, Any]) -> Any:
-    kind = type(model)
-    if kind is dict:
-        return items
-    try:
-        if not (isinstance(model, MutableMapping) and _copies_its_items(model)):
-            return kind(items)
-        clone = copy.copy(model)
-        for key, item in items.items():
-            clone[key] = item
-    except TypeError:
-        return items
-    return clone

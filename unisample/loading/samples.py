@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from unisample import checks
-from unisample.loading.collate import Rows
 from unisample.loading.failure import add_note
+from unisample.loading.rows import Rows
 
 
 def read_samples(dataset: Any, keys: Sequence[Any], for_collate: bool = False) -> list[Any]:

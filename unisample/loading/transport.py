@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from unisample.loading.channel import PASSES_FILES, Channel
-from unisample.loading.collate import Array
+from unisample.loading.structure import Array
 
 Reducers = Mapping[type, Callable[[Any], Any]]
 _Place = tuple[int, int, int]  # segment, offset, size

@@ -20,8 +20,8 @@ import numpy as np
 from unisample.errors import WorkerError
 from unisample.loading import signals
 from unisample.loading.channel import Channel
-from unisample.loading.collate import allocator
 from unisample.loading.failure import Failure, add_note
+from unisample.loading.rows import allocator
 from unisample.loading.transport import Reducers, Sender
 from unisample.loading.worker_info import WorkerInfo, set_worker_info
 from unisample.order import hashing

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.backends.jittor.datasets import Made
 from unisample.errors import UnisampleError
 
 pytestmark = [
@@ -59,17 +60,6 @@ def plain(batch):
 
 def two_epochs(loader):
     return len(loader), [[plain(batch) for batch in loader] for _ in range(2)]
-
-
-class Indexed:
-    def __init__(self, size, make):
-        self.size, self.make = size, make
-
-    def __len__(self):
-        return self.size
-
-    def __getitem__(self, index):
-        return self.make(index)
 
 
 def stream(data, size, make, split):
@@ -122,7 +112,7 @@ def test_indexed_datasets(sides, kind, size, order, workers, collate):
     theirs, ours = (
         two_epochs(
             data.DataLoader(
-                Indexed(size, lambda i, tensor=tensor: SAMPLES[kind](i, tensor)),
+                Made(size, lambda i, tensor=tensor: SAMPLES[kind](i, tensor)),
                 collate_fn=COLLATE_FNS[collate](data),
                 **order,
                 **workers,

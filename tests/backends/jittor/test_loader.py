@@ -9,22 +9,12 @@ import numpy as np
 import pytest
 
 import unisample as us
+from tests.backends.jittor.datasets import Made
 from tests.loading.processes import workers
 from unisample.errors import UnisampleError, UnisampleWarning
 
 pytestmark = pytest.mark.needs("jittor")
 with_and_without_workers = pytest.mark.parametrize("num_workers", [0, 2])
-
-
-class Made:
-    def __init__(self, size, make):
-        self.size, self.make = size, make
-
-    def __len__(self):
-        return self.size
-
-    def __getitem__(self, index):
-        return self.make(index)
 
 
 def lists(loader):

@@ -102,6 +102,9 @@ def test_distributed_ranks_share_an_order_that_set_epoch_changes(api):
         (lambda api: api.BatchSampler([1], 0, False), "batch_size=0"),
         (lambda api: api.BatchSampler(3, 1, False), "sampler=3"),
         (lambda api: api.DistributedSampler([1], 2, 2), "rank=2"),
+        (lambda api: api.Generator().set_state(5), "state=5"),
+        (lambda api: api.DataLoader([1], prefetch_factor=np.arange(2)), "prefetch_factor=array"),
+        (lambda api: list(api.DataLoader([1], batch_sampler=[0])), "from batch_sampler=0"),
         (lambda api: api.TensorDataset(np.zeros(2), np.zeros(3)), r"\[2, 3\] rows"),
         (lambda api: api.TensorDataset(), "one or more"),
     ],
@@ -109,3 +112,12 @@ def test_distributed_ranks_share_an_order_that_set_epoch_changes(api):
 def test_bad_arguments(api, make, message):
     with pytest.raises(UnisampleError, match=message):
         make(api)
+
+
+def test_a_negative_seed_is_the_unsigned_one_as_on_torch(api):
+    assert api.Generator().manual_seed(-1).initial_seed() == 2**64 - 1
+    for make in (
+        lambda seed: api.RandomSampler(range(30), generator=seed),
+        lambda seed: api.DistributedSampler(range(30), 2, 1, seed=seed),
+    ):
+        assert list(make(-1)) == list(make(2**64 - 1)) != list(make(1))

@@ -11,8 +11,9 @@ import jittor as jt
 from unisample import checks
 from unisample.backends.jittor import mpi
 from unisample.backends.jittor.generator import draw_seed
-from unisample.backends.jittor.loader import DataLoader, make_pool
+from unisample.backends.jittor.loader import DataLoader
 from unisample.backends.jittor.options import Options
+from unisample.backends.jittor.pipeline import make_pool
 from unisample.backends.jittor.samplers import PlanBatchSampler
 from unisample.backends.jittor.workers import seed_jittor
 from unisample.errors import InvalidValueError

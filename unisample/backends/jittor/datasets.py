@@ -12,7 +12,7 @@ from unisample import checks
 from unisample.backends.jittor.variables import to_var
 from unisample.data.concat import Concat
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.collate import Array
+from unisample.loading.structure import Array
 
 _T_co = TypeVar("_T_co", covariant=True)
 

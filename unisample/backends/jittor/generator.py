@@ -10,6 +10,7 @@ import jittor as jt
 import numpy as np
 
 from unisample import checks
+from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError
 from unisample.order import hashing
 
@@ -26,7 +27,7 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream of this seed."""
-        self._seed, self._drawn = checks.seed(seed), 0
+        self._seed, self._drawn = torch_seed("seed", seed), 0
         return self
 
     def initial_seed(self) -> int:
@@ -39,6 +40,10 @@ class Generator:
 
     def set_state(self, state: tuple[int, int]) -> Generator:
         """Go on from what `get_state` gave."""
+        if not isinstance(state, (tuple, list)) or len(state) != 2:
+            raise InvalidTypeError(
+                f"state={checks.show(state)} is not a Generator's. Pass what get_state() gave."
+            )
         seed, drawn = state
         self._seed, self._drawn = checks.seed(seed), checks.integer("state[1]", drawn)
         return self
@@ -55,7 +60,7 @@ def check_generator(generator: Any) -> Any:
     if generator is None or isinstance(generator, kinds):
         return generator
     if checks.is_integer(generator):
-        return Generator().manual_seed(checks.seed(generator, "generator"))
+        return Generator().manual_seed(torch_seed("generator", generator))
     if hasattr(generator, "initial_seed"):
         return Generator().manual_seed(generator.initial_seed())
     raise InvalidTypeError(

@@ -15,16 +15,24 @@ from unisample import checks
 from unisample.backends.jittor import samplers
 from unisample.backends.jittor.datasets import is_iterable_dataset
 from unisample.backends.jittor.generator import SharedSeeds, draw_seed
-from unisample.backends.jittor.mpi import ALONE, process_group
 from unisample.backends.jittor.options import Options
+from unisample.backends.jittor.pipeline import (
+    make_pool,
+    make_reader,
+    make_samplers,
+    may_read_ahead,
+    rank_batch_size,
+    sharing_world,
+)
 from unisample.backends.jittor.reading import KeyReader, StreamReader, cut, until_all_end
 from unisample.backends.jittor.variables import default_collate, default_convert, to_var
-from unisample.backends.jittor.workers import JittorHooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.bundling import Bundled, map_bundled
-from unisample.loading.collate import collate, convert, map_arrays
+from unisample.loading.collate import collate
 from unisample.loading.pool import WorkerPool
+from unisample.loading.structure import convert, map_arrays
 from unisample.order import hashing
+from unisample.plans.plan import count_batches
 from unisample.sampling.cursor import Cursor
 from unisample.sampling.sampler import Sampler
 from unisample.world import World
@@ -132,8 +140,8 @@ class DataLoader(jt.dataset.Dataset):
         if options.batch_sampler is not None:
             return len(options.batch_sampler)
         count = len(self.dataset if self.sampler is None else self.sampler)
-        step = options.batch_size or self._world(options).size
-        return samplers.count_batches(count, step, options.drop_last)
+        step = options.batch_size or sharing_world(options).size
+        return count_batches(count, step, options.drop_last)
 
     def __batch_len__(self) -> int:
         return len(self)
@@ -191,18 +199,9 @@ class DataLoader(jt.dataset.Dataset):
 
     def _configure(self, options: Options) -> None:
         options = options.checked()
-        self._rank_batch_size(options, self._world(options))
-        is_stream = is_iterable_dataset(options.dataset)
+        rank_batch_size(options, sharing_world(options))
+        sampler, batch_sampler = make_samplers(options)
         is_batched = options.batch_size is not None
-        sampler, batch_sampler = options.sampler, options.batch_sampler
-        if sampler is None and not is_stream:
-            if options.shuffle:
-                sampler = samplers.RandomSampler(options.dataset, generator=options.generator)
-            elif batch_sampler is None or hasattr(options.dataset, "__len__"):
-                sampler = samplers.SequentialSampler(options.dataset)
-        if batch_sampler is None and options.batch_size is not None and not is_stream:
-            batch_sampler = samplers.BatchSampler(sampler, options.batch_size, options.drop_last)
-
         collate_fn = options.collate_fn or (default_collate if is_batched else default_convert)
         assemble = collate_fn
         if type(self).collate_batch is not DataLoader.collate_batch:
@@ -210,19 +209,9 @@ class DataLoader(jt.dataset.Dataset):
         elif collate_fn is default_collate or collate_fn is default_convert:
             # Arrays, which cross to the training process without a copy, and become Vars there.
             assemble = collate if collate_fn is default_collate else convert
-        reader: KeyReader | StreamReader = (
-            StreamReader(options.dataset, assemble, options.drop_last)
-            if is_stream
-            else KeyReader(options.dataset, assemble, is_batched)
-        )
-        # Reading further ahead must not show: not to a sampler of the user's, a collate_fn that
-        # reuses its memory, a stream that waits for the loop, or a limit that the user has set.
-        may_bundle = (
-            assemble is collate
-            and not is_stream
-            and options.sampler is options.batch_sampler is None
-            and (options.timeout, options.prefetch_factor) == (0, 2)
-        )
+        reader = make_reader(options, assemble)
+        # A collate_fn of the user's may reuse its memory, so its batches can't wait in a bundle.
+        may_bundle = assemble is collate and may_read_ahead(options)
         pool = make_pool(Bundled(reader) if may_bundle else reader, options)
 
         # A loop that is running keeps the former pool, which then ends with it.
@@ -237,27 +226,8 @@ class DataLoader(jt.dataset.Dataset):
         )
         self._options = options
 
-    @staticmethod
-    def _world(options: Options) -> World:
-        """The ranks that this loader divides its batches among."""
-        is_sharded = options.batch_sampler is not None or samplers.is_distributed(options.sampler)
-        return ALONE if is_sharded or not options.shard else process_group() or ALONE
-
-    @staticmethod
-    def _rank_batch_size(options: Options, world: World) -> int | None:
-        if options.batch_size is None:
-            return None
-        each, left = divmod(options.batch_size, world.size)
-        if left:
-            raise InvalidValueError(
-                f"batch_size={options.batch_size} is the global size under MPI, and {world.size} "
-                f"ranks do not divide it. Pass a multiple such as {(each + 1) * world.size}, or a "
-                "DistributedSampler, with which batch_size is per rank."
-            )
-        return each
-
     def _epoch(self) -> Generator[Any, None, None]:
-        world, place = self._world(self._options), self._cursor.coming()
+        world, place = sharing_world(self._options), self._cursor.coming()
         finish = self._converter(is_ours=self._owns_arrays)
         with contextlib.closing(self._load(world, place.epoch)) as batches:
             if world.size == 1:
@@ -267,7 +237,7 @@ class DataLoader(jt.dataset.Dataset):
 
     def _load(self, world: World, epoch: int) -> Generator[Any, None, None]:
         reader, pool, may_bundle = self._reader, self._pool, self._may_bundle
-        batch_size = self._rank_batch_size(self._options, world)
+        batch_size = rank_batch_size(self._options, world)
         seed = self._worker_seed(world, epoch)  # even without workers, which keeps the shuffles
         if isinstance(reader, KeyReader):
 
@@ -310,27 +280,12 @@ class DataLoader(jt.dataset.Dataset):
         return lambda batch: map_arrays(batch, leaf)
 
 
-def make_pool(work: Callable[[Any], Any], options: Options) -> WorkerPool | None:
-    """The workers that the options ask for, if any. They start with the first loop."""
-    if not options.num_workers:
-        return None
-    return WorkerPool(
-        work,
-        options.num_workers,
-        dataset=options.dataset,
-        prefetch_factor=2 if options.prefetch_factor is None else options.prefetch_factor,
-        timeout=options.timeout,
-        multiprocessing_context=options.multiprocessing_context,
-        worker_init_fn=options.worker_init_fn,
-        persistent_workers=options.persistent_workers,
-        hooks=JittorHooks(),
-    )
-
-
 def _as_list(keys: Any) -> Any:
     if type(keys) is list:
         return keys
-    return keys.numpy().tolist() if jt.is_var(keys) else list(keys)
+    if jt.is_var(keys):
+        return keys.numpy().tolist()
+    return list(samplers.iterable("a batch from batch_sampler", keys))
 
 
 def _is_never_spent(_place: object) -> bool:

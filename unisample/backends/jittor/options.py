@@ -43,12 +43,13 @@ class Options(NamedTuple):
     def checked(self) -> Options:
         """The same options in their plain form. The pool checks those that are only its own."""
         batch_size = self.batch_size
+        prefetch_factor = 2 if self.prefetch_factor is None else self.prefetch_factor
         options = self._replace(
             batch_size=None if batch_size is None else checks.integer("batch_size", batch_size, 1),
             num_workers=checks.integer("num_workers", self.num_workers),
             timeout=checks.weight("timeout", self.timeout),
             generator=check_generator(self.generator),
-            prefetch_factor=2 if self.prefetch_factor is None else self.prefetch_factor,
+            prefetch_factor=checks.integer("prefetch_factor", prefetch_factor, 1),
             **{name: _switch(name, getattr(self, name)) for name in _FLAGS},
         )
         options._check_types()

@@ -13,10 +13,12 @@ from unisample import checks
 from unisample.backends.jittor.generator import SharedSeeds, check_generator, draw_seed
 from unisample.backends.jittor.mpi import ALONE, process_group
 from unisample.checks import Ints
+from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.loading.sharding import rank_batches
 from unisample.order import hashing
 from unisample.order.permutation import permute
+from unisample.plans.plan import count_batches
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler as PlanSampler
 from unisample.world import find_world
@@ -165,7 +167,7 @@ class DistributedSampler(Sampler[int]):
             checks.integer("num_replicas", num_replicas, 1)
         self.rank, self.num_replicas = find_world(rank, num_replicas, process_group)
         self.shuffle = checks.flag("shuffle", shuffle)
-        self.seed = checks.seed(seed)
+        self.seed = torch_seed("seed", seed)
         self.drop_last = checks.flag("drop_last", drop_last)
         self.epoch = 0
         self.num_samples = count_batches(checks.length(dataset), self.num_replicas, drop_last)
@@ -205,11 +207,6 @@ class PlanBatchSampler(Resumable, jt.dataset.BatchSampler):
 def is_distributed(sampler: object) -> bool:
     """Whether a sampler gives one rank's share, by the names that such samplers use."""
     return any(hasattr(sampler, name) for name in ("num_replicas", "world_size", "nranks"))
-
-
-def count_batches(samples: int, batch_size: int, drop_last: bool) -> int:
-    """How many batches that many samples make."""
-    return samples // batch_size if drop_last else -(-samples // batch_size)
 
 
 def iterable(name: str, value: Any) -> Any:

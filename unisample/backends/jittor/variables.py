@@ -9,7 +9,8 @@ import jittor as jt
 import numpy as np
 
 from unisample.errors import InvalidTypeError
-from unisample.loading.collate import Array, collate, convert, map_arrays
+from unisample.loading.collate import collate
+from unisample.loading.structure import Array, convert, map_arrays
 
 # Jittor reads any other byte order or float as one of these, without a word.
 _EXACT = frozenset(map(np.dtype, "?bBhHiIqQef"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -97,7 +98,8 @@ class MultiDataProvider:
             section = Section(f"sub_data_configs[{number}]", config).only(_KEYS)
             is_main = section.flag("is_main_data")
             ratio = section.integer("data_ratio", minimum=int(is_main))
-            stream = _Provider(section, hashing.key(checks.seed(seed), "source", number))
+            key = hashing.key(checks.seed(seed), "source", number)
+            stream = _Provider(section, key, may_be_empty=self.for_test)
             self._sources.append(Source(stream, ratio, main=is_main, name=section.path))
         if not any(source.main for source in self._sources):
             raise InvalidValueError(
@@ -137,8 +139,8 @@ def _counted(collate: Callable[[list[Any]], Any], samples: list[Any]) -> list[An
 class _Provider:
     """Any kind of provider, as something that starts again each time it is iterated."""
 
-    def __init__(self, section: Section, key: int) -> None:
-        self._name, self._key = section.name("provider"), key
+    def __init__(self, section: Section, key: int, may_be_empty: bool) -> None:
+        self._name, self._key, self._may_be_empty = section.name("provider"), key, may_be_empty
         self._started, self._passes, self._shuffles = False, 0, 0
         data, args = section.need("provider"), section.section("args").values
         if isinstance(data, str):
@@ -176,6 +178,21 @@ class _Provider:
             warn(f"{self._name} can't be shuffled. Give it a shuffle() method, or pass a list.")
 
     def __iter__(self) -> Iterator[Any]:
+        may_be_used_up = self._passes == 0 and self._has("reset")  # by its owner, beforehand
+        samples = self._next_pass()
+        if self._may_be_empty:
+            return samples
+        first = list(itertools.islice(samples, 1))
+        if first:
+            return itertools.chain(first, samples)
+        if may_be_used_up:
+            return iter(self)
+        raise InvalidValueError(
+            f"{self._name} is empty at the start of a pass, so it can't fill its part of a batch. "
+            "Make it give at least one sample each time, or leave it out."
+        )
+
+    def _next_pass(self) -> Iterator[Any]:
         if self._started:
             self.reset()
         data = self._data
@@ -220,4 +237,6 @@ def _accepts(function: Any, keywords: Mapping[str, Any], *positional: Any) -> bo
         inspect.signature(function).bind(*positional, **keywords)
     except TypeError:
         return False
+    except ValueError:  # some built-in callables don't tell
+        return True
     return True

@@ -56,6 +56,11 @@ def BatchSampler(
             raise InvalidValueError(
                 "shuffle=True came with a sampler, which has its own order. Leave shuffle out."
             )
+        if seed is not None:
+            raise InvalidValueError(
+                f"seed={checks.show(seed)} came with a sampler, which has its own order. "
+                "Seed the sampler instead."
+            )
         is_ours = (
             isinstance(source, RandomSampler) and type(source).__iter__ is RandomSampler.__iter__
         )
@@ -70,7 +75,9 @@ def BatchSampler(
         size = checks.size_of(name, source) if name == "dataset" else None
         listed = None if name == "dataset" else checks.integers(name, source)
         rank = world_on(backend).rank if seed is None else None
-        plan = Unsharded(size, listed, batch_size, shuffle, drop_last, seed or 0, rank)
+        plan = Unsharded(
+            size, listed, batch_size, shuffle, drop_last, 0 if seed is None else seed, rank
+        )
     return Placement(plan, ALONE).batch_sampler(backend, shuffle=shuffle, drop_last=drop_last)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from unisample import checks
+from unisample.backends.discovery import load_backend
 from unisample.data.concat import Concat
 from unisample.data.labels import Labels, number_labels
 from unisample.data.subset import Subset
@@ -15,11 +16,15 @@ from unisample.errors import InvalidTypeError, InvalidValueError
 class MixDataset(Concat):
     """Datasets laid end to end, for `MixSampler`.
 
+    `backend` is only checked: this is a dataset on every backend.
+
     >>> MixDataset([["a", "b"], ["c"]]).get_dataset_list()
     [[2, 0, ['a', 'b']], [3, 2, ['c']]]
     """
 
-    def __init__(self, datasets: Iterable[Any]) -> None:
+    def __init__(self, datasets: Iterable[Any], *, backend: str | None = None) -> None:
+        if backend is not None:
+            load_backend(backend)
         super().__init__(datasets)
         for at, dataset in enumerate(self.datasets):
             if isinstance(dataset, Mapping) and "name" in dataset:
@@ -42,10 +47,17 @@ def mixed_datasets(dataset: Any) -> list[Any]:
             "Pass a MixDataset."
         )
     datasets, reached = [], 0
-    for at, (end, start, source) in enumerate(dataset.get_dataset_list()):
-        if (start, end) != (reached, reached + len(source)):
+    for at, entry in enumerate(checks.items("get_dataset_list()", dataset.get_dataset_list())):
+        name = f"get_dataset_list()[{at}]"
+        if not isinstance(entry, (list, tuple)) or len(entry) != 3:
+            raise InvalidTypeError(
+                f"{name}={checks.show(entry)} can't be used. Give [end, start, dataset] for each."
+            )
+        end, start, source = entry
+        size = checks.size_of(f"{name}[2]", source)
+        if (start, end) != (reached, reached + size):
             raise InvalidValueError(
-                f"get_dataset_list()[{at}] runs from {start} to {end}, but its {len(source)} "
+                f"{name} runs from {start} to {end}, but its {size} "
                 f"samples come after {reached} others. Lay the datasets end to end."
             )
         datasets.append(source)

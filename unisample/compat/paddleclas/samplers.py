@@ -16,6 +16,7 @@ from unisample.compat.paddleclas.datasets import column, mixed_datasets
 from unisample.compat.paddleclas.plans import Identities, OneScale, RepeatedAugment
 from unisample.compat.placement import ALONE, Placement
 from unisample.compat.section import Section, located
+from unisample.data.labels import Labels
 from unisample.errors import InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.mix import Mix
@@ -47,7 +48,8 @@ def place(request: Request) -> Placement:
     config.only((*_COMMON, *keys))
     for flag in ("drop_last", "shuffle"):
         config.flag(flag)
-    checks.size_of("dataset", request.dataset)
+    if build is not _mix:  # which reads only get_dataset_list()
+        checks.size_of("dataset", request.dataset)
     with located(config.path):
         return build(request)
 
@@ -108,8 +110,7 @@ def _stated_world(request: Request) -> World:
 
 def _pk(request: Request) -> Placement:
     dataset, config, world, seed = request
-    p, k = _p_and_k(config, "sample_per_id")
-    labels = column(dataset, "labels")
+    labels, p, k = _labels_p_and_k(request, "sample_per_id")
     method = config.choice("sample_method", ("sample_avg_prob", "id_avg_prob"), "sample_avg_prob")
     weights = labels.sizes() if method == "sample_avg_prob" else np.ones(len(labels.names))
     weighed = dict(enumerate((weights * _range_ratios(config, len(weights))).tolist()))
@@ -140,7 +141,9 @@ def _range_ratios(config: Section, count: int) -> checks.Floats:
     return factors
 
 
-def _p_and_k(config: Section, key: str, domains: int = 1) -> tuple[int, int]:
+def _labels_p_and_k(request: Request, key: str, domains: int = 1) -> tuple[Labels, int, int]:
+    """The labels, how many a batch has from each domain, and how many samples of each label."""
+    config = request.config
     size, k = config.integer("batch_size"), config.integer(key)
     if size % (k * domains):
         times = f" times {domains} domains" if domains > 1 else ""
@@ -148,13 +151,19 @@ def _p_and_k(config: Section, key: str, domains: int = 1) -> tuple[int, int]:
             f"{config.name('batch_size')}={size} is not a multiple of {key}={k}{times}. "
             f"Pass a multiple of {k * domains}."
         )
-    return size // (k * domains), k
+    labels, p = column(request.dataset, "labels"), size // (k * domains)
+    if len(labels.names) < p:
+        raise InvalidValueError(
+            f"{config.name('batch_size')}={size} with {key}={k} needs {p} different labels, and "
+            f"dataset.labels has {len(labels.names)}. Lower batch_size, or raise {key}."
+        )
+    return labels, p, k
 
 
 def _random_identity(request: Request) -> Placement:
-    dataset, config, world, seed = request
-    p, k = _p_and_k(config, "num_instances")
-    labels, drop_last = column(dataset, "labels"), config.flag("drop_last")
+    _, config, world, seed = request
+    labels, p, k = _labels_p_and_k(request, "num_instances")
+    drop_last = config.flag("drop_last")
     turns = np.maximum(labels.sizes() // k, 1).tolist()
     count = max(1, count_batches(sum(turns), p, drop_last))
     if "max_iters" in config:
@@ -165,20 +174,18 @@ def _random_identity(request: Request) -> Placement:
 
 
 def _naive_identity(request: Request) -> Placement:
-    dataset, config, world, seed = request
-    p, k = _p_and_k(config, "num_instances")
-    labels = column(dataset, "labels").numbers
-    return Placement(Identities(labels, np.zeros_like(labels), p, k, seed), world)
+    labels, p, k = _labels_p_and_k(request, "num_instances")
+    one_domain = np.zeros_like(labels.numbers)
+    return Placement(Identities(labels.numbers, one_domain, p, k, request.seed), request.world)
 
 
 def _domain_shuffle(request: Request) -> Placement:
     dataset, config, world, seed = request
-    labels = column(dataset, "labels").numbers
     attribute = "cameras" if config.flag("camera_to_domain", True) else "domains"
     domains, names = column(dataset, attribute)
-    p, k = _p_and_k(config, "num_instances", max(1, len(names)))
+    labels, p, k = _labels_p_and_k(request, "num_instances", max(1, len(names)))
     for number, name in enumerate(names):
-        count = len(np.unique(labels[domains == number]))
+        count = len(np.unique(labels.numbers[domains == number]))
         if count < p:
             raise InvalidValueError(
                 f"Each batch needs {p} labels from each domain, and {name!r} in "
@@ -186,7 +193,7 @@ def _domain_shuffle(request: Request) -> Placement:
             )
     if all(checks.is_integer(name) for name in names):
         domains = np.argsort(np.argsort(names))[domains]
-    return Placement(Identities(labels, domains, p, k, seed), world)
+    return Placement(Identities(labels.numbers, domains, p, k, seed), world)
 
 
 def _multi_scale(request: Request) -> Placement:
@@ -247,6 +254,11 @@ def _source(dataset: Any, config: Section, weight: int, share: Fraction) -> Sour
     config.only((*_COMMON, "ratio", *(() if kind in _PLAIN else _SAMPLERS[kind][1])))
     if config.get("batch_size", share) != share:
         warn(f"{config.name('batch_size')} is overruled by ratio, which gives {float(share):g}.")
+    if share and not checks.size_of(config.path, dataset):
+        raise InvalidValueError(
+            f"{config.name('ratio')}={config.get('ratio')} is for a dataset without samples. "
+            "Check where its samples come from, or give it the ratio 0."
+        )
     if kind in _PLAIN or not share:
         config.flag("drop_last")
         return Source(dataset, weight, name=config.path, shuffle=config.flag("shuffle"))

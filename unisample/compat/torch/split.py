@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from unisample import checks
-from unisample.backends.discovery import load_backend
+from unisample.compat.placement import backend_group
 from unisample.compat.torch.generator import given_seed
 from unisample.data.split import check_lengths, split_dataset, split_seed
 from unisample.data.subset import Subset
@@ -30,13 +30,11 @@ def random_split(
             down, and what is left goes to the parts in turn, from the first.
         generator: a freshly seeded `torch.Generator`, which is left as it is, or its seed.
         seed: in place of `generator`. With neither, the split is as for `split_dataset`.
-        backend: only checked: the parts are datasets on every backend.
+        backend: without a seed, whose process group says whether there are several ranks.
 
     >>> [len(part) for part in random_split(range(385), [0.9, 0.1], seed=0)]
     [347, 38]
     """
-    if backend is not None:
-        load_backend(backend)
     size, numbers = checks.length(checks.dataset("dataset", dataset)), check_lengths(lengths)
     counts, total = numbers, sum(numbers)
     if math.isclose(total, 1):
@@ -48,5 +46,5 @@ def random_split(
             f"lengths={checks.show(numbers)} are neither counts that sum to the dataset's {size} "
             "samples nor fractions that sum to 1. Correct them, or give ratios to split_dataset."
         )
-    chosen = split_seed("seed", given_seed(seed, generator))
+    chosen = split_seed("seed", given_seed(seed, generator), backend_group(backend))
     return split_dataset(dataset, counts if size else numbers, chosen)

@@ -13,8 +13,8 @@ from unisample.compat.torchdistill.registries import (
     register_dataset_wrapper,
     register_import,
 )
+from unisample.compat.torchdistill.split import split_dataset
 from unisample.data.cache_file import load_cache, save_cache
-from unisample.data.split import split_dataset
 from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
 
 __all__ = [
