@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ from unisample.plans.plan import Plan
 # The most cells in a table of counts, which has a row for each source and a column for each batch.
 _MOST_CELLS = 2**17
 _MOST_SHOWN = 12
+
+
+class Workings(NamedTuple):
+    """The parts of a mix that a report counts with. They are no part of the stable API."""
+
+    layout: BySample | ByBatch
+    passes: Passes
+    supplies: Sequence[Supply]
 
 
 class Mix(Plan):
@@ -158,9 +166,8 @@ class Mix(Plan):
             f"Pass run_length={world_size}."
         )
 
-    def workings(self) -> tuple[BySample | ByBatch, Passes, Sequence[Supply]]:
-        """The parts that a report counts with. They are no part of the stable API."""
-        return self._layout, self.cached("passes", self._passes), self._supplies
+    def workings(self) -> Workings:
+        return Workings(self._layout, self.cached("passes", self._passes), self._supplies)
 
     def settings(self) -> dict[str, Any]:
         by_batch = {"run_length": self.run_length, "batch_size": self._batch_size}

@@ -21,7 +21,7 @@ _MOST_PASSES = 10_000
 def samples_between(plan: Plan, epoch: int, start: int, stop: int) -> list[int]:
     """Each source's samples between two of a sampler's positions. Other plans are one source."""
     if isinstance(plan, Mix):
-        _, _, supplies = plan.workings()
+        supplies = plan.workings().supplies
         return [
             _in_whole_batches(plan, source, epoch, *draws) if supply.whole else draws[1] - draws[0]
             for source, (supply, draws) in enumerate(
@@ -41,7 +41,7 @@ def samples_between(plan: Plan, epoch: int, start: int, stop: int) -> list[int]:
 def draws_between(mix: Mix, epoch: int, start: int, stop: int) -> list[list[int]]:
     """Each source's count of draws at two positions."""
     positions = np.array([start, stop], dtype=np.int64)
-    layout, _, _ = mix.workings()
+    layout = mix.workings().layout
     draws: list[list[int]] = layout.draws_before(positions, epoch).tolist()
     return draws
 

@@ -87,7 +87,7 @@ def _asked(plan: Plan, epochs: int) -> list[float]:
     if not isinstance(plan, Mix):
         return [1.0]
     end, schedule = max(1, epochs * epoch_length(plan, 0)), plan.schedule
-    layout, _, _ = plan.workings()
+    layout = plan.workings().layout
     points = [min(layout.position_of(point), end) for point in schedule]
     shares = [0.0] * len(plan.sources)
     parts = itertools.pairwise([*points, end])

@@ -50,7 +50,7 @@ def _is_overused(source: SourceReport, epochs: int) -> bool:
 
 
 def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iterator[str]:
-    _, _, supplies = mix.workings()
+    supplies = mix.workings().supplies
     supply = supplies[number]
     label = supply.label[0].upper() + supply.label[1:]
     if not source.share_asked or not source.size:

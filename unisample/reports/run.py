@@ -108,7 +108,7 @@ class Run:
         plan = self.plan
         if not isinstance(plan, Mix) or plan.by == "sample":
             return self.samples(stretches)
-        _, _, supplies = plan.workings()
+        supplies = plan.workings().supplies
         batch_size = plan.settings()["batch_size"]
         totals = [0] * len(supplies)
         for epoch, start, stop, times in stretches:
