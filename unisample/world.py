@@ -17,6 +17,8 @@ class World(NamedTuple):
     size: int
 
 
+ALONE = World(0, 1)
+
 # Innermost launcher first: torchrun started by srun sets both, and means its own.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
@@ -41,7 +43,7 @@ def find_world(
     elif world_size == 1:
         rank = 0
     if rank is None or world_size is None:
-        found = (process_group and process_group()) or launcher_world() or World(0, 1)
+        found = (process_group and process_group()) or launcher_world() or ALONE
         if rank is None and world_size not in (None, found.size):
             raise InvalidValueError(
                 f"world_size={world_size} came without a rank, and this process is one of "

@@ -118,8 +118,16 @@ class NativeLoaderTests:
     @pytest.mark.parametrize("num_workers", [0, 1])
     def test_arrays_of_any_layout_keep_their_numbers(self, num_workers):
         sample = [np.arange(3)[::-1], np.arange(9000, dtype=">f4"), np.array([2**32 - 1], "uint32")]
+        sample += [np.array([65_535], "uint16"), np.arange(9000, dtype="uint16")]
         (batch,) = self.loader([sample] * 2, us.Batches(2, 2), num_workers=num_workers)
         assert lists(batch) == [[array.tolist()] * 2 for array in sample]
+
+    @pytest.mark.parametrize("num_workers", [0, 1])
+    def test_bfloat16_tensors_keep_their_numbers(self, num_workers):
+        framework = importlib.import_module(self.backend)
+        data = Made(lambda index: framework.full([2], 1.5, dtype=framework.bfloat16))
+        batch = next(iter(self.loader(data, num_workers=num_workers)))
+        assert batch[0].tolist() == [1.5, 1.5]
 
     def test_a_source_that_gave_nothing_is_none(self):
         mix = us.Mix([us.Source(["a", "b"]), us.Source([1, 2])], 2, by="batch", shuffle=False)

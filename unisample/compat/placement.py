@@ -10,8 +10,6 @@ from unisample.backends.discovery import available_backends, load_backend
 from unisample.plans.plan import Plan
 from unisample.world import World, find_world
 
-ALONE = World(0, 1)
-
 
 def sampler_backend(backend: str | None, home: str) -> str | None:
     """The given backend, else the one the interface came from, if its framework is installed.

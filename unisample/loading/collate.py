@@ -143,6 +143,8 @@ def _as_array(sample: Any, path: FieldPath) -> Any:
         return np.asarray(sample)
     if getattr(sample, "requires_grad", False) and hasattr(sample, "detach"):
         sample = sample.detach()
+    if str(getattr(sample, "dtype", "")).endswith("bfloat16"):  # NumPy has none
+        sample = sample.astype("float32") if hasattr(sample, "astype") else sample.float()
     return np.asarray(sample.numpy())
 
 

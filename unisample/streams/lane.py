@@ -17,7 +17,7 @@ from unisample.plans.mixing.recipe import Recipe
 from unisample.sampling.steps import Steps, deal
 from unisample.streams.blend import Blend, Mark
 from unisample.streams.reader import Stream, is_factory
-from unisample.world import World
+from unisample.world import ALONE, World
 
 # Loops that a lane can keep apart: one for training, and peeks from inside it.
 _MOST_LOOPS = 8
@@ -114,7 +114,7 @@ class Lanes:
             )
         start, mark = self._loops.pop(ticket.loop, (ticket.start, ticket.mark))
         setup, sharded = self._setup, self._sharded
-        world, part = (World(0, 1), ticket.lane) if sharded else (ticket.world, 0)
+        world, part = (ALONE, ticket.lane) if sharded else (ticket.world, 0)
         if self._blend is None or self._blend[0] != (ticket.world, part):
             self._blend = ((ticket.world, part), self._new_blend(ticket))
         blend = self._blend[1]

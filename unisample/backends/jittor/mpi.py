@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import jittor as jt
 
-from unisample.world import World
-
-ALONE = World(0, 1)
+from unisample.world import ALONE, World
 
 
 def process_group() -> World | None:

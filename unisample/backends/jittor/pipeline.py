@@ -7,13 +7,13 @@ from typing import Any
 
 from unisample.backends.jittor import samplers
 from unisample.backends.jittor.datasets import is_iterable_dataset
-from unisample.backends.jittor.mpi import ALONE, process_group
+from unisample.backends.jittor.mpi import process_group
 from unisample.backends.jittor.options import Options
 from unisample.backends.jittor.reading import KeyReader, StreamReader
 from unisample.backends.jittor.workers import JittorHooks
 from unisample.errors import InvalidValueError
 from unisample.loading.pool import WorkerPool
-from unisample.world import World
+from unisample.world import ALONE, World
 
 
 def make_samplers(options: Options) -> tuple[Any, Any]:

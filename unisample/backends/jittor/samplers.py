@@ -11,7 +11,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.backends.jittor.generator import SharedSeeds, check_generator, draw_seed
-from unisample.backends.jittor.mpi import ALONE, process_group
+from unisample.backends.jittor.mpi import process_group
 from unisample.checks import Ints
 from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError, InvalidValueError
@@ -21,7 +21,7 @@ from unisample.order.permutation import permute
 from unisample.plans.plan import count_batches
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler as PlanSampler
-from unisample.world import find_world
+from unisample.world import ALONE, find_world
 
 _T_co = TypeVar("_T_co", covariant=True)
 _CHUNK = 2**14

@@ -10,8 +10,8 @@ import paddle
 from unisample.errors import InvalidTypeError
 from unisample.loading.collate import Array
 
-# Those that Paddle takes as they are. To Paddle, uint16 is NumPy's spelling of bfloat16.
-DTYPES = frozenset(map(np.dtype, "?bBhHilefdFD"))
+# Those that Paddle takes as they are. It would read the bits of a uint16 as a bfloat16.
+DTYPES = frozenset(map(np.dtype, "?bBhilefdFD"))
 
 
 def shared_tensor(array: Array) -> Any:
@@ -28,8 +28,8 @@ def _acceptable(array: Array) -> Array:
     """The same numbers in one of `DTYPES`."""
     if array.dtype in DTYPES:
         return array
-    if array.dtype.kind == "u" and array.itemsize > 2 and int(array.max(initial=0)) < 2**63:
-        return array.astype(np.int64)
+    if array.dtype.kind == "u" and int(array.max(initial=0)) < 2**63:
+        return array.astype(np.int32 if array.itemsize == 2 else np.int64)
     if (native := array.dtype.newbyteorder("=")) in DTYPES:
         return array.astype(native)
     raise InvalidTypeError(

@@ -9,10 +9,11 @@ from unisample import checks
 from unisample.compat.foreign import ForeignOrder, is_sampler
 from unisample.compat.ordered import Ordered
 from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
-from unisample.compat.placement import ALONE, Placement, sampler_backend, world_on
+from unisample.compat.placement import Placement, sampler_backend, world_on
 from unisample.compat.torch.samplers import RandomSampler
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.plan import Plan
+from unisample.world import ALONE
 
 
 def BatchSampler(

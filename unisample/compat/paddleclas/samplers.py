@@ -14,7 +14,7 @@ from unisample.compat.ordered import Ordered
 from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
 from unisample.compat.paddleclas.datasets import column, mixed_datasets
 from unisample.compat.paddleclas.plans import Identities, OneScale, RepeatedAugment
-from unisample.compat.placement import ALONE, Placement
+from unisample.compat.placement import Placement
 from unisample.compat.section import Section, located
 from unisample.data.labels import Labels
 from unisample.errors import InvalidValueError, warn
@@ -24,7 +24,7 @@ from unisample.plans.mixing.source import Source
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.pk import PK
 from unisample.plans.plan import count_batches
-from unisample.world import World, find_world
+from unisample.world import ALONE, World, find_world
 
 _COMMON = ("name", "batch_size", "drop_last", "shuffle")
 # The samplers whose order, as a source of a mix, is simply every sample once in a pass.

@@ -7,7 +7,6 @@ from typing import Any
 from unisample import checks
 from unisample.compat.foreign import ForeignBatches
 from unisample.compat.ordered import Ordered
-from unisample.compat.placement import ALONE
 from unisample.compat.section import Section, located
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill import registries
@@ -22,7 +21,7 @@ from unisample.compat.torchdistill.grouped import Grouped, GroupedBatchSampler, 
 from unisample.compat.torchdistill.resolving import call, imported, resolved
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.plans.plan import Plan
-from unisample.world import World
+from unisample.world import ALONE, World
 
 _SAMPLER_KEYS: dict[Any, tuple[str, ...]] = {
     SequentialSampler: (),

@@ -7,7 +7,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.backends.discovery import load_backend
-from unisample.compat.placement import ALONE, Placement
+from unisample.compat.placement import Placement
 from unisample.compat.section import Section, located
 from unisample.compat.torchdistill import registries
 from unisample.compat.torchdistill.batches import batch_plan, index_sampler
@@ -22,7 +22,7 @@ from unisample.compat.torchdistill.forms import (
 from unisample.compat.torchdistill.resolving import call, resolved
 from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.world import World
+from unisample.world import ALONE, World
 
 _KEYS = (
     "dataset_id",

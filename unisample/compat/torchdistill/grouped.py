@@ -11,14 +11,14 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.compat.foreign import ForeignOrder
 from unisample.compat.ordered import Order, OrderPlan
-from unisample.compat.placement import ALONE, Placement, sampler_backend
+from unisample.compat.placement import Placement, sampler_backend
 from unisample.compat.torch.samplers import DistributedSampler, IndexSampler
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError
 from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
-from unisample.world import World
+from unisample.world import ALONE, World
 
 
 class Grouped(OrderPlan):

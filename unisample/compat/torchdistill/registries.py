@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from unisample.compat.ordered import Ordered
-from unisample.compat.placement import ALONE, Placement, sampler_backend
+from unisample.compat.placement import Placement, sampler_backend
 from unisample.compat.registry import Registry
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
 from unisample.compat.torchdistill.grouped import GroupedBatchSampler, order_of
 from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
+from unisample.world import ALONE
 
 WRAPPERS = Registry("register_dataset_wrapper")
 BATCH_SAMPLERS = Registry("register_batch_sampler")
