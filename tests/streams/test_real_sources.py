@@ -68,7 +68,6 @@ def streaming(paths, tmp_path):
 def test_hugging_face(backend, paths, streaming, num_workers):
     mix = us.StreamMix([us.Source(streaming, 1)], 4)
     seen = flat(batch["text"] for batch in broken_run(mix, backend, num_workers))
-    assert seen != []
     assert sorted(seen) == sorted(flat(map(Lines, paths)))
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from types import MethodType
 from typing import Any, NamedTuple
 
 from unisample import checks
+from unisample.data.shallow import shallow_copy
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 
 _NAMES = ("transform", "target_transform", "transforms")
@@ -64,7 +64,7 @@ def _copy(name: str, dataset: Any, key: str, value: Any) -> Any:
         f"{name} can't be set for one part alone: {type(dataset).__name__}.{key} is read-only, or "
         "shared between copies. Make it a plain attribute."
     )
-    clone, before = copy.copy(dataset), getattr(dataset, key, None)
+    clone, before = shallow_copy(dataset), getattr(dataset, key, None)
     if clone is dataset:
         raise problem
     for attribute, method in list(getattr(clone, "__dict__", {}).items()):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from unisample import checks
+from unisample.data.shallow import shallow_copy
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError
 from unisample.order import hashing
 
@@ -73,7 +74,7 @@ class Stream:
             data = self._check_iterable(data(shard), "returned")
         # Iterating or loading a stateful source changes it, and the caller's must stay as it is.
         changes = _is_stateful(data) or isinstance(data, Iterator)
-        return copy.copy(data) if changes and not _is_one_shot(data) else data
+        return shallow_copy(data) if changes and not _is_one_shot(data) else data
 
     def _check_signature(self, factory: Any) -> None:
         import inspect
