@@ -55,11 +55,12 @@ def _number_dense(array: np.ndarray[Any, Any]) -> Labels:
     """Integers from a narrow range are numbered through a table, in linear time."""
     wide = array.astype(np.uint64 if array.dtype.kind == "u" else np.int64)
     slots = (wide - wide.min()).astype(np.int64)
-    first = np.full(slots.max() + 1, len(array), dtype=np.int64)
-    np.minimum.at(first, slots, np.arange(len(array), dtype=np.int64))
+    narrow = np.int32 if len(array) < 2**31 else np.int64  # the table is read at random
+    first = np.full(slots.max() + 1, len(array), dtype=narrow)
+    np.minimum.at(first, slots, np.arange(len(array), dtype=narrow))
     firsts = np.sort(first[first < len(array)])
     first[slots[firsts]] = np.arange(len(firsts))
-    return Labels(first[slots], array[firsts].tolist())
+    return Labels(first.take(slots).astype(np.int64), array[firsts].tolist())
 
 
 def label_values(name: str, weights: Mapping[Any, float], labels: Labels) -> checks.Floats:

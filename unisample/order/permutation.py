@@ -70,15 +70,31 @@ def _permute_by(network: _Network | None, positions: Ints, size: int | Ints, key
     sizes = np.asarray(size, dtype=np.int64)
     if network is None:
         return _swap(positions, sizes, keys)
-    result = _encrypt(network, positions, sizes, keys)
     # Cycle walking: the network permutes a range that is under sqrt(size) too long, and following
     # a value until it is back inside permutes `range(size)`.
+    count, excess = len(positions), 0
+    if not sizes.ndim and not keys.ndim:
+        excess = -int(sizes) % (1 << int(_low_bits(sizes)))
+    if 0 < excess < count // 8:
+        # The few values outside ride along in the same call, which spares a second one.
+        result = _encrypt(network, np.append(positions, sizes + np.arange(excess)), sizes, keys)
+        result, onward = result[:count], result[count:]
+    else:
+        result, onward = _encrypt(network, positions, sizes, keys), None
     outside = np.flatnonzero(result >= sizes)
     while len(outside):
         bounds = _some(sizes, outside)
-        result[outside] = again = _encrypt(network, result[outside], bounds, _some(keys, outside))
-        outside = outside[again >= bounds]
+        if onward is None:
+            result[outside] = _encrypt(network, result[outside], bounds, _some(keys, outside))
+        else:
+            result[outside] = onward[result[outside] - sizes]
+        outside = outside[result[outside] >= bounds]
     return result
+
+
+def _low_bits(sizes: Ints) -> Ints:
+    """Half the bits of the largest value, read from a float's exponent."""
+    return np.asarray((np.asarray(sizes - 1).astype(np.float64).view(np.int64) >> 53) - 511)
 
 
 def _swap(positions: Ints, sizes: Ints, keys: Words) -> Ints:
@@ -101,9 +117,7 @@ def _encrypt(network: _Network, values: Ints, sizes: Ints, keys: Words) -> Ints:
     """A Feistel network on pairs (high, low), where only `low` ranges over a power of two."""
     word, bits, multipliers, round_pairs = network
     first, second, half = (np.asarray(n, dtype=word) for n in (*multipliers, bits // 2))
-    # Half the bits of the largest value, read from a float's exponent.
-    largest = np.asarray(sizes - 1)
-    shift = np.asarray((largest.astype(np.float64).view(np.int64) >> 53) - 511).astype(word)
+    largest, shift = np.asarray(sizes - 1), _low_bits(sizes).astype(word)
     one = np.asarray(1, dtype=word)
     high_count = np.asarray((largest.astype(word) >> shift) + one)
     mask, drop = np.asarray((one << shift) - one), np.asarray(half + half - shift)

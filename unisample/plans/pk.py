@@ -129,8 +129,9 @@ class PK(Plan):
         )
         table = np.empty_like(labels)
         table[row_order[tops[blocks] + depths] * self.p + columns] = labels
-        by_label, earlier = stable_order(table), np.empty_like(labels)
-        earlier[by_label] = slots - starts_of(np.bincount(table))[table[by_label]]
+        earlier, by_label = np.empty_like(labels), np.empty_like(turns)
+        by_label[order] = turns
+        earlier[stable_order(table)] = spans(np.zeros_like(turns), by_label)
         return table.reshape(rows, self.p), earlier.reshape(rows, self.p)
 
     def _turns(self, order: Ints, epoch: int) -> Ints:

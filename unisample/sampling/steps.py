@@ -111,13 +111,15 @@ class Steps:
     def chunks(self) -> Iterator[Chunk]:
         """The batches in chunks. The first is one batch, so that a loop starts at once."""
         numbers, done, count = self.numbers()[: self._whole], 0, 1
+        # A plan that makes its batches one by one gains nothing by a long wait for many.
+        samples = _CHUNK_SAMPLES if type(self.plan).chunk is not Plan.chunk else 256
         while part := numbers[done : done + count]:
             chunk = self.plan.chunk(
                 np.arange(len(part), dtype=np.int64) * part.step + part.start, self.epoch
             )
             yield chunk
             done += len(part)
-            count = max(1, min(count * 64, _CHUNK_SAMPLES * len(part) // len(chunk.indices)))
+            count = max(1, samples * len(part) // len(chunk.indices))
         if self.count > self._whole:
             yield self._last()
 
