@@ -52,6 +52,7 @@ def test_warnings_of_the_file_and_of_the_run_are_in_the_report(run, tmp_path):
     assert "is repeated 429 times" in json.loads(out)["warnings"][1]
 
 
+@pytest.mark.filterwarnings("ignore:The value of the smallest subnormal")  # once Jittor has run
 def test_names_are_text_and_never_markup(run, tmp_path):
     names = ["[/bold]", "[red]x", ":smile:", "$\\nope{$", "_low", "\x1b[2J", "写真"]
     file = write_mix(tmp_path, names)

@@ -194,6 +194,7 @@ def test_a_mistake_gets_the_file_the_key_and_the_way_out(load, tmp_path, text, p
     ("name", "text", "problem"),
     [
         ("a.json", "[" * 100_000, "nesting"),
+        ("a.json", '{"' + "[" * 70 + '": 1,}', "not valid JSON"),
         ("a.json", "[" * 70 + "]" * 70, "nesting"),
         ("a.json", "[" + "1," * 100_000 + "1]", "100,000 values"),
         ("a.json", '{"k": 1, "k": 2}', "given twice"),

@@ -62,6 +62,11 @@ def test_extreme_weights_neither_overflow_nor_change():
     assert weights.tolist() == [1e308, 1e308, 0, 1.0]
 
 
+def test_subnormal_weights_count_as_zero_as_they_do_beside_jittor():
+    weights = np.array([0x3F800000, 1, 0x3F800000], dtype=np.uint32).view(np.float32)
+    assert sorted(us.Weighted(weights, 3, replacement=False).batch(0)) == [0, 2]
+
+
 @pytest.mark.parametrize(
     ("weights", "options", "message"),
     [

@@ -15,6 +15,8 @@ from unisample.files.yaml import read_yaml
 
 # tomllib takes quadratic time and memory over a dotted key, so a long one is found beforehand.
 _LONG_KEY = rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{MAX_DEPTH}}}"""
+# Strings and comments, whose brackets don't count, and brackets.
+_TOKEN = r"""(?s)(\"{3}|'{3}).*?(?:\1|\Z)|"(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|#[^\n]*|[][{}]"""
 
 
 def read_document(name: str) -> Any:
@@ -52,6 +54,7 @@ def _toml(name: str) -> Any:
     text = read_text(name).replace("\xa0", " ")
     if re.search(_LONG_KEY, text):
         raise FileError(f"{name}: {TOO_DEEP}.")
+    _check_brackets(name, text)
     try:
         return tomllib.loads(text, parse_float=str)
     except ValueError as error:
@@ -71,12 +74,22 @@ def _json(name: str) -> Any:
     text = read_text(name).replace("\xa0", " ")
     if not text.strip():
         return None
+    _check_brackets(name, text)
     try:
         return json.loads(
             text, object_pairs_hook=mapping, parse_int=str, parse_float=str, parse_constant=str
         )
     except json.JSONDecodeError as error:
         raise _not_valid(name, "JSON", error, text, error.lineno) from error
+
+
+def _check_brackets(name: str, text: str) -> None:
+    """The recursion limit is no guard for a parser's stack: Jittor, for one, lifts it."""
+    depth, steps = 0, {"[": 1, "{": 1, "]": -1, "}": -1}
+    for token in re.finditer(_TOKEN, text):
+        depth += steps.get(token[0], 0)
+        if depth > MAX_DEPTH:
+            raise FileError(f"{name}: {TOO_DEEP}.")
 
 
 def _not_valid(name: str, language: str, error: Exception, text: str, line: int) -> FileError:

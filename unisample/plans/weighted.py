@@ -17,6 +17,9 @@ from unisample.plans.plan import SamplePlan
 
 # Tables are built in pieces that stay in the processor's cache.
 _PIECE = 2**15
+# The least positive weight, beside a largest of 1. Sums and quotients of it stay normal numbers.
+_LEAST = 2.0**-900
+_LEAST_NORMAL = {"f": 2.0**-126, "d": 2.0**-1022}
 
 
 class Weighted(SamplePlan):
@@ -136,8 +139,7 @@ class Weighted(SamplePlan):
         for start in range(0, len(runners), _PIECE):
             some = runners[start : start + _PIECE]
             waits = hashing.exponential(self.key("race", epoch), some)
-            with np.errstate(over="ignore"):
-                times[start : start + _PIECE] = waits / self.weights[some]
+            times[start : start + _PIECE] = waits / self.weights[some]
         # Positive floats sort as their bits do. The last bits make room for the index.
         keys = times.view(np.int64)
         keys >>= len(runners).bit_length()
@@ -151,11 +153,14 @@ def _scaled(weights: Iterable[float]) -> Floats:
     if not (array.min(initial=0) >= 0 and largest < np.inf):
         at = int(np.flatnonzero(~((array >= 0) & (array < np.inf)))[0])
         checks.weight(f"weights[{at}]", array[at])
-    if not largest:
+    # Jittor makes the processor take subnormal numbers for 0, so none may decide a batch.
+    positive = array >= _LEAST_NORMAL[array.dtype.char] if array.dtype.char in "fd" else array > 0
+    if not positive.any():
         raise InvalidValueError(
             f"weights has {len(array)} values and none above 0. Give some a positive weight."
         )
     scaled: Floats = np.divide(array, float(largest), dtype=np.float64)
-    scaled += 0.0  # -0.0 would have a fingerprint of its own
+    np.maximum(scaled, _LEAST, out=scaled)
+    scaled *= positive
     scaled.flags.writeable = False
     return scaled
