@@ -97,8 +97,8 @@ def loader(
     adapter = load_backend(backend)
     num_workers = checks.integer("num_workers", num_workers)
     _check_options(backend_options, adapter.options, num_workers)
-    _check_function("collate_fn", collate_fn)
-    _check_function("worker_init_fn", backend_options.get("worker_init_fn"))
+    checks.optional_function("collate_fn", collate_fn)
+    checks.optional_function("worker_init_fn", backend_options.get("worker_init_fn"))
     if plan is None and isinstance(dataset, StreamMix):
         plan = dataset
     if plan is None:
@@ -130,11 +130,6 @@ def loader(
     collation = Collation(collate_fn or adapter.collate, adapter.collate, sources, source_count)
     seed = adapter.seed if checks.flag("seed_workers", seed_workers) else None
     return adapter.loader(Feed(dataset, sampler, num_workers, collation, seed), **backend_options)
-
-
-def _check_function(name: str, value: object) -> None:
-    if value is not None and not callable(value):
-        raise InvalidTypeError(f"{name}={checks.show(value)} is not callable. Pass a function.")
 
 
 def _check_options(options: dict[str, Any], known: Any, num_workers: int) -> None:

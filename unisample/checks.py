@@ -66,6 +66,12 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+def optional_function(name: str, value: object, what: str = "a function") -> None:
+    """Something to call, or None."""
+    if value is not None and not callable(value):
+        raise InvalidTypeError(f"{name}={show(value)} is not callable. Pass {what}, or None.")
+
+
 def choice(name: str, value: object, choices: Collection[str]) -> str:
     """One of a few names."""
     if not isinstance(value, str) or value not in choices:

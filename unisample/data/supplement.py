@@ -72,11 +72,9 @@ class CacheableDataset(BaseDatasetWrapper):
             raise InvalidValueError(
                 f"cache_dir_path={self.cache_dir_path!r} is a file. Pass a folder's path."
             )
-        if idx2subpath_func is not None and not callable(idx2subpath_func):
-            raise InvalidTypeError(
-                f"idx2subpath_func={checks.show(idx2subpath_func)} is not callable. "
-                "Pass a function from an index to a path, or None."
-            )
+        checks.optional_function(
+            "idx2subpath_func", idx2subpath_func, "a function from an index to a path"
+        )
         if not isinstance(ext, str):
             raise InvalidTypeError(f'ext={checks.show(ext)} is not a string. Pass one like ".pt".')
         self.idx2subpath_func, self.ext = idx2subpath_func or str, ext

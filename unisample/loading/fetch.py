@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -60,7 +61,10 @@ class Fetch:
     def __init__(
         self, data: Any, collation: Collation, seed_framework: Callable[[int], None] | None
     ) -> None:
-        self._data, self._collation, self._seed_framework = data, collation, seed_framework
+        self._data, self._collation = data, collation
+        self._reseed: Callable[[int], None] | None = None
+        if seed_framework is not None:
+            self._reseed = functools.partial(seed_generators, seed_framework=seed_framework)
 
     def __call__(self, task: Task | Ticket, *, in_worker: bool = True) -> tuple[Any, Note | None]:
         if not in_worker:
@@ -68,13 +72,9 @@ class Fetch:
         if isinstance(task, Ticket):
             hide_worker_info()
         try:
-            return self._fetch(task, None if self._seed_framework is None else self._reseed)
+            return self._fetch(task, self._reseed)
         except Exception as error:
             return None, Note(Failure(error))
-
-    def _reseed(self, key: int) -> None:
-        if self._seed_framework is not None:
-            seed_generators(key, self._seed_framework)
 
     def _fetch(
         self, task: Task | Ticket, reseed: Callable[[int], None] | None

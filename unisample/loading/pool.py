@@ -41,11 +41,9 @@ class WorkerPool:
     ) -> None:
         if not callable(work):
             raise InvalidTypeError(f"work={checks.show(work)} can't be called. Pass a function.")
-        if worker_init_fn is not None and not callable(worker_init_fn):
-            raise InvalidTypeError(
-                f"worker_init_fn={checks.show(worker_init_fn)} can't be called. "
-                "Pass a function of the worker's number, or None."
-            )
+        checks.optional_function(
+            "worker_init_fn", worker_init_fn, "a function of the worker's number"
+        )
         self.num_workers = checks.integer("num_workers", num_workers, 1)
         self.prefetch_factor = checks.integer("prefetch_factor", prefetch_factor, 1)
         self.timeout = float(checks.weight("timeout", timeout))

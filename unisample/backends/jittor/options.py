@@ -66,10 +66,7 @@ class Options(NamedTuple):
             if getattr(self, name) is not None:
                 iterable(name, getattr(self, name))
         for name in ("collate_fn", "worker_init_fn"):
-            if (value := getattr(self, name)) is not None and not callable(value):
-                raise InvalidTypeError(
-                    f"{name}={checks.show(value)} can't be called. Pass a function, or None."
-                )
+            checks.optional_function(name, getattr(self, name))
         if not isinstance(self.pin_memory_device, str):
             raise InvalidTypeError(
                 f"pin_memory_device={checks.show(self.pin_memory_device)} is not a device's name. "

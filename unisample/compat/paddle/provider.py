@@ -88,10 +88,7 @@ class MultiDataProvider:
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.for_test = checks.flag("for_test", for_test)
-        if collate_fn is not None and not callable(collate_fn):
-            raise InvalidTypeError(
-                f"collate_fn={checks.show(collate_fn)} is not callable. Pass one."
-            )
+        checks.optional_function("collate_fn", collate_fn)
         self._collate = functools.partial(_counted, collate_fn or load_backend(backend).collate)
         self._backend, self._sources = backend, []
         for number, config in enumerate(checks.items("sub_data_configs", sub_data_configs)):
