@@ -75,7 +75,13 @@ def test_no_worker_outlives_the_training_process(tmp_path, how):
     """
     with script(tmp_path, PREAMBLE + source) as process:
         pids = announced_pids(process)
-        os.killpg(process.pid, signal.SIGINT) if how == "ctrl-c" else process.kill()
+        if how == "ctrl-c":
+            # Not the whole group, which has the pool that Jittor compiles with. That pool forks to
+            # replace its processes, and Jittor's handler deadlocks if it interrupts the fork.
+            for pid in (*pids, process.pid):
+                os.kill(pid, signal.SIGINT)
+        else:
+            process.kill()
         assert survivors([process.pid, *pids]) == []
 
 
