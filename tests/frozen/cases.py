@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import unisample as us
+from tests.frozen.record import add_entries
 from tests.strategies import sampler
 from tests.streams.test_mix import Parts, Seekable, load
 from unisample.compat import paddleclas, torch, torchdistill
@@ -174,10 +175,5 @@ def entry(name):
 
 
 if __name__ == "__main__":
-    kept = json.loads(FILE.read_text()) if FILE.exists() else {}
-    added = {name: entry(name) for name in PLANS} | {
-        "worker draws": worker_draws(),
-        "splits": splits(),
-    }
-    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in (added | kept).items()]
-    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    others = {"worker draws": worker_draws(), "splits": splits()}
+    add_entries(FILE, {name: entry(name) for name in PLANS} | others)
