@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from fractions import Fraction
 
 import numpy as np
 from hypothesis import assume
@@ -22,13 +23,76 @@ def quietly():
         yield
 
 
-def build(make, *args, **kwargs):
-    """The object, or another example if these arguments are refused."""
+def build(make, *args, unless=(), **kwargs):
+    """The object, or another example if it is refused with one of the messages in `unless`.
+
+    The caller works those out from the arguments, so a wrong refusal fails the test.
+    """
     try:
         with quietly():
             return make(*args, **kwargs)
-    except us.UnisampleError:
+    except us.UnisampleError as error:
+        if not any(message in str(error) for message in unless):
+            raise
         assume(False)
+
+
+def reasons(*pairs):
+    """The messages whose condition holds."""
+    return [message for message, holds in pairs if holds]
+
+
+def mix_refusals(sources, batch_size, *, until, by="sample", drop_last=False, **options):
+    """Why a mix of these sources may be refused."""
+    total = sum(Fraction(str(source.weight)) for source in sources)
+    found, has_reserved = [], False
+    for source in sources:
+        if (plan := source.plan) is not None:
+            share = Fraction(str(source.weight)) / total * batch_size
+            is_reserved = by == "sample" and plan.stream_length is None
+            ends_short = not plan.drop_last and (plan.stream_length or 0) % (plan.batch_size or 1)
+            has_reserved |= is_reserved
+            found += reasons(
+                ("has nothing to draw", not plan.num_batches()),
+                ("gives tuples", isinstance(plan, us.MultiScale)),
+                ("would have to cut", is_reserved and until == "each_once"),
+                ("varying sizes", is_reserved and plan.batch_size is None),
+                ("but its share of", is_reserved and share != plan.batch_size),
+                ("the last of those is short", by == "batch" and drop_last and ends_short),
+            )
+    # Where batches must be full, the source that ends the epoch may be too small for its part.
+    enders = [s for s in sources if s.weight and until in ("shortest", s.main and "main")]
+    is_short = (drop_last or has_reserved) and any(_pass_size(s) <= batch_size for s in enders)
+    return found + reasons(("before it has filled its part", is_short))
+
+
+def _pass_size(source):
+    if source.plan is not None:
+        return len(flat(batches_of(source.plan)))
+    return source.data if isinstance(source.data, int) else len(source.data)
+
+
+def build_mix(sources, batch_size, **options):
+    unless = mix_refusals(sources, batch_size, **options)
+    return build(us.Mix, sources, batch_size, unless=unless, **options)
+
+
+def tail_refusals(plan, world_size, tail):
+    """Why a sampler of this plan may be refused."""
+    tail = tail or ("exact" if plan.each_once else "drop" if plan.drop_last else "pad")
+    full = plan.num_batches()
+    if plan.stream_length is not None:
+        full = plan.stream_length // plan.batch_size
+    return reasons(
+        ("must not", plan.drop_last and tail == "exact"),
+        ("leaves none", tail == "drop" and full < world_size),
+        ("leaves none", plan.drop_last and not full),
+    )
+
+
+def build_sampler(plan, rank, world_size, tail):
+    unless = tail_refusals(plan, world_size, tail)
+    return build(sampler, plan, rank, world_size, tail, unless=unless)
 
 
 def batches_of(plan, epoch=0):
@@ -97,8 +161,7 @@ def mix_arguments(draw, until=None):
 @st.composite
 def mixes(draw, until=None, by="sample", drop_last=False):
     sizes, weights, mains, until = draw(mix_arguments(until))
-    return build(
-        us.Mix,
+    return build_mix(
         [us.Source(size, weights[n], main=n in mains) for n, size in enumerate(sizes)],
         draw(batch_sizes),
         until=until,
@@ -113,8 +176,7 @@ def mixes(draw, until=None, by="sample", drop_last=False):
 @st.composite
 def scheduled_mixes(draw):
     weights = st.tuples(st.integers(0, 3), st.integers(1, 3))
-    return build(
-        us.Mix,
+    return build_mix(
         [us.Source(7, 1), us.Source(5, 2)],
         draw(batch_sizes),
         until=draw(st.integers(1, 30)),
@@ -127,14 +189,23 @@ def scheduled_mixes(draw):
 @st.composite
 def pks(draw):
     labels = draw(st.lists(st.integers(0, 7), min_size=4, max_size=40))
+    p, k = draw(st.integers(1, 4)), draw(st.integers(1, 3))
+    weights = draw(st.sampled_from([None, "size", dict(enumerate([5, 0, 1, 1] * 2))]))
+    count = draw(st.none() | st.integers(1, 12))
+    usable = {label for label in labels if not isinstance(weights, dict) or weights[label]}
     return build(
         us.PK,
         labels,
-        draw(st.integers(1, 4)),
-        draw(st.integers(1, 3)),
-        label_weights=draw(st.sampled_from([None, "size", dict(enumerate([5, 0, 1, 1] * 2))])),
-        num_batches=draw(st.none() | st.integers(1, 12)),
+        p,
+        k,
+        label_weights=weights,
+        num_batches=count,
         seed=draw(seeds),
+        unless=reasons(
+            ("All label_weights are 0", not usable),
+            ("different labels", len(usable) < p),
+            ("make no batch", count is None and len(labels) < p * k),
+        ),
     )
 
 
@@ -144,8 +215,7 @@ def nested_mixes(draw):
     by = draw(st.sampled_from(["sample", "batch"]))
     share, rest = inner.batch_size or 1, draw(st.integers(1, 4))
     main = draw(st.integers(0, 1))
-    return build(
-        us.Mix,
+    return build_mix(
         [
             us.Source(inner.size, share, plan=inner, main=main == 0),
             us.Source(draw(st.integers(1, 15)), rest, main=main == 1),
@@ -159,25 +229,32 @@ def nested_mixes(draw):
 
 @st.composite
 def weighteds(draw):
+    weights = draw(st.lists(st.sampled_from([1, 0, 0.5, 7]), min_size=1, max_size=25))
+    count, replacement = draw(st.none() | st.integers(1, 25)), draw(st.booleans())
     return build(
         us.Weighted,
-        draw(st.lists(st.sampled_from([1, 0, 0.5, 7]), min_size=1, max_size=25)),
+        weights,
         draw(batch_sizes),
-        num_samples=draw(st.none() | st.integers(1, 25)),
-        replacement=draw(st.booleans()),
+        num_samples=count,
+        replacement=replacement,
         drop_last=draw(st.booleans()),
         seed=draw(seeds),
+        unless=reasons(
+            ("none above 0", not any(weights)),
+            ("is more than the", not replacement and (count or 0) > sum(map(bool, weights))),
+        ),
     )
 
 
 @st.composite
 def buckets(draw):
     lengths = draw(st.lists(st.integers(0, 20), min_size=1, max_size=30))
+    max_tokens = draw(st.none() | st.integers(20, 60))
     return build(
         us.Buckets,
         lengths,
-        max_tokens=draw(st.none() | st.integers(20, 60)),
-        batch_size=draw(batch_sizes | st.none()),
+        max_tokens=max_tokens,
+        batch_size=draw(batch_sizes if max_tokens is None else batch_sizes | st.none()),
         groups=draw(st.sampled_from([None, [n % 3 for n in range(len(lengths))]])),
         shuffle=draw(st.booleans()),
         seed=draw(seeds),

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unisample as us
-from tests.strategies import PLANS, batches_of, build, flat, sampler
+from tests.strategies import PLANS, batches_of, build_sampler, flat, sampler
 
 pytestmark = pytest.mark.parametrize("kind", PLANS)
 tails = st.sampled_from(["pad", "drop", "exact"])
@@ -49,7 +49,7 @@ def test_a_batch_is_a_pure_function_of_the_plan(kind, data, epoch):
 @settings(max_examples=50)
 def test_ranks_take_the_batches_in_turn_and_share_the_last_step(kind, data, world, tail):
     plan = data.draw(PLANS[kind])
-    samplers = [build(sampler, plan, rank, world, tail) for rank in range(world)]
+    samplers = [build_sampler(plan, rank, world, tail) for rank in range(world)]
     for epoch in range(2):
         lengths = [len(s) for s in samplers]
         ranks = [list(s) for s in samplers]
@@ -81,7 +81,7 @@ def test_resuming_twice_at_every_position_gives_the_unbroken_run(kind, data, wor
 
     def run(state, epochs=3):
         """Each batch to the end of the run, with the state after it."""
-        resumed = build(sampler, plan, rank, world, tail)
+        resumed = build_sampler(plan, rank, world, tail)
         if state is not None:
             text = json.dumps(state)
             assert len(text) < 1024

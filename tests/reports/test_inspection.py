@@ -11,6 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import unisample as us
+from tests.strategies import build, build_mix, build_sampler, reasons
 from unisample.reports.course import trace
 from unisample.reports.run import Run
 
@@ -28,7 +29,7 @@ def simple_plan(r, size, batch_size=None):
             lambda: us.Batches(indices=[r.randrange(size) for _ in range(9)], batch_size=b),
             lambda: us.Weighted([1 + n for n in labels], b, drop_last=drop, seed=seed),
             lambda: us.Repeated(size, b, repeats=2, drop_last=drop),
-            lambda: us.PK(labels, 2, 1, seed=seed),
+            lambda: build(us.PK, labels, 2, 1, seed=seed, unless=reasons(("labels", size < 2))),
             lambda: us.Buckets([r.randint(1, 9) for _ in labels], max_tokens=20),
             lambda: us.MultiScale(size, [32, 64], 4, run_length=r.randint(1, 3)),
         ]
@@ -49,7 +50,7 @@ def mix(r, depth=0):
     until = r.choice(["main", "shortest", "longest", "each_once", r.randint(1, 90), 24])
     schedule = {r.randint(1, 120): [r.randint(1, 3) for _ in sources]} if until == 24 else None
     by = r.choice(["sample", "batch"])
-    return us.Mix(
+    return build_mix(
         sources,
         r.randint(1, 8),
         until=until,
@@ -65,15 +66,12 @@ def mix(r, depth=0):
 def reserved_mix(r):
     people = us.Source(12, 1, plan=us.PK([n % 4 for n in range(12)], 2, 1), main=True)
     others = [us.Source(r.randint(1, 40), weight) for weight in (1, 2)]
-    return us.Mix([people, *others], 8, until=r.choice(["main", "longest", "shortest", 50]))
+    return build_mix([people, *others], 8, until=r.choice(["main", "longest", "shortest", 50]))
 
 
 def really_run(plan, world_size, epochs, tail):
     """For each epoch and rank, its batches."""
-    samplers = [
-        us.batch_sampler(plan, backend="numpy", rank=rank, world_size=world_size, tail=tail)
-        for rank in range(world_size)
-    ]
+    samplers = [build_sampler(plan, rank, world_size, tail) for rank in range(world_size)]
     return [
         [[[i[-1] if isinstance(i, tuple) else i for i in b] for b in s] for s in samplers]
         for _ in range(epochs)
@@ -100,12 +98,9 @@ def test_every_figure_is_what_the_samplers_give(seed):
     r = Random(seed)
     world_size, epochs = r.choice([1, 2, 3, 5]), r.randint(1, 3)
     tail = r.choice([None, "pad", "drop", "exact"])
-    try:
-        plan = r.choice([mix] * 6 + [reserved_mix] + [lambda r: simple_plan(r, 37)] * 2)(r)
-        assume(plan.num_batches() < 60)
-        run = really_run(plan, world_size, epochs, tail)
-    except us.UnisampleError:
-        assume(False)
+    plan = r.choice([mix] * 6 + [reserved_mix] + [lambda r: simple_plan(r, 37)] * 2)(r)
+    assume(plan.num_batches() < 60)
+    run = really_run(plan, world_size, epochs, tail)
     report = us.inspect(plan, world_size=world_size, epochs=epochs, tail=tail)
     sizes = getattr(plan, "sizes", [plan.size])
     source_of = [source for source, size in enumerate(sizes) for _ in range(size)]

@@ -7,7 +7,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unisample as us
-from tests.strategies import batch_sizes, batches_of, build, flat, mix_arguments, quietly, sampler
+from tests.strategies import (
+    batch_sizes,
+    batches_of,
+    build,
+    build_mix,
+    build_sampler,
+    flat,
+    mix_arguments,
+    quietly,
+    reasons,
+    sampler,
+)
 
 S = us.Source
 never_drawn_is_fine = pytest.mark.filterwarnings("ignore:.*is never drawn")
@@ -61,8 +72,8 @@ def through_json(state):
 @given(mix_arguments(), batch_sizes, st.booleans(), st.sampled_from([list, Seekable, Parts]))
 def test_over_lists_it_is_an_unshuffled_mix(arguments, size, drop_last, wrap):
     options = {"until": arguments[3], "drop_last": drop_last}
-    plan = build(us.Mix, sources(arguments), size, shuffle=False, **options)
-    mix = build(us.StreamMix, sources(arguments, wrap), size, **options)
+    plan = build_mix(sources(arguments), size, shuffle=False, **options)
+    mix = us.StreamMix(sources(arguments, wrap), size, **options)
     for epoch in range(3):
         batches = list(mix)
         assert batches == batches_of(plan, epoch)
@@ -78,9 +89,9 @@ def test_over_lists_it_is_an_unshuffled_mix(arguments, size, drop_last, wrap):
 @given(mix_arguments(), batch_sizes, st.booleans(), st.integers(1, 4), tails)
 def test_ranks_get_what_they_would_of_a_mix(arguments, size, drop_last, world, tail):
     options = {"until": arguments[3], "drop_last": drop_last}
-    plan = build(us.Mix, sources(arguments), size, shuffle=False, **options)
+    plan = build_mix(sources(arguments), size, shuffle=False, **options)
     for rank in range(world):
-        expected = build(sampler, plan, rank, world, tail)
+        expected = build_sampler(plan, rank, world, tail)
         loader = load(us.StreamMix(sources(arguments), size, **options), rank, world, tail=tail)
         assert [list(loader), list(loader)] == [list(expected), list(expected)]
 
@@ -95,12 +106,16 @@ def test_ranks_get_what_they_would_of_a_mix(arguments, size, drop_last, world, t
 )
 @settings(max_examples=30)
 def test_resuming_twice_at_every_position(arguments, size, world, wrap, drop_last):
-    mix = build(
-        us.StreamMix, sources(arguments, wrap), size, until=arguments[3], drop_last=drop_last
+    until = arguments[3]
+    unless = reasons(
+        ("must not", drop_last and until == "each_once"),
+        ("leaves none", drop_last and isinstance(until, int) and until < size * world),
     )
+    options = {"until": until, "drop_last": drop_last, "unless": unless}
+    mix = build(us.StreamMix, sources(arguments, wrap), size, **options)
 
     def run(state):
-        loader = build(load, mix, world - 1, world)
+        loader = build(load, mix, world - 1, world, unless=unless)
         if state is not None:
             loader.load_state_dict(through_json(state))
         for epoch in range(state["epoch"] if state else 0, 2):
