@@ -27,7 +27,7 @@ TRAINERS = ("accelerate", "lightning", "torchdata", "datasets")
 def _under_test():
     if "UNISAMPLE_TEST" in os.environ:
         return set(os.environ["UNISAMPLE_TEST"].split(","))
-    found = {name for name in BACKENDS if importlib.util.find_spec(name)}
+    found = {"portability", *filter(importlib.util.find_spec, BACKENDS)}
     return found | ({"trainers"} if all(map(importlib.util.find_spec, TRAINERS)) else set())
 
 

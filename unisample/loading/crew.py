@@ -192,7 +192,9 @@ class Crew:
             how = "closed its connection"
         elif code >= 0:
             how = f"exited with code {code}"
-            advice += ' With "spawn", start the loop under `if __name__ == "__main__":`.'
+            advice += (
+                ' Unless workers are forked, start the loop under `if __name__ == "__main__":`.'
+            )
         else:
             name = {s.value: s.name for s in signal.Signals}.get(-code, f"signal {-code}")
             how = f"was killed by {name}"

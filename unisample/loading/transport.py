@@ -16,7 +16,6 @@ import itertools
 import mmap
 import os
 import pickle
-import tempfile
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from unisample.loading.channel import PASSES_FILES, Channel
+from unisample.loading.memory import nameless_file
 from unisample.loading.structure import Array
 
 Reducers = Mapping[type, Callable[[Any], Any]]
@@ -47,7 +47,7 @@ class _Segment:
         self.is_away = False
         self.last_used = 0
         self.held: Callable[[], Array | None] = lambda: None
-        file = _nameless_file()
+        file = nameless_file()
         try:
             # Reserving the pages makes a lack of them an error now, and not a SIGBUS later.
             if hasattr(os, "posix_fallocate"):
@@ -177,7 +177,8 @@ class Sender:
                     files[segment.number], segment.unsent_file = segment.unsent_file, None
             elif self._sent - segment.last_used > _PATIENCE:
                 self._drop(segment.number)
-        note = pickle.dumps((parts, list(files), self._dropped), 5)
+        sizes = {number: self._segments[number].size for number in files}
+        note = pickle.dumps((parts, sizes, self._dropped), 5)
         self._dropped = []
         self._channel.send(note, body, list(files.values()))
         for file in files.values():
@@ -227,10 +228,10 @@ class Receiver:
         parts, new, dropped = pickle.loads(note)
         for number in dropped:
             del self._segments[number]
-        for number in new:
+        for number, size in new.items():
             file = self._channel.files.popleft()
             try:
-                self._segments[number] = mmap.mmap(file, 0)
+                self._segments[number] = mmap.mmap(file, size)
             finally:
                 os.close(file)
         _loans[:] = [loan for loan in _loans if loan() is not None]
@@ -288,13 +289,6 @@ def _reduce_array(array: Array) -> Any:
     if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.carray:
         return np.ndarray, (array.shape, dtype.char, pickle.PickleBuffer(array.data))
     return array.__reduce_ex__(5)
-
-
-def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("unisample")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 def _address(memory: Any) -> int:

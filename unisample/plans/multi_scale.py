@@ -78,7 +78,7 @@ class MultiScale(Plan):
         runs, within = np.divmod(numbers, self.run_length)
         each, extra = divmod(self._course(epoch)[2], self.run_length)
         is_last = runs == len(scales) - 1
-        counts = np.where(is_last, each, np.array(self.batch_sizes)[scales[runs]])
+        counts = np.where(is_last, each, np.array(self.batch_sizes, dtype=np.int64)[scales[runs]])
         firsts = starts[runs] + within * counts + is_last * np.minimum(within, extra)
         counts += is_last & (within < extra)
         indices = permute(spans(firsts, counts), self.size, self.key("shuffle", epoch))
@@ -123,7 +123,8 @@ class MultiScale(Plan):
             cycles, extras, _ = self._course(epoch)
             whole = np.append(np.tile(np.arange(len(self.scales)), cycles), extras[:-1])
             scales = np.append(whole[shuffled(len(whole), self.key("scales", epoch))], extras[-1])
-            return scales, starts_of(np.array(self.batch_sizes)[scales] * self.run_length)
+            sizes = np.array(self.batch_sizes, dtype=np.int64)
+            return scales, starts_of(sizes[scales] * self.run_length)
 
         return self.cached("table", build, epoch)
 

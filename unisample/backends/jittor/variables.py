@@ -13,7 +13,7 @@ from unisample.loading.collate import collate
 from unisample.loading.structure import Array, convert, map_arrays
 
 # Jittor reads any other byte order or float as one of these, without a word.
-_EXACT = frozenset(map(np.dtype, "?bBhHiIqQef"))
+_EXACT = frozenset(map(np.dtype, ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4"]))
 
 
 def to_var(array: Array, *, is_ours: bool = False, stop_grad: bool = True) -> Any:

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import paddle
 
-from unisample.errors import InvalidTypeError
 from unisample.loading.collate import Array
-
-# Those that Paddle takes as they are. It would read the bits of a uint16 as a bfloat16.
-DTYPES = frozenset(map(np.dtype, "?bBhilefdFD"))
+from unisample.loading.dtypes import COMMON_DTYPES, in_one_of
 
 
 def shared_tensor(array: Array) -> Any:
@@ -25,14 +21,5 @@ def copied_tensor(place: Any, array: Array) -> Any:
 
 
 def _acceptable(array: Array) -> Array:
-    """The same numbers in one of `DTYPES`."""
-    if array.dtype in DTYPES:
-        return array
-    if array.dtype.kind == "u" and int(array.max(initial=0)) < 2**63:
-        return array.astype(np.int32 if array.itemsize == 2 else np.int64)
-    if (native := array.dtype.newbyteorder("=")) in DTYPES:
-        return array.astype(native)
-    raise InvalidTypeError(
-        f"A batch holds an array of {array.dtype}, whose values fit no tensor of Paddle's. "
-        "Return int64 or float64 from the dataset."
-    )
+    # Paddle would read the bits of a uint16 as a bfloat16.
+    return in_one_of(COMMON_DTYPES, array, "Paddle")

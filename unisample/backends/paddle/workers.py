@@ -21,10 +21,10 @@ from paddle.io.dataloader import worker
 from paddle.io.dataloader.dataloader_iter import _DataLoaderIterMultiProcess
 
 from unisample.backends.native import SMALL_BYTES, Crew, Work, as_it_is, base_seed
-from unisample.backends.paddle.tensors import DTYPES
 from unisample.errors import WorkerError
 from unisample.loading import signals
 from unisample.loading.collate import map_arrays
+from unisample.loading.dtypes import COMMON_DTYPES
 from unisample.loading.feed import Feed
 
 # In seconds: how often a wait for a batch looks at the workers, and how long a worker gets to end.
@@ -39,7 +39,7 @@ class _Large(NamedTuple):
 
 def _mark(array: Any) -> Any:
     # Another dtype in Paddle's queue would end the worker.
-    return _Large(array) if array.nbytes >= SMALL_BYTES and array.dtype in DTYPES else array
+    return _Large(array) if array.nbytes >= SMALL_BYTES and array.dtype in COMMON_DTYPES else array
 
 
 class _Pickler(pickle.Pickler):
