@@ -66,6 +66,14 @@ def prose(thing: griffe.Object) -> Iterator[str]:
             yield paragraph
 
 
+def members(thing: griffe.Object) -> dict[str, griffe.Object | griffe.Alias]:
+    """A class's own members, and those of `Resumable`, which has no entry of its own."""
+    if not isinstance(thing, griffe.Class):
+        return {}
+    shared = [base.members for base in thing.mro() if base.name == "Resumable"]
+    return {name: member for each in (*shared, thing.members) for name, member in each.items()}
+
+
 def describe(name: str, thing: griffe.Object) -> Iterator[str]:
     yield f"### {name}"
     if isinstance(thing, griffe.Function):
@@ -74,7 +82,7 @@ def describe(name: str, thing: griffe.Object) -> Iterator[str]:
         yield signature(name, thing["__init__"])
     yield from prose(thing)
     methods = []
-    for label, member in thing.members.items() if isinstance(thing, griffe.Class) else ():
+    for label, member in members(thing).items():
         if not label.startswith("_") and member.docstring:
             shown = signature(label, member) if member.is_function else f"`{label}`"
             methods.append(f"- {shown}: " + " ".join(member.docstring.value.split()))

@@ -11,9 +11,11 @@ __version__ = "0.1.0"
 
 # Each name is imported at its first use, so a program pays only for the parts that it runs.
 _HOMES = {
+    "BatchSampler": "sampling.batch_sampler",
     "Batches": "plans.batches",
     "Buckets": "plans.buckets",
     "Concat": "data.concat",
+    "Loader": "loading.loader",
     "Mix": "plans.mix",
     "MultiScale": "plans.multi_scale",
     "PK": "plans.pk",
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from unisample.errors import UnisampleError as UnisampleError
     from unisample.errors import UnisampleWarning as UnisampleWarning
     from unisample.files.plan import load_plan as load_plan
+    from unisample.loading.loader import Loader as Loader
     from unisample.plans.batches import Batches as Batches
     from unisample.plans.buckets import Buckets as Buckets
     from unisample.plans.mix import Mix as Mix
@@ -63,6 +66,7 @@ if TYPE_CHECKING:
     from unisample.reports.inspection import inspect as inspect
     from unisample.reports.report import Report as Report
     from unisample.reports.report import SourceReport as SourceReport
+    from unisample.sampling.batch_sampler import BatchSampler as BatchSampler
     from unisample.streams.lane import StreamBatch as StreamBatch
     from unisample.streams.mix import StreamMix as StreamMix
     from unisample.streams.reader import Shard as Shard

@@ -3,18 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
 from unisample import checks
 from unisample.backends.discovery import load_backend
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.feed import Feed
-from unisample.loading.fetch import Collation
+from unisample.loading.fetch import Collation, Sources
+from unisample.loading.loader import Loader
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.sampling.batch_sampler import BatchSampler
 from unisample.sampling.sampler import Sampler
+from unisample.sampling.steps import Tail
 from unisample.streams.mix import StreamMix
 from unisample.streams.sampler import StreamSampler
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from unisample.backends import options
+    from unisample.backends.paddle.loader import Loader as PaddleLoader
+    from unisample.backends.paddle.sampler import BatchSampler as PaddleBatchSampler
+    from unisample.backends.torch.loader import Loader as TorchLoader
+    from unisample.backends.torch.sampler import BatchSampler as TorchBatchSampler
+
+    class _Ranks(TypedDict, total=False):
+        rank: int | None
+        world_size: int | None
+        tail: Tail | None
+
+    class _Loading(_Ranks, total=False):
+        num_workers: int
+        collate_fn: Callable[[list[Any]], object] | None
+        sources: Sources | None
+        seed_workers: bool
+
+    class _OnTorch(_Loading, options.TorchOptions): ...
+
+    class _OnPaddle(_Loading, options.PaddleOptions): ...
+
+    class _OnAny(_OnTorch, _OnPaddle, options.JittorOptions): ...
+
 
 # Options that are refused without workers, with the value that asks for nothing.
 _FOR_WORKERS = {
@@ -26,17 +56,29 @@ _FOR_WORKERS = {
 _THE_PLANS = ("batch_size", "shuffle", "drop_last", "sampler", "batch_sampler")
 
 
+@overload
+def batch_sampler(
+    plan: Plan, *, backend: Literal["torch"], **ranks: Unpack[_Ranks]
+) -> TorchBatchSampler: ...
+@overload
+def batch_sampler(
+    plan: Plan, *, backend: Literal["paddle"], **ranks: Unpack[_Ranks]
+) -> PaddleBatchSampler: ...
+@overload
+def batch_sampler(
+    plan: Plan, *, backend: str | None = None, **ranks: Unpack[_Ranks]
+) -> BatchSampler: ...
 def batch_sampler(
     plan: Plan,
     *,
     backend: str | None = None,
     rank: int | None = None,
     world_size: int | None = None,
-    tail: str | None = None,
-) -> Any:
+    tail: Tail | None = None,
+) -> BatchSampler:
     """A framework's own kind of batch sampler, which yields this rank's batches as lists.
 
-    Each loop over it is one epoch. It has `len`, `set_epoch`, `state_dict` and `load_state_dict`.
+    Each loop over it is one epoch. It is also a `BatchSampler`, with saved state.
 
     Args:
         plan: what to draw.
@@ -52,11 +94,36 @@ def batch_sampler(
     """
     adapter = load_backend(backend)
     group = adapter.process_group
-    return adapter.batch_sampler(
-        Sampler(plan, rank=rank, world_size=world_size, tail=tail, process_group=group)
-    )
+    sampler = Sampler(plan, rank=rank, world_size=world_size, tail=tail, process_group=group)
+    made: BatchSampler = adapter.batch_sampler(sampler)
+    BatchSampler.register(type(made))  # an outside backend's class need not inherit from ours
+    return made
 
 
+@overload
+def loader(
+    dataset: Any,
+    plan: Plan | StreamMix | None = None,
+    *,
+    backend: Literal["torch"],
+    **options: Unpack[_OnTorch],
+) -> TorchLoader: ...
+@overload
+def loader(
+    dataset: Any,
+    plan: Plan | StreamMix | None = None,
+    *,
+    backend: Literal["paddle"],
+    **options: Unpack[_OnPaddle],
+) -> PaddleLoader: ...
+@overload
+def loader(
+    dataset: Any,
+    plan: Plan | StreamMix | None = None,
+    *,
+    backend: str | None = None,
+    **options: Unpack[_OnAny],
+) -> Loader: ...
 def loader(
     dataset: Any,
     plan: Plan | StreamMix | None = None,
@@ -64,17 +131,17 @@ def loader(
     backend: str | None = None,
     rank: int | None = None,
     world_size: int | None = None,
-    tail: str | None = None,
+    tail: Tail | None = None,
     num_workers: int = 0,
     collate_fn: Callable[[list[Any]], Any] | None = None,
-    sources: str | None = None,
+    sources: Sources | None = None,
     seed_workers: bool = True,
     **backend_options: Any,
-) -> Any:
+) -> Loader:
     """A framework's own kind of loader, which yields this rank's batches of samples.
 
-    Each loop over it is one epoch. It has `len`, `set_epoch`, `state_dict` and `load_state_dict`,
-    and counts the batches that it has delivered, not those that it has prefetched.
+    Each loop over it is one epoch. It is also a `Loader`, whose saved state counts the batches that
+    it has delivered, not those that it has prefetched.
 
     Args:
         dataset: anything with `__len__` and `__getitem__`; or a `StreamMix`, which needs no plan.
@@ -129,7 +196,10 @@ def loader(
         )
     collation = Collation(collate_fn or adapter.collate, adapter.collate, sources, source_count)
     seed = adapter.seed if checks.flag("seed_workers", seed_workers) else None
-    return adapter.loader(Feed(dataset, sampler, num_workers, collation, seed), **backend_options)
+    feed = Feed(dataset, sampler, num_workers, collation, seed)
+    made: Loader = adapter.loader(feed, **backend_options)
+    Loader.register(type(made))
+    return made
 
 
 def _check_options(options: dict[str, Any], known: Any, num_workers: int) -> None:

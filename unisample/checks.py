@@ -7,7 +7,7 @@ import numbers
 import operator
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeErro
 
 Ints = np.ndarray[Any, np.dtype[np.int64]]
 Floats = np.ndarray[Any, np.dtype[np.float64]]
+_Name = TypeVar("_Name", bound=str)
 
 # Sums of two sizes or positions must fit in an int64.
 LARGEST = 2**62
@@ -72,11 +73,11 @@ def optional_function(name: str, value: object, what: str = "a function") -> Non
         raise InvalidTypeError(f"{name}={show(value)} is not callable. Pass {what}, or None.")
 
 
-def choice(name: str, value: object, choices: Collection[str]) -> str:
+def choice(name: str, value: object, choices: Collection[_Name]) -> _Name:
     """One of a few names."""
     if not isinstance(value, str) or value not in choices:
         raise InvalidValueError(f"{name}={show(value)} is unknown. {suggest(value, choices)}")
-    return value
+    return cast(_Name, value)
 
 
 def weight(name: str, value: Any) -> Any:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from unisample.backends.options import NumpyOptions, names_of
+from unisample.loading import loader
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
-from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 
 
-class Loader(Resumable):
+class Loader(loader.Loader):
     """A loader on unisample's own worker pool. `convert` turns each batch into its final form."""
 
     def __init__(
@@ -29,7 +30,6 @@ class Loader(Resumable):
         return self._feed.loop(None if self._pool is None else self._pool.map, self._convert)
 
     def close(self) -> None:
-        """End persistent workers now, rather than when the loader is collected."""
         if self._pool is not None:
             self._pool.close()
 
@@ -37,13 +37,7 @@ class Loader(Resumable):
 class NumpyBackend:
     """See `Backend`."""
 
-    options = (
-        "multiprocessing_context",
-        "persistent_workers",
-        "prefetch_factor",
-        "timeout",
-        "worker_init_fn",
-    )
+    options = names_of(NumpyOptions)
 
     def process_group(self) -> None:
         """There is none; the rank comes from the launcher."""

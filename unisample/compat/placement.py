@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from unisample import api, checks
 from unisample.backends.discovery import available_backends, load_backend
 from unisample.plans.plan import Plan
+from unisample.sampling.steps import Tail
 from unisample.world import World, find_world
 
 
@@ -38,7 +39,7 @@ class Placement(NamedTuple):
 
     plan: Plan
     world: World
-    tail: str | None = None
+    tail: Tail | None = None
 
     def batch_sampler(self, backend: str | None, **attributes: Any) -> Any:
         """The backend's batch sampler, with `plan` and the original's `attributes` on it."""

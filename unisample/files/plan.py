@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, UnisampleError, suggest
@@ -60,6 +60,10 @@ _KINDS = {
 _SOURCE_KEYS = ("name", "size", "weight", "main", "shuffle", "plan")
 
 
+@overload
+def load_plan(path: str | os.PathLike[str], *, datasets: Mapping[str, Any]) -> Mix: ...
+@overload
+def load_plan(path: str | os.PathLike[str], *, datasets: None = None) -> Plan: ...
 def load_plan(path: str | os.PathLike[str], *, datasets: Mapping[str, Any] | None = None) -> Plan:
     """The plan in a YAML, TOML or JSON file. Reading one never imports or runs anything.
 

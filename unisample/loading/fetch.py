@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from unisample.loading.collate import collate
 from unisample.loading.failure import Failure
@@ -12,6 +12,8 @@ from unisample.loading.samples import read_samples
 from unisample.loading.seeding import seed_generators
 from unisample.loading.worker_info import hide_worker_info
 from unisample.streams.lane import Lanes, Ticket
+
+Sources = Literal["ids", "parts"]
 
 
 class Task(NamedTuple):
@@ -27,7 +29,7 @@ class Collation(NamedTuple):
 
     collate_fn: Callable[[list[Any]], Any]
     default: Callable[[list[Any]], Any]
-    sources: str | None
+    sources: Sources | None
     source_count: int
 
     def is_plain(self) -> bool:

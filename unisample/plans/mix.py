@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
 from unisample.plans.mixing.layouts import ByBatch, BySample
 from unisample.plans.mixing.passes import Passes
-from unisample.plans.mixing.recipe import Recipe, check_sources
+from unisample.plans.mixing.recipe import Recipe, Rule, check_sources
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.supply import Supply, supply_of
 from unisample.plans.plan import Plan
@@ -67,8 +67,8 @@ class Mix(Plan):
         sources: Iterable[Source | Any],
         batch_size: int,
         *,
-        until: str | int | None = None,
-        by: str = "sample",
+        until: Rule | int | None = None,
+        by: Literal["sample", "batch"] = "sample",
         run_length: int = 1,
         temperature: float = 1.0,
         schedule: Mapping[int, Sequence[float]] | None = None,

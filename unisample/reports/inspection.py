@@ -13,12 +13,14 @@ from unisample.reports.mistakes import likely_mistakes
 from unisample.reports.orders import Effort
 from unisample.reports.report import Report, SourceReport
 from unisample.reports.run import MOST_EPOCHS, Run, Stretch
-from unisample.sampling.steps import epoch_length
+from unisample.sampling.steps import Tail, epoch_length
 
 _EFFORT = 2**23
 
 
-def inspect(plan: Plan, *, world_size: int = 1, epochs: int = 1, tail: str | None = None) -> Report:
+def inspect(
+    plan: Plan, *, world_size: int = 1, epochs: int = 1, tail: Tail | None = None
+) -> Report:
     """What a run of a plan will do. For `Batches` and `Mix` the time is the same at any size.
 
     Args:

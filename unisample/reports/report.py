@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from unisample.reports.orders import Precision
+from unisample.sampling.steps import Tail
 
 _SIGNS = {"exact": "", "estimate": "about ", "bound": "at most "}
 
@@ -63,7 +64,7 @@ class Report:
     kind: str
     world_size: int
     epochs: int
-    tail: str
+    tail: Tail
     shares_count: str
     steps_per_epoch: int
     short_ranks: int

@@ -15,7 +15,7 @@ from unisample.plans.pk import PK
 from unisample.plans.plan import Plan, kept_samples
 from unisample.reports import amounts
 from unisample.sampling.sampler import Sampler
-from unisample.sampling.steps import Steps
+from unisample.sampling.steps import Steps, Tail
 from unisample.world import find_world
 
 MOST_EPOCHS = 100_000
@@ -34,7 +34,7 @@ class Stretch(NamedTuple):
 class Run:
     """What all ranks do together. It refuses what a sampler would refuse."""
 
-    def __init__(self, plan: Plan, world_size: int, tail: str | None) -> None:
+    def __init__(self, plan: Plan, world_size: int, tail: Tail | None) -> None:
         self.plan = plan
         self.world_size = checks.integer("world_size", world_size, 1, MOST_RANKS)
         with warnings.catch_warnings():

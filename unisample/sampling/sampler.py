@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
 from unisample.plans.plan import Plan
+from unisample.sampling.batch_sampler import BatchSampler
 from unisample.sampling.cursor import Cursor, Place
 from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
-from unisample.sampling.steps import Steps, choose_tail, epoch_length
+from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
 from unisample.world import World, find_world
 
 _T = TypeVar("_T")
 
 
+@BatchSampler.register
 class Sampler:
     """Yields one rank's batches of a plan, as lists of indices. Each loop is one epoch.
 
@@ -29,7 +31,7 @@ class Sampler:
         *,
         rank: int | None = None,
         world_size: int | None = None,
-        tail: str | None = None,
+        tail: Tail | None = None,
         process_group: Callable[[], World | None] | None = None,
     ) -> None:
         if not isinstance(plan, Plan):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from unisample.plans.chunk import Chunk
 from unisample.plans.plan import Plan, kept_samples
 from unisample.world import World
 
-TAILS = ("pad", "drop", "exact")
+Tail = Literal["pad", "drop", "exact"]
+TAILS: tuple[Tail, ...] = get_args(Tail)
 # Enough samples to spread the cost of a NumPy call, few enough to stay in the processor's cache.
 _CHUNK_SAMPLES = 2**16
 
 
-def choose_tail(tail: str | None, drop_last: bool, each_once: bool) -> str:
+def choose_tail(tail: Tail | None, drop_last: bool, each_once: bool) -> Tail:
     """The rule for the last step: the given one, or the one that the plan implies."""
     if tail is None:
         tail = "exact" if each_once else "drop" if drop_last else "pad"
@@ -36,7 +37,7 @@ def epoch_length(plan: Plan, epoch: int) -> int:
     return plan.num_batches(epoch) if plan.stream_length is None else plan.stream_length
 
 
-def deal(left: int, world: World, tail: str) -> tuple[range, int | None]:
+def deal(left: int, world: World, tail: Tail) -> tuple[range, int | None]:
     """A rank's part of the `left` samples or batches of a last step, and its spare one, if any."""
     if tail == "drop":
         return range(0), None
@@ -54,7 +55,7 @@ class Steps:
         overall: the steps of the ranks that take the most.
     """
 
-    def __init__(self, plan: Plan, world: World, tail: str, epoch: int, position: int = 0) -> None:
+    def __init__(self, plan: Plan, world: World, tail: Tail, epoch: int, position: int = 0) -> None:
         self.plan, self.world, self.epoch, self._position = plan, world, epoch, position
         self._end, self._tail = epoch_length(plan, epoch), tail
         is_stream = plan.stream_length is not None

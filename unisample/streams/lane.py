@@ -14,7 +14,7 @@ from unisample.errors import WorkerError
 from unisample.order import hashing
 from unisample.plans.batches import Batches
 from unisample.plans.mixing.recipe import Recipe
-from unisample.sampling.steps import Steps, deal
+from unisample.sampling.steps import Steps, Tail, deal
 from unisample.streams.blend import Blend, Mark
 from unisample.streams.reader import Stream, is_factory
 from unisample.world import ALONE, World
@@ -49,7 +49,7 @@ class Setup(NamedTuple):
         """Whether each lane reads only its own part."""
         return any(is_factory(stream.data) for stream in self.streams)
 
-    def steps(self, world: World, tail: str) -> Steps | None:
+    def steps(self, world: World, tail: Tail) -> Steps | None:
         """A rank's steps, where an int `until` makes them known beforehand."""
         if not isinstance(self.recipe.until, int):
             return None
@@ -96,7 +96,7 @@ def _lane_length(steps: Steps, lane: int, lanes: int, epoch: int) -> int:
 class Lanes:
     """Answers tickets. Each worker has a copy, and all of a lane's tickets in a loop go to one."""
 
-    def __init__(self, setup: Setup, tail: str, count: int) -> None:
+    def __init__(self, setup: Setup, tail: Tail, count: int) -> None:
         self._setup, self._tail, self._count, self._sharded = setup, tail, count, setup.sharded
         self._blend: tuple[tuple[World, int], Blend] | None = None
         self._loops: dict[int, tuple[Mark | None, Mark]] = {}

@@ -8,9 +8,10 @@ from typing import Any
 from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
-from unisample.plans.mixing.recipe import Recipe, check_sources
+from unisample.plans.mixing.recipe import Recipe, Rule, check_sources
 from unisample.plans.mixing.source import Source
 from unisample.sampling.resumable import Resumable
+from unisample.sampling.steps import Tail
 from unisample.streams.lane import Setup, StreamBatch
 from unisample.streams.reader import Stream
 from unisample.streams.sampler import StreamSampler
@@ -42,7 +43,7 @@ class StreamMix(Resumable):
         sources: Iterable[Source],
         batch_size: int,
         *,
-        until: str | int | None = None,
+        until: Rule | int | None = None,
         drop_last: bool = False,
         seed: int = 0,
     ) -> None:
@@ -62,7 +63,7 @@ class StreamMix(Resumable):
                 )
             streams.append(Stream(source.data, label, hashing.key(self.seed, "source", number)))
         self.setup = Setup(recipe, streams, self.batch_size, self.drop_last, self.seed)
-        tail = "drop" if self.drop_last else "exact"
+        tail: Tail = "drop" if self.drop_last else "exact"
         self.core = StreamSampler(self.setup, rank=0, world_size=1, tail=tail)
 
     @property

@@ -11,7 +11,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, StateError
 from unisample.plans.fingerprint import summarise
 from unisample.sampling.cursor import Cursor, Place
 from unisample.sampling.state import check_same_plan, read_state, write_state
-from unisample.sampling.steps import choose_tail
+from unisample.sampling.steps import Tail, choose_tail
 from unisample.streams.lane import Lanes, Setup, Ticket, first_lane
 from unisample.streams.loop import Answers, StreamLoop
 from unisample.streams.position import Position, read_position, write_position
@@ -27,7 +27,7 @@ class StreamSampler:
         *,
         rank: int | None = None,
         world_size: int | None = None,
-        tail: str | None = None,
+        tail: Tail | None = None,
         process_group: Callable[[], World | None] | None = None,
         num_workers: int = 0,
     ) -> None:

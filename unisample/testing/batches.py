@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 import unisample as us
+from unisample.sampling.steps import Tail
 from unisample.testing.datasets import sharded_numbers
 from unisample.testing.subject import Suite, expected, loop
 
@@ -60,7 +61,7 @@ class Tests(Suite):
         ("tail", "last"),
         [("pad", [[[6]], [[7]], [[0]]]), ("drop", [[], [], []]), ("exact", [[[6]], [[7]], []])],
     )
-    def test_the_last_step_follows_the_tail(self, tail: str, last: list[Any], what: str) -> None:
+    def test_the_last_step_follows_the_tail(self, tail: Tail, last: list[Any], what: str) -> None:
         for rank in range(3):
             made = self.subject.make(what, us.Batches(8, 2), rank=rank, world_size=3, tail=tail)
             assert len(made) == 1 + len(last[rank])

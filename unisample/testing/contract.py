@@ -29,6 +29,12 @@ class Tests(Suite):
         assert is_a(subject.sampler(plan), subject.sampler_type)
         assert is_a(subject.loader(plan), subject.loader_type)
 
+    def test_its_objects_are_of_unisamples_own_types_too(self) -> None:
+        plan = us.Batches(4, 2)
+        made = self.subject.sampler(plan), self.subject.loader(plan)
+        assert [isinstance(each, us.BatchSampler) for each in made] == [True, False]
+        assert [isinstance(each, us.Loader) for each in made] == [False, True]
+
     def test_options_are_names_and_an_unknown_one_is_refused(self) -> None:
         options = self.subject.backend.options
         assert not isinstance(options, str)

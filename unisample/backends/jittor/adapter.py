@@ -16,28 +16,18 @@ from unisample.backends.jittor.options import Options
 from unisample.backends.jittor.pipeline import make_pool
 from unisample.backends.jittor.samplers import PlanBatchSampler
 from unisample.backends.jittor.workers import seed_jittor
+from unisample.backends.options import JittorOptions, names_of
 from unisample.errors import InvalidValueError
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
+from unisample.loading.loader import Loader
 from unisample.order import hashing
-from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 
-_OPTIONS = (
-    "endless",
-    "keep_numpy_array",
-    "multiprocessing_context",
-    "persistent_workers",
-    "pin_memory",
-    "pin_memory_device",
-    "prefetch_factor",
-    "stop_grad",
-    "timeout",
-    "worker_init_fn",
-)
+_OPTIONS = names_of(JittorOptions)
 
 
-class PlanLoader(Resumable, DataLoader):
+class PlanLoader(Loader, DataLoader):
     """What `unisample.loader` gives. Its batches are one rank's, and are never sharded again."""
 
     def __init__(self, feed: Feed, **options: Any) -> None:
@@ -57,6 +47,9 @@ class PlanLoader(Resumable, DataLoader):
                     "Make another with unisample.loader."
                 )
         return super().set_attrs(**options)
+
+    def close(self) -> None:
+        self.terminate()
 
     def _configure(self, options: Options) -> None:
         options = options.checked()

@@ -19,7 +19,7 @@ from unisample.loading.sharding import rank_batches
 from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.plans.plan import count_batches
-from unisample.sampling.resumable import Resumable
+from unisample.sampling import batch_sampler
 from unisample.sampling.sampler import Sampler as PlanSampler
 from unisample.world import ALONE, find_world
 
@@ -190,7 +190,7 @@ class DistributedSampler(Sampler[int]):
         return _lazily(self.num_samples, indices)
 
 
-class PlanBatchSampler(Resumable, jt.dataset.BatchSampler):
+class PlanBatchSampler(batch_sampler.BatchSampler, jt.dataset.BatchSampler):
     """What `unisample.batch_sampler` gives: one rank's batches of a plan."""
 
     def __init__(self, sampler: PlanSampler) -> None:

@@ -11,33 +11,24 @@ import paddle
 
 from unisample import checks
 from unisample.backends import native
+from unisample.backends.options import PaddleOptions, names_of
 from unisample.backends.paddle.sampler import BatchSampler
 from unisample.backends.paddle.tensors import copied_tensor, shared_tensor
 from unisample.backends.paddle.workers import PaddleCrew
 from unisample.errors import InvalidValueError
+from unisample.loading import loader
 from unisample.loading.collate import collate, map_arrays
 from unisample.loading.feed import Feed
-from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 
 OPTIONS = tuple(
     name
-    for name in (
-        "persistent_workers",
-        "places",
-        "prefetch_factor",
-        "reader_buffer_size",
-        "return_list",
-        "timeout",
-        "use_buffer_reader",
-        "use_shared_memory",
-        "worker_init_fn",
-    )
+    for name in names_of(PaddleOptions)
     if name in inspect.signature(paddle.io.DataLoader).parameters
 )
 
 
-class Loader(Resumable, paddle.io.DataLoader):
+class Loader(loader.Loader, paddle.io.DataLoader):
     """Runs a feed on Paddle's own workers, or right here: Paddle's thread hangs on an exception."""
 
     def __init__(self, feed: Feed, **options: Any) -> None:
@@ -74,7 +65,6 @@ class Loader(Resumable, paddle.io.DataLoader):
         return self._feed.loop(workers, convert)
 
     def close(self) -> None:
-        """End persistent workers now, rather than when the loader is collected."""
         self._crews.close()
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -9,11 +9,11 @@ import paddle
 
 from unisample.errors import UnisampleError
 from unisample.plans.plan import Plan
-from unisample.sampling.resumable import Resumable
+from unisample.sampling import batch_sampler
 from unisample.sampling.sampler import Sampler
 
 
-class BatchSampler(Resumable, paddle.io.DistributedBatchSampler):
+class BatchSampler(batch_sampler.BatchSampler, paddle.io.DistributedBatchSampler):
     """Yields this rank's batches of a plan, and has the attributes that training code reads."""
 
     core: Sampler

@@ -13,25 +13,18 @@ import torch
 
 from unisample import checks
 from unisample.backends import native
+from unisample.backends.options import TorchOptions, names_of
 from unisample.backends.torch import trainers
 from unisample.backends.torch.sampler import BatchSampler, RankSampler, Steered, batch_sampler_of
 from unisample.backends.torch.workers import TorchCrew, pinned
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.loading import loader
 from unisample.loading.feed import Feed
 
-OPTIONS = (
-    "generator",
-    "in_order",
-    "multiprocessing_context",
-    "persistent_workers",
-    "pin_memory",
-    "prefetch_factor",
-    "timeout",
-    "worker_init_fn",
-)
+OPTIONS = names_of(TorchOptions)
 
 
-class Loader(Steered, torch.utils.data.DataLoader[Any]):
+class Loader(Steered, loader.Loader, torch.utils.data.DataLoader[Any]):
     """Runs a feed on torch's own workers.
 
     Lightning builds a loader anew from the attributes that are named like its arguments, so `feed`
@@ -59,6 +52,8 @@ class Loader(Steered, torch.utils.data.DataLoader[Any]):
         self._is_prepared = False
 
     def __iter__(self) -> Any:
+        if self.pin_memory and torch.__version__ < "2.7" and not torch.cuda.is_available():
+            warn("pin_memory=True does nothing, since torch finds no accelerator. Leave it out.")
         accelerated = trainers.Accelerated(self.core) if self._is_prepared else None
         # Lightning's wrapper for `predict`, whose writers read each batch's indices from it.
         recorder = None if isinstance(self.batch_sampler, BatchSampler) else self.batch_sampler
@@ -69,7 +64,6 @@ class Loader(Steered, torch.utils.data.DataLoader[Any]):
         return batches if accelerated is None else accelerated.follow(batches)
 
     def close(self) -> None:
-        """End persistent workers now, rather than when the loader is collected."""
         self._crews.close()
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -12,6 +12,7 @@ from torch.utils.data import DistributedSampler
 
 from unisample.backends.torch import trainers
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.sampling import batch_sampler
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 
@@ -107,7 +108,7 @@ class _Batches(itertools.chain[list[int]]):
             self._loop.close()
 
 
-class BatchSampler(Steered, torch.utils.data.BatchSampler):
+class BatchSampler(Steered, batch_sampler.BatchSampler, torch.utils.data.BatchSampler):
     """Yields this rank's batches of a plan. `batch_sampler_of` makes one.
 
     Lightning builds a batch sampler anew from nothing but its class and torch's three arguments.

@@ -20,6 +20,8 @@ from unisample.loading.feed import Feed
 
 class _Pickler(ForkingPickler):
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor and value.layout != torch.strided:
+            return value.__reduce_ex__(5)  # type: ignore[no-untyped-call]
         if type(value) is torch.Tensor and value.numel() * value.element_size() < SMALL_BYTES:
             try:
                 return torch.from_numpy, (value.numpy(),)

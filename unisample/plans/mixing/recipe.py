@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.mixing.source import Source
 
-RULES = ("main", "shortest", "longest", "each_once")
+Rule = Literal["main", "shortest", "longest", "each_once"]
+RULES: tuple[Rule, ...] = get_args(Rule)
 
 
 def check_sources(sources: Iterable[Any]) -> tuple[Source, ...]:
@@ -36,7 +37,7 @@ class Recipe:
     def __init__(
         self,
         sources: Sequence[Source],
-        until: str | int | None,
+        until: Rule | int | None,
         default_weights: Sequence[int] | None = None,
         temperature: float = 1.0,
         schedule: Mapping[int, Sequence[float]] | None = None,
@@ -79,7 +80,7 @@ class Recipe:
         """All that decides where an epoch ends, for a fingerprint."""
         return ["main", *self.mains] if self.until == "main" else self.until
 
-    def _check_until(self, until: str | int | None) -> str | int:
+    def _check_until(self, until: Rule | int | None) -> Rule | int:
         if until is None:
             return "main" if self.mains else "longest"
         if not isinstance(until, str):
