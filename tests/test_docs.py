@@ -18,11 +18,12 @@ import numpy as np
 import pytest
 
 import unisample as us
+from tests.distributed.launchers import free_port
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^((?:<!--[^\n]*-->\n)*)```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-# The commands that run this suite can't also be run by it.
+# The README's two commands, which `test_installing.py` runs in a clone.
 BY_CI = "ci"
 
 
@@ -62,17 +63,15 @@ def scripts():
 
 @pytest.mark.parametrize(("page", "needs"), list(scripts()))
 def test_a_page_runs(page, needs, tmp_path):
-    if "package" in needs:
-        shutil.copytree(ROOT, tmp_path, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
-    else:
-        shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     script = "\n".join(block.as_python() for block in blocks(page) if block.needs <= needs)
     (tmp_path / "page.py").write_text(script, "utf-8")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
         [sys.executable, "page.py"],
         cwd=tmp_path,
-        env={**os.environ, "PATH": path},
+        # Environments run side by side, and would all take torchrun's default port.
+        env={**os.environ, "PATH": path, "PET_MASTER_PORT": str(free_port())},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -82,9 +81,10 @@ def test_a_page_runs(page, needs, tmp_path):
     assert "UnisampleWarning" not in done.stderr
 
 
-def test_the_blocks_left_to_ci_are_what_it_runs():
+def test_the_blocks_left_to_ci_are_the_readmes_commands():
     left = {block.code for page in PAGES for block in blocks(page) if BY_CI in block.needs}
-    assert left == {(ROOT / ".ci/run").read_text().splitlines(keepends=True)[-1]}
+    assert left == {block.code for block in blocks(ROOT / "README.md") if block.language == "sh"}
+    assert any(code in (ROOT / ".ci/run").read_text() for code in left)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

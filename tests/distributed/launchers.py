@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 FRAMEWORKS = ("torch", "paddle", "jittor")
 
 
-def _free_port():
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
@@ -24,7 +24,7 @@ def _free_port():
 
 def _command(framework, ranks):
     if framework == "torch":
-        where = f"--master-addr 127.0.0.1 --local-addr 127.0.0.1 --master-port {_free_port()}"
+        where = f"--master-addr 127.0.0.1 --local-addr 127.0.0.1 --master-port {free_port()}"
         return [
             sys.executable,
             *f"-m torch.distributed.run --nproc-per-node {ranks} {where}".split(),
