@@ -3,6 +3,7 @@
 Each wrong line is silenced by the code of its error, and mypy reports a silencing that is unused.
 """
 
+from fractions import Fraction
 from typing import Any
 
 import paddle
@@ -37,6 +38,7 @@ def right(backend: str) -> None:
     assert_type(us.loader(data, plan, backend=backend, prefetch_factor=4), us.Loader)
     assert_type(us.batch_sampler(plan, rank=0, world_size=2), us.BatchSampler)
     assert_type(us.load_plan("mix.yaml", datasets={"web": data}).dataset, us.Concat)
+    list(us.Mix([us.Source(us.Subset(data, [0]), Fraction(1, 3))], 4).dataset)
     us.inspect(us.load_plan("plan.yaml"), tail="pad")
     of_a_plugin: dict[str, Any] = {"device": None}
     train(us.loader(data, plan, backend="jax", **of_a_plugin))

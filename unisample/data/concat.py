@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from unisample import checks
 from unisample.errors import InvalidValueError
@@ -36,6 +36,10 @@ class Concat:
             return dataset[(*index[:-1], inner)]
         dataset, inner = self._locate(index)
         return dataset[inner]
+
+    if TYPE_CHECKING:  # Python loops over it by `__getitem__`
+
+        def __iter__(self) -> Iterator[Any]: ...
 
     def __repr__(self) -> str:
         return f"Concat(sizes={checks.show(list(map(checks.length, self.datasets)))})"

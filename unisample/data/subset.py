@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from unisample import checks
 
@@ -33,6 +33,10 @@ class Subset:
         if isinstance(index, tuple):  # MultiScale's (width, height, index)
             return self.dataset[(*index[:-1], self._locate(index[-1]))]
         return self.dataset[self._locate(index)]
+
+    if TYPE_CHECKING:  # Python loops over it by `__getitem__`
+
+        def __iter__(self) -> Iterator[Any]: ...
 
     def __repr__(self) -> str:
         return f"Subset({len(self):,} of {checks.length(self.dataset):,} samples)"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -21,10 +21,12 @@ _T = TypeVar("_T")
 
 
 class _FrozenOnceMade(ABCMeta):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        plan = super().__call__(*args, **kwargs)
-        plan._is_made = True
-        return plan
+    if not TYPE_CHECKING:  # pyright would check each plan's arguments against these
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            plan = super().__call__(*args, **kwargs)
+            plan._is_made = True
+            return plan
 
 
 class Plan(metaclass=_FrozenOnceMade):

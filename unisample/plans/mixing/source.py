@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsFloat
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
@@ -31,7 +31,7 @@ class Source:
     def __init__(
         self,
         data: Any,
-        weight: float | None = None,
+        weight: SupportsFloat | None = None,
         *,
         plan: Plan | None = None,
         main: bool = False,
