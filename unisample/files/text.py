@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
+import contextlib
+import json
 import os
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.files.limits import MAX_BYTES
-
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 
 class FileError(InvalidValueError):
@@ -62,21 +55,10 @@ def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> str:
 
 
 def _decode(data: bytes) -> str | None:
-    for encoding in _encodings(data):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
+    # Not a statistical detector: those take short lists of accented labels for another encoding.
+    encoding = json.detect_encoding(data)
+    with contextlib.suppress(UnicodeDecodeError):
+        return data.decode(encoding)
+    with contextlib.suppress(UnicodeDecodeError):
+        return data.decode("cp1252") if encoding == "utf-8" else None
     return None
-
-
-def _encodings(data: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return (encoding,)
-    if data.startswith(codecs.BOM_UTF8):
-        return ("utf-8",)
-    # Without a mark, UTF-16 shows in the zero byte of a first character that is ASCII.
-    if data[:2].count(0) == 1:
-        return ("utf-16-le" if data[0] else "utf-16-be",)
-    return ("utf-8", "cp1252")
