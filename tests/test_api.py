@@ -1,9 +1,11 @@
+import json
 import subprocess
 import sys
 
 import pytest
 
 import unisample as us
+from tests.frozen import names
 
 PLAN = us.Batches(4, 2)
 
@@ -29,6 +31,12 @@ PLAN = us.Batches(4, 2)
 def test_bad_input(backend, dataset, plan, options, message):
     with pytest.raises(us.UnisampleError, match=message):
         us.loader(dataset, plan, backend=backend, **options)
+
+
+def test_every_public_name_is_recorded():
+    modules = [module for module in names.MODULES if "jittor" not in module]
+    missing = set(names.public_names(modules)) - set(json.loads(names.FILE.read_text()))
+    assert not missing, "run: python -m tests.frozen.names"
 
 
 MEMORY = """

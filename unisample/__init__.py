@@ -27,7 +27,7 @@ _HOMES = {
     "Source": "plans.mixing.source",
     "SourceReport": "reports.report",
     "StateError": "errors",
-    "StreamBatch": "streams.lane",
+    "StreamBatch": "streams.worker_stream",
     "StreamMix": "streams.mix",
     "Subset": "data.subset",
     "UnisampleError": "errors",
@@ -67,9 +67,9 @@ if TYPE_CHECKING:
     from unisample.reports.report import Report as Report
     from unisample.reports.report import SourceReport as SourceReport
     from unisample.sampling.batch_sampler import BatchSampler as BatchSampler
-    from unisample.streams.lane import StreamBatch as StreamBatch
     from unisample.streams.mix import StreamMix as StreamMix
     from unisample.streams.reader import Shard as Shard
+    from unisample.streams.worker_stream import StreamBatch as StreamBatch
 else:
     __all__ = list(_HOMES)
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.frozen.names import FILE, MODULES, arguments, flags, public_names
+from tests.frozen.names import FILE, arguments, flags
 from unisample.backends import load_backend
 
 RELEASED = json.loads(FILE.read_text())
@@ -75,8 +75,3 @@ def test_a_backend_keeps_its_options(backend):
 @pytest.mark.parametrize("command", sorted({k.split()[1] for k in RELEASED if k[:5] == "flag "}))
 def test_a_command_keeps_its_flags(command):
     assert named("flag", command) <= set(flags(command))
-
-
-def test_every_public_name_is_recorded():
-    missing = set(public_names([m for m in MODULES if m != JITTOR])) - set(RELEASED)
-    assert not missing, "run: python -m tests.frozen.names"

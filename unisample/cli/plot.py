@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from unisample.cli.legend import add_legend
 from unisample.errors import InvalidValueError, suggest
 from unisample.plans.plan import Plan
-from unisample.reports.course import Course, trace
 from unisample.reports.report import Report, summary
 from unisample.reports.run import Run
+from unisample.reports.trace import Trace, trace_run
 
 _COLOURS = 10
 _ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -41,24 +41,24 @@ def save_plot(plan: Plan, report: Report, path: str) -> None:
 def draw(plan: Plan, report: Report) -> Figure:
     """The picture. It uses no window and none of pyplot's global state."""
     run = Run(plan, report.world_size, report.tail)
-    course = trace(run, report.epochs)
-    if len(course.steps) < 2:
+    trace = trace_run(run, report.epochs)
+    if len(trace.steps) < 2:
         raise InvalidValueError("The run has no steps to plot. Give the plan samples.")
     figure = Figure(figsize=(10, 6.5), layout="constrained")
     above, below = figure.subplots(2, 1, sharex=True)
-    steps, base = np.array(course.steps, dtype=float), np.zeros(len(course.steps) - 1)
+    steps, base = np.array(trace.steps, dtype=float), np.zeros(len(trace.steps) - 1)
     handles, names = [], []
     for at, (name, rows) in enumerate(_groups(report)):
         colour = colormaps["tab10"](at)
-        top = base + course.turns[rows].sum(axis=0) / course.turns.sum(axis=0)
+        top = base + trace.turns[rows].sum(axis=0) / trace.turns.sum(axis=0)
         handles.append(above.stairs(top, steps, baseline=base, fill=True, color=colour, snap=False))
-        seen = _coverage(course, report, rows)
+        seen = _coverage(trace, report, rows)
         below.plot(steps, seen, color=colour, lw=2, ls=_DASHES[at % len(_DASHES)], clip_on=False)
         names.append(name)
         base = top
     above.set(title=summary(report)[0], ylabel=f"share of the {report.shares_count}")
     below.set(xlabel="step", ylabel="samples seen, of each source")
-    if np.isnan(course.seen).any():
+    if np.isnan(trace.seen).any():
         below.set_title("A line ends where too many samples would have to be drawn", size="medium")
     for axes in (above, below):
         _dress(axes, run, report)
@@ -77,8 +77,8 @@ def _groups(report: Report) -> list[tuple[str, list[int]]]:
     return groups + [(f"{len(rest)} others", rest)] * bool(rest)
 
 
-def _coverage(course: Course, report: Report, rows: list[int]) -> Any:
-    return course.seen[rows].sum(axis=0) / (sum(report.sources[n].size for n in rows) or 1)
+def _coverage(trace: Trace, report: Report, rows: list[int]) -> Any:
+    return trace.seen[rows].sum(axis=0) / (sum(report.sources[n].size for n in rows) or 1)
 
 
 def _dress(axes: Any, run: Run, report: Report) -> None:

@@ -18,8 +18,8 @@ from unisample.files.weights import check_percentages, read_label_weights, read_
 from unisample.plans.batches import Batches
 from unisample.plans.buckets import Buckets
 from unisample.plans.mix import Mix
-from unisample.plans.mixing.recipe import RULES
 from unisample.plans.mixing.source import Source
+from unisample.plans.mixing.spec import RULES
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.pk import PK
 from unisample.plans.plan import Plan

@@ -42,7 +42,7 @@ class Feed:
         self.dataset, self.sampler, self.num_workers = dataset, sampler, num_workers
         self.is_stream = isinstance(sampler, StreamSampler)
         self.collate_fn, self._wants_sources = collation.collate_fn, collation.sources is not None
-        data = sampler.lanes if isinstance(sampler, StreamSampler) else dataset
+        data = sampler.worker_stream if isinstance(sampler, StreamSampler) else dataset
         self.fetch = Fetch(data, collation, seed_framework)
 
     def loop(

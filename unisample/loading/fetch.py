@@ -11,7 +11,7 @@ from unisample.loading.failure import Failure
 from unisample.loading.samples import read_samples
 from unisample.loading.seeding import seed_generators
 from unisample.loading.worker_info import hide_worker_info
-from unisample.streams.lane import Lanes, Ticket
+from unisample.streams.worker_stream import StreamTask, WorkerStream
 
 Sources = Literal["ids", "parts"]
 
@@ -68,10 +68,12 @@ class Fetch:
         if seed_framework is not None:
             self._reseed = functools.partial(seed_generators, seed_framework=seed_framework)
 
-    def __call__(self, task: Task | Ticket, *, in_worker: bool = True) -> tuple[Any, Note | None]:
+    def __call__(
+        self, task: Task | StreamTask, *, in_worker: bool = True
+    ) -> tuple[Any, Note | None]:
         if not in_worker:
             return self._fetch(task, None)
-        if isinstance(task, Ticket):
+        if isinstance(task, StreamTask):
             hide_worker_info()
         try:
             return self._fetch(task, self._reseed)
@@ -79,7 +81,7 @@ class Fetch:
             return None, Note(Failure(error))
 
     def _fetch(
-        self, task: Task | Ticket, reseed: Callable[[int], None] | None
+        self, task: Task | StreamTask, reseed: Callable[[int], None] | None
     ) -> tuple[Any, Note | None]:
         if isinstance(task, Task):
             if reseed is not None:
@@ -87,7 +89,7 @@ class Fetch:
             collation = self._collation
             samples = read_samples(self._data, task.indices, collation.is_plain())
             return collation(samples, task.sources), None
-        lanes: Lanes = self._data
+        lanes: WorkerStream = self._data
         batch, progress = lanes.answer(task, reseed)
         if batch is None:
             return None, Note(progress)

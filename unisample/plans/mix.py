@@ -15,9 +15,9 @@ from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
 from unisample.plans.mixing.layouts import ByBatch, BySample
 from unisample.plans.mixing.passes import Passes
-from unisample.plans.mixing.recipe import Recipe, Rule, check_sources
+from unisample.plans.mixing.resolved import ResolvedSource, resolve_source
 from unisample.plans.mixing.source import Source
-from unisample.plans.mixing.supply import Supply, supply_of
+from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
 from unisample.plans.plan import Plan
 
 # The most cells in a table of counts, which has a row for each source and a column for each batch.
@@ -30,7 +30,7 @@ class Workings(NamedTuple):
 
     layout: BySample | ByBatch
     passes: Passes
-    supplies: Sequence[Supply]
+    sources: Sequence[ResolvedSource]
 
 
 class Mix(Plan):
@@ -90,14 +90,16 @@ class Mix(Plan):
             raise InvalidValueError(
                 f'run_length={run_length} counts batches of one source. Pass by="batch" with it.'
             )
-        self._recipe = recipe = Recipe(self.sources, until, self.sizes, temperature, schedule)
-        self.until, self.weights, self.temperature = recipe.until, recipe.weights, temperature
+        self._spec = spec = MixSpec(self.sources, until, self.sizes, temperature, schedule)
+        self.until, self.weights, self.temperature = spec.until, spec.weights, temperature
         self.each_once = self.until == "each_once"
-        self._supplies = [
-            supply_of(recipe, number, size, by=by, shuffle=self.shuffle, drop_last=self.drop_last)
+        self._sources = [
+            resolve_source(
+                spec, number, size, by=by, shuffle=self.shuffle, drop_last=self.drop_last
+            )
             for number, size in enumerate(self.sizes)
         ]
-        basics = (recipe, self._supplies, self._batch_size, self.drop_last)
+        basics = (spec, self._sources, self._batch_size, self.drop_last)
         self._layout = BySample(*basics) if by == "sample" else ByBatch(*basics, self.run_length)
         super().__init__(sum(self.sizes), self._layout.batch_size, seed)
         self.stream_length = self._layout.stream_length
@@ -107,7 +109,7 @@ class Mix(Plan):
     @property
     def schedule(self) -> dict[int, tuple[int, ...]]:
         """The whole weights from each point of a run on, point 0 included."""
-        return dict(self._recipe.schedule)
+        return dict(self._spec.schedule)
 
     @property
     def dataset(self) -> Concat:
@@ -115,7 +117,7 @@ class Mix(Plan):
         for number, source in enumerate(self.sources):
             if not hasattr(source.data, "__getitem__") or checks.is_integer(source.data):
                 raise InvalidTypeError(
-                    f"Mix {self._recipe.label(number)} has a size and no samples. Pass datasets "
+                    f"Mix {self._spec.label(number)} has a size and no samples. Pass datasets "
                     "to the Sources, or give the loader a Concat of them."
                 )
         return self.cached("dataset", lambda: Concat(source.data for source in self.sources))
@@ -167,21 +169,21 @@ class Mix(Plan):
         )
 
     def workings(self) -> Workings:
-        return Workings(self._layout, self.cached("passes", self._passes), self._supplies)
+        return Workings(self._layout, self.cached("passes", self._passes), self._sources)
 
     def settings(self) -> dict[str, Any]:
         by_batch = {"run_length": self.run_length, "batch_size": self._batch_size}
         plans = {
             # A stream's batch size matters only where it cuts or drops something.
             n: [s.plan.fingerprint(2**62, 1), (s.whole or s.plan.drop_last) and s.plan.batch_size]
-            for n, s in enumerate(self._supplies)
+            for n, s in enumerate(self._sources)
             if s.plan is not None
         }
         return {
             "sizes": self.sizes,
             "weights": self.weights,
-            "until": self._recipe.ending(),
-            "shuffle": [int(supply.shuffle) for supply in self._supplies],
+            "until": self._spec.ending(),
+            "shuffle": [int(source.shuffle) for source in self._sources],
             "plans": plans or None,
             "drop_last": self.drop_last,
             **(by_batch if self.by == "batch" else {}),
@@ -191,12 +193,10 @@ class Mix(Plan):
         # Only the points already passed count, so that later ones can change at a restart.
         reached = epoch * (self.stream_length or self.num_batches()) + position
         passed = [
-            point
-            for point in self._recipe.schedule
-            if 0 < self._layout.position_of(point) < reached
+            point for point in self._spec.schedule if 0 < self._layout.position_of(point) < reached
         ]
         schedule = self.cached(
-            "schedule", lambda: shorten({p: self._recipe.schedule[p] for p in passed}), len(passed)
+            "schedule", lambda: shorten({p: self._spec.schedule[p] for p in passed}), len(passed)
         )
         return {**super().fingerprint(epoch, position), "schedule": shorten(schedule)}
 
@@ -208,12 +208,12 @@ class Mix(Plan):
             f"{changes if len(self.schedule) > 1 else ''}, drop_last={self.drop_last}, "
             f"seed={self.seed}): {self.num_batches():,} batches an epoch"
         ]
-        for number, supply in enumerate(self._supplies[:_MOST_SHOWN]):
-            passes = self._layout.epoch_totals[number] / (supply.pass_length or 1)
-            order = type(supply.plan).__name__ if supply.plan else "shuffled" * supply.shuffle
+        for number, source in enumerate(self._sources[:_MOST_SHOWN]):
+            passes = self._layout.epoch_totals[number] / (source.pass_length or 1)
+            order = type(source.plan).__name__ if source.plan else "shuffled" * source.shuffle
             lines.append(
-                f"  {supply.label}{' (main)' * self.sources[number].main}: "
-                f"{supply.size:,} samples, {order or 'in order'}, "
+                f"  {source.label}{' (main)' * self.sources[number].main}: "
+                f"{source.size:,} samples, {order or 'in order'}, "
                 f"{100 * self.weights[number] / sum(self.weights):.3g} %, {passes:.3g} passes"
             )
         if len(self.sources) > _MOST_SHOWN:
@@ -225,13 +225,13 @@ class Mix(Plan):
         if self.each_once or (self.drop_last and not self.num_batches()):
             return  # an empty epoch is for the sampler to judge
         # A short source that ends the epoch can leave it without a batch of its own.
-        ender = self._layout.quota.ended_by
+        ender = self._layout.draws.ended_by
         if ender is not None and not totals[ender]:
             raise InvalidValueError(
-                f"Mix {self._recipe.label(ender)} ends the epoch under until={self.until!r} before "
+                f"Mix {self._spec.label(ender)} ends the epoch under until={self.until!r} before "
                 "it has filled its part of one batch. Lower batch_size, or pass an int as until."
             )
-        self._layout.quota.warn_of_idle_sources(totals)
+        self._layout.draws.warn_of_idle_sources(totals)
 
     def _draw(self, count: int, cells: Callable[[slice], tuple[Ints, Ints]], epoch: int) -> Chunk:
         passes = self.cached("passes", self._passes)
@@ -241,7 +241,7 @@ class Mix(Plan):
 
     def _passes(self) -> Passes:
         # What is dropped counts too, or the passes would depend on the batch size.
-        counts = self._layout.quota.totals if self.by == "sample" else self._layout.epoch_totals
-        totals = zip(counts, self._supplies, strict=True)
-        per_epoch = [-(-total // (supply.pass_length or 1)) for total, supply in totals]
-        return Passes(self._supplies, per_epoch, self.seed)
+        counts = self._layout.draws.totals if self.by == "sample" else self._layout.epoch_totals
+        totals = zip(counts, self._sources, strict=True)
+        per_epoch = [-(-total // (source.pass_length or 1)) for total, source in totals]
+        return Passes(self._sources, per_epoch, self.seed)

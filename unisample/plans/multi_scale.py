@@ -69,14 +69,14 @@ class MultiScale(Plan):
         super().__init__(size, self.batch_sizes[0] if same else None, seed)
 
     def num_batches(self, epoch: int = 0) -> int:
-        cycles, extras, rest = self._course(epoch)
+        cycles, extras, rest = self._turns(epoch)
         runs = cycles * len(self.scales) + len(extras) - 1
         return runs * self.run_length + min(rest, self.run_length)
 
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
         scales, starts = self._table(epoch)
         runs, within = np.divmod(numbers, self.run_length)
-        each, extra = divmod(self._course(epoch)[2], self.run_length)
+        each, extra = divmod(self._turns(epoch)[2], self.run_length)
         is_last = runs == len(scales) - 1
         counts = np.where(is_last, each, np.array(self.batch_sizes, dtype=np.int64)[scales[runs]])
         firsts = starts[runs] + within * counts + is_last * np.minimum(within, extra)
@@ -100,7 +100,7 @@ class MultiScale(Plan):
             "run_length": self.run_length,
         }
 
-    def _course(self, epoch: int) -> tuple[int, Ints, int]:
+    def _turns(self, epoch: int) -> tuple[int, Ints, int]:
         """How often every size has a run, the sizes with one more, and the samples in the last.
 
         The sizes take turns until a whole run no longer fits, and the rest makes one short run.
@@ -114,13 +114,13 @@ class MultiScale(Plan):
             count = bisect.bisect_right(ends, rest)
             return cycles, order[:count], rest - ends[count - 1]
 
-        return self.cached("course", build, epoch)
+        return self.cached("turns", build, epoch)
 
     def _table(self, epoch: int) -> tuple[Ints, Ints]:
         """The number of each run's size, and the position of its first sample."""
 
         def build() -> tuple[Ints, Ints]:
-            cycles, extras, _ = self._course(epoch)
+            cycles, extras, _ = self._turns(epoch)
             whole = np.append(np.tile(np.arange(len(self.scales)), cycles), extras[:-1])
             scales = np.append(whole[shuffled(len(whole), self.key("scales", epoch))], extras[-1])
             sizes = np.array(self.batch_sizes, dtype=np.int64)

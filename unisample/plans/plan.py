@@ -59,6 +59,11 @@ class Plan(metaclass=_FrozenOnceMade):
         self.seed = checks.seed(seed)
         self._cache: dict[str, tuple[int, Any]] = {}
 
+    @property
+    def has_whole_batches(self) -> bool:
+        """Whether its batches must stay whole, so that it has no `stream_length`."""
+        return self.stream_length is None
+
     @abstractmethod
     def num_batches(self, epoch: int = 0) -> int:
         """The number of batches in an epoch, over all ranks."""
@@ -146,7 +151,7 @@ class Plan(metaclass=_FrozenOnceMade):
 
     def _identity(self) -> dict[str, Any]:
         # A stream is the same whatever it is cut into.
-        cut = {"batch_size": self.batch_size} if self.stream_length is None else {}
+        cut = {"batch_size": self.batch_size} if self.has_whole_batches else {}
         basics = {"kind": type(self).__name__, "size": self.size, "seed": self.seed}
         return {**basics, **cut, **self.settings()}
 

@@ -21,14 +21,16 @@ _MOST_PASSES = 10_000
 def samples_between(plan: Plan, epoch: int, start: int, stop: int) -> list[int]:
     """Each source's samples between two of a sampler's positions. Other plans are one source."""
     if isinstance(plan, Mix):
-        supplies = plan.workings().supplies
+        sources = plan.workings().sources
         return [
-            _in_whole_batches(plan, source, epoch, *draws) if supply.whole else draws[1] - draws[0]
-            for source, (supply, draws) in enumerate(
-                zip(supplies, draws_between(plan, epoch, start, stop), strict=True)
+            _in_whole_batches(plan, source, epoch, *draws)
+            if resolved.whole
+            else draws[1] - draws[0]
+            for source, (resolved, draws) in enumerate(
+                zip(sources, draws_between(plan, epoch, start, stop), strict=True)
             )
         ]
-    if plan.stream_length is not None:
+    if not plan.has_whole_batches:
         return [stop - start]
     if plan.batch_size is not None:
         return [(stop - start) * plan.batch_size]
@@ -60,17 +62,17 @@ def passes_between(first: int, last: int, length: int) -> Iterator[tuple[int, in
 
 def position_of_batch(plan: Plan, number: int) -> int:
     """Where a batch starts, in the unit of a sampler's position."""
-    if plan.stream_length is None:
+    if plan.has_whole_batches:
         return number
     return min(number * (plan.batch_size or 1), kept_samples(plan))
 
 
 def walk(plan: Plan, epoch: int, start: int, stop: int) -> Iterator[Ints]:
     """The indices between two positions, really drawn, a chunk at a time."""
-    count = 1 if plan.stream_length is None else _CHUNK_SAMPLES
+    count = 1 if plan.has_whole_batches else _CHUNK_SAMPLES
     while start < stop:
         count = min(count, stop - start)
-        if plan.stream_length is None:
+        if plan.has_whole_batches:
             indices = plan.chunk(np.arange(start, start + count, dtype=np.int64), epoch).indices
         else:
             indices = plan.windows(np.full(1, start, np.int64), np.full(1, count, np.int64), epoch)
@@ -85,8 +87,8 @@ def _walked(plan: Plan, epoch: int, start: int, stop: int) -> int:
 
 def _in_whole_batches(mix: Mix, source: int, epoch: int, first: int, last: int) -> int:
     """The samples in a run of the batches of a source's own plan."""
-    _, passes, supplies = mix.workings()
-    plan, length = passes.plan_of(source, epoch, 0)[0], supplies[source].pass_length
+    _, passes, sources = mix.workings()
+    plan, length = passes.plan_of(source, epoch, 0)[0], sources[source].pass_length
 
     def within(number: int, start: int, stop: int) -> int:
         inner = passes.plan_of(source, epoch, number)[1]
@@ -102,14 +104,14 @@ def _in_whole_batches(mix: Mix, source: int, epoch: int, first: int, last: int) 
         return each * len(full) + sum(within(*part) for part in parts)
     if len(full) > _MOST_PASSES:
         raise InvalidValueError(
-            f"Mix {supplies[source].label} makes {len(full):,} passes in an epoch, and they may "
+            f"Mix {sources[source].label} makes {len(full):,} passes in an epoch, and they may "
             "differ in size, so each would have to be drawn. Inspect a shorter epoch."
         )
     return sum(within(*part) for part in passes_between(first, last, length))
 
 
 def _samples_in_every_epoch(plan: Plan) -> int | None:
-    if plan.stream_length is not None:
+    if not plan.has_whole_batches:
         return kept_samples(plan)
     if takes_each_once(plan):
         return plan.size

@@ -103,20 +103,20 @@ class _ByDrawing:
 
 class _PlainSource:
     def __init__(self, mix: Mix, source: int) -> None:
-        _, self._passes, supplies = mix.workings()
-        self._source, self._supply = source, supplies[source]
-        self._orders = Orders(self._supply.size)
+        _, self._passes, sources = mix.workings()
+        self._source, self._resolved = source, sources[source]
+        self._orders = Orders(self._resolved.size)
 
     @property
     def settled(self) -> bool:
         return self._orders.settled
 
     def add(self, epoch: int, first: int, last: int) -> None:
-        supply = self._supply
-        for number, start, stop in amounts.passes_between(first, last, supply.size):
+        resolved = self._resolved
+        for number, start, stop in amounts.passes_between(first, last, resolved.size):
             if self.settled:
                 return
-            name = (0 if supply.carries else epoch, number) if supply.shuffle else None
+            name = (0 if resolved.carries else epoch, number) if resolved.shuffle else None
             samples_at = functools.partial(self._passes.order_of, self._source, epoch, number)
             self._orders.add(name, samples_at, start, stop)
 
@@ -126,8 +126,8 @@ class _PlainSource:
 
 class _PlannedSource:
     def __init__(self, mix: Mix, source: int) -> None:
-        _, self._passes, supplies = mix.workings()
-        self._source, self._supply = source, supplies[source]
+        _, self._passes, sources = mix.workings()
+        self._source, self._resolved = source, sources[source]
         self._plan = plan = self._passes.plan_of(source, 0, 0)[0]
         self._inner = follow(plan, min(_MOST_DRAWS_OF_A_SOURCE + 4 * plan.size, _MOST_DRAWS))
         self._passes_left, self._gave_up = _MOST_PASSES, False
@@ -137,14 +137,14 @@ class _PlannedSource:
         return self._gave_up or self._inner.settled
 
     def add(self, epoch: int, first: int, last: int) -> None:
-        for number, *ends in amounts.passes_between(first, last, self._supply.pass_length):
+        for number, *ends in amounts.passes_between(first, last, self._resolved.pass_length):
             if self.settled:
                 return
             if not self._passes_left:
                 self._gave_up = True
                 return
-            self._passes_left -= ends[1] == self._supply.pass_length
-            if self._supply.whole:
+            self._passes_left -= ends[1] == self._resolved.pass_length
+            if self._resolved.whole:
                 ends = [amounts.position_of_batch(self._plan, end) for end in ends]
             self._inner.add(self._passes.plan_of(self._source, epoch, number)[1], *ends)
 
@@ -153,7 +153,7 @@ class _PlannedSource:
         samples, kinds = sum(part.samples for part in parts), {part.precision for part in parts}
         if "estimate" in kinds:
             return Seen(samples, "estimate")
-        is_bound = "bound" in kinds or (self._gave_up and samples < self._supply.size)
+        is_bound = "bound" in kinds or (self._gave_up and samples < self._resolved.size)
         return Seen(samples, "bound" if is_bound else "exact")
 
 

@@ -50,9 +50,9 @@ def _is_overused(source: SourceReport, epochs: int) -> bool:
 
 
 def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iterator[str]:
-    supplies = mix.workings().supplies
-    supply = supplies[number]
-    label = supply.label[0].upper() + supply.label[1:]
+    sources = mix.workings().sources
+    resolved = sources[number]
+    label = resolved.label[0].upper() + resolved.label[1:]
     if not source.share_asked or not source.size:
         return
     if not source.samples:
@@ -64,8 +64,8 @@ def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iter
             "Lower its weight, or end the epoch sooner."
         )
     # A source that carries on will come to the rest of its samples.
-    skipped = 0 if supply.carries or source.never_seen_is == "bound" else source.never_seen
-    if skipped and not (supply.shuffle or supply.plan):
+    skipped = 0 if resolved.carries or source.never_seen_is == "bound" else source.never_seen
+    if skipped and not (resolved.shuffle or resolved.plan):
         yield (
             f"{label} is not shuffled and starts again in each epoch, so no number of epochs "
             f"reaches its last {counted(source.never_seen, 'sample')}. Shuffle it."

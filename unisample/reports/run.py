@@ -43,7 +43,7 @@ class Run:
         self.names = ["all"]
         if isinstance(plan, Mix):
             self.names = [s.name or f"source {n}" for n, s in enumerate(plan.sources)]
-        self._has_equal_epochs = plan.stream_length is not None or type(plan) in (Buckets, Mix, PK)
+        self._has_equal_epochs = not plan.has_whole_batches or type(plan) in (Buckets, Mix, PK)
 
     def steps(self, epoch: int, rank: int = 0) -> Steps:
         """One rank's steps in an epoch."""
@@ -83,7 +83,7 @@ class Run:
         spare = self.steps(epoch).ending()[1]
         if not spare:
             return []
-        if self.plan.stream_length is not None:
+        if not self.plan.has_whole_batches:
             rounds, rest = divmod(spare, kept := kept_samples(self.plan))
             return [Stretch(epoch, 0, kept, rounds), Stretch(epoch, 0, rest)]
         counts = sorted(Counter(self.plan.spare_batches(spare, epoch).tolist()).items())
@@ -108,11 +108,11 @@ class Run:
         plan = self.plan
         if not isinstance(plan, Mix) or plan.by == "sample":
             return self.samples(stretches)
-        supplies = plan.workings().supplies
+        sources = plan.workings().sources
         batch_size = plan.settings()["batch_size"]
-        totals = [0] * len(supplies)
+        totals = [0] * len(sources)
         for epoch, start, stop, times in stretches:
             for source, (first, last) in enumerate(amounts.draws_between(plan, epoch, start, stop)):
-                per_batch = 1 if supplies[source].whole else batch_size
+                per_batch = 1 if sources[source].whole else batch_size
                 totals[source] += -((first - last) // per_batch) * times
         return totals

@@ -11,7 +11,7 @@ from unisample.errors import warn
 _T = TypeVar("_T")
 
 
-class Place(NamedTuple):
+class EpochPosition(NamedTuple):
     """An epoch, and a position in it that only the cursor's owner reads. None is its start."""
 
     epoch: int
@@ -21,7 +21,7 @@ class Place(NamedTuple):
 class Start:
     """Where loops start, until one of them uses the epoch up."""
 
-    def __init__(self, place: Place, *, named: bool = False, loaded: bool = False) -> None:
+    def __init__(self, place: EpochPosition, *, named: bool = False, loaded: bool = False) -> None:
         self.place, self.named, self.loaded = place, named, loaded
         self.peeks = 0
 
@@ -39,9 +39,9 @@ class Loop:
 class Cursor:
     """Counts what loops deliver. `is_spent` says whether nothing is left of an epoch at a place."""
 
-    def __init__(self, is_spent: Callable[[Place], bool]) -> None:
+    def __init__(self, is_spent: Callable[[EpochPosition], bool]) -> None:
         self._is_spent = is_spent
-        self._next = Start(Place(0))
+        self._next = Start(EpochPosition(0))
         self._latest: Loop | None = None
         self._warned = False
 
@@ -51,20 +51,20 @@ class Cursor:
         if self._next.loaded and self._next.place.epoch == epoch:
             self._next = Start(self._next.place, named=True, loaded=True)
         else:
-            self._next = Start(Place(epoch), named=True)
+            self._next = Start(EpochPosition(epoch), named=True)
         self._latest = None
 
-    def load(self, place: Place) -> None:
+    def load(self, place: EpochPosition) -> None:
         """Start the next loop at a saved place."""
         # Some trainers name the epoch first, and load a state only as the loop begins.
         named = self._next.named and self._next.place.epoch == place.epoch and not self._next.peeks
         self._next, self._latest = Start(place, named=named, loaded=True), None
 
-    def coming(self) -> Place:
+    def coming(self) -> EpochPosition:
         """Where the next loop would start."""
         start = self._next
         if start.loaded and not start.named and self._is_spent(start.place):
-            return Place(start.place.epoch + 1)
+            return EpochPosition(start.place.epoch + 1)
         return start.place
 
     def epoch(self) -> int:
@@ -72,16 +72,16 @@ class Cursor:
         loop = self._latest
         return self.coming().epoch if loop is None or not loop.open else loop.epoch
 
-    def place(self) -> Place:
+    def place(self) -> EpochPosition:
         """How far the latest loop came, else where the next will start."""
         loop = self._latest
         if loop is None:
             return self._next.place
         delivered = None if loop.finished else loop.delivered
-        return Place(loop.epoch, loop.position(delivered))
+        return EpochPosition(loop.epoch, loop.position(delivered))
 
     def follow(
-        self, place: Place, batches: Iterable[_T], position: Callable[[int | None], Any]
+        self, place: EpochPosition, batches: Iterable[_T], position: Callable[[int | None], Any]
     ) -> Generator[_T, None, None]:
         """Deliver the batches of a loop that starts at `place`, which `coming` just gave."""
         origin, outer = self._next, self._latest
@@ -99,9 +99,9 @@ class Cursor:
             if loop.delivered == 1 and not loop.finished:
                 self._note_peek(origin, loop, outer)
 
-    def _use_up(self, origin: Start, place: Place) -> None:
+    def _use_up(self, origin: Start, place: EpochPosition) -> None:
         if self._next is origin:
-            self._next = Start(Place(place.epoch + 1))
+            self._next = Start(EpochPosition(place.epoch + 1))
 
     def _note_peek(self, origin: Start, peek: Loop, outer: Loop | None) -> None:
         if self._latest is peek and outer is not None and outer.open:

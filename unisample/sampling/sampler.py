@@ -10,7 +10,7 @@ from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
 from unisample.plans.plan import Plan
 from unisample.sampling.batch_sampler import BatchSampler
-from unisample.sampling.cursor import Cursor, Place
+from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
 from unisample.world import World, find_world
@@ -98,22 +98,22 @@ class Sampler:
             raise StateError(
                 f"The state is damaged: its position {position} is past the epoch's end at {end}."
             )
-        if plan.stream_length is not None and position < end and position % (plan.batch_size or 1):
+        if not plan.has_whole_batches and position < end and position % (plan.batch_size or 1):
             raise StateError(
                 f"The state is {position} samples into its epoch, which is not a whole number of "
                 f"batches of batch_size={plan.batch_size}. Keep batch_size times world size as it "
                 "was, or change it at the end of an epoch."
             )
-        self._cursor.load(Place(epoch, position))
+        self._cursor.load(EpochPosition(epoch, position))
 
     def __repr__(self) -> str:
         rank, size = self.world
         return f"<rank {rank} of {size}, tail={self.tail!r}, epoch {self.epoch} of {self.plan!r}>"
 
-    def _steps(self, place: Place) -> Steps:
+    def _steps(self, place: EpochPosition) -> Steps:
         return Steps(self.plan, self.world, self.tail, place.epoch, place.position or 0)
 
-    def _is_spent(self, place: Place) -> bool:
+    def _is_spent(self, place: EpochPosition) -> bool:
         return not self._steps(place).overall
 
     def _check(self, world: World) -> None:
@@ -121,7 +121,7 @@ class Sampler:
         drops = plan.drop_last or self.tail == "drop"
         if drops and not Steps(plan, world, self.tail, 0).overall:
             has = f"{plan.num_batches()} batches"
-            if plan.stream_length is not None:
+            if not plan.has_whole_batches:
                 has = f"{plan.stream_length} samples"
             raise InvalidValueError(
                 f"An epoch of {has} does not fill one step of batch_size={plan.batch_size} on "

@@ -7,7 +7,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.errors import StateError
-from unisample.sampling.cursor import Place
+from unisample.sampling.cursor import EpochPosition
 
 FORMAT = 1
 _KEYS = ("format", "plan", "epoch", "position")
@@ -19,7 +19,7 @@ def write_state(fingerprint: dict[str, Any], epoch: int, position: Any) -> dict[
     return {"format": FORMAT, "plan": fingerprint, "epoch": epoch, "position": position}
 
 
-def read_state(state: Any) -> tuple[Mapping[str, Any], Place]:
+def read_state(state: Any) -> tuple[Mapping[str, Any], EpochPosition]:
     """The fingerprint and the place in a state. The caller checks the position."""
     if not isinstance(state, Mapping):
         raise StateError(f"The state is a {type(state).__name__}, not a dict. {_AS_SAVED}")
@@ -37,7 +37,7 @@ def read_state(state: Any) -> tuple[Mapping[str, Any], Place]:
         raise StateError(f"The state has the unknown key {checks.show(unknown[0])}. {_AS_SAVED}")
     if not isinstance(state["plan"], Mapping):
         raise damaged("plan", state["plan"])
-    return state["plan"], Place(whole_number("epoch", state["epoch"]), state["position"])
+    return state["plan"], EpochPosition(whole_number("epoch", state["epoch"]), state["position"])
 
 
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:

@@ -34,7 +34,7 @@ def choose_tail(tail: Tail | None, drop_last: bool, each_once: bool) -> Tail:
 
 def epoch_length(plan: Plan, epoch: int) -> int:
     """The position at an epoch's end: in samples for a stream of them, else in batches."""
-    return plan.num_batches(epoch) if plan.stream_length is None else plan.stream_length
+    return plan.num_batches(epoch) if plan.has_whole_batches else plan.stream_length or 0
 
 
 def deal(left: int, world: World, tail: Tail) -> tuple[range, int | None]:
@@ -58,11 +58,10 @@ class Steps:
     def __init__(self, plan: Plan, world: World, tail: Tail, epoch: int, position: int = 0) -> None:
         self.plan, self.world, self.epoch, self._position = plan, world, epoch, position
         self._end, self._tail = epoch_length(plan, epoch), tail
-        is_stream = plan.stream_length is not None
         # A batch moves the position by `_unit`; the last step is dealt in pieces of `_piece`.
-        self._unit = (plan.batch_size or 1) if is_stream else 1
+        self._unit = 1 if plan.has_whole_batches else plan.batch_size or 1
         self._piece = self._unit if plan.drop_last else 1
-        self._kept = kept_samples(plan) if is_stream else self._end
+        self._kept = self._end if plan.has_whole_batches else kept_samples(plan)
         self._whole, left = divmod(max(0, self._kept - position), self._unit * world.size)
         self._own, self._spare = deal(left // self._piece, world, tail)
         self.count = self._whole + (bool(self._own) or self._spare is not None)
@@ -89,7 +88,7 @@ class Steps:
 
     def samples(self) -> int:
         """The samples in this rank's steps."""
-        if self.plan.stream_length is not None:
+        if not self.plan.has_whole_batches:
             pieces = len(self._own) + (self._spare is not None)
             return self._whole * self._unit + pieces * self._piece
         if self.plan.batch_size is not None:
@@ -126,7 +125,7 @@ class Steps:
 
     def _last(self) -> Chunk:
         plan, start = self.plan, self._position + self._whole * self.world.size * self._unit
-        if plan.stream_length is None:
+        if plan.has_whole_batches:
             if self._spare is None:
                 return plan.chunk(np.array([start + self._own.start], dtype=np.int64), self.epoch)
             return plan.chunk(plan.spare_batches(self._spare + 1, self.epoch)[-1:], self.epoch)

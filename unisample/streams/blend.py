@@ -10,13 +10,13 @@ import numpy as np
 
 from unisample.checks import LARGEST
 from unisample.order.shares import Shares
-from unisample.plans.mixing.recipe import Recipe
-from unisample.streams.reader import Bookmark, Reader, Stream
+from unisample.plans.mixing.spec import MixSpec
+from unisample.streams.reader import Reader, SourceState, Stream
 
 _TURNS_AT_ONCE = 256
 
 
-class Mark(NamedTuple):
+class MixState(NamedTuple):
     """A place in a blend.
 
     Attributes:
@@ -24,14 +24,14 @@ class Mark(NamedTuple):
         taken: the samples so far in that epoch.
         drawn: the samples since the shares last started afresh.
         dropped: the sources that are used up, under "each_once".
-        bookmarks: the place in each source.
+        sources: the place in each source.
     """
 
     epoch: int
     taken: int
     drawn: int
     dropped: tuple[int, ...]
-    bookmarks: tuple[Bookmark, ...]
+    sources: tuple[SourceState, ...]
 
 
 class Blend:
@@ -42,54 +42,54 @@ class Blend:
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: MixSpec,
         streams: Sequence[Stream],
         number: int,
         total: int,
         length: Callable[[int], int] | None,
         step: int,
     ) -> None:
-        self._recipe, self._length, self._step, self._sharded = recipe, length, step, total > 1
+        self._spec, self._length, self._step, self._sharded = spec, length, step, total > 1
         self._readers = [Reader(stream, number, total) for stream in streams]
-        self._limiting = set(recipe.limiting)
-        self._origin = Mark(0, 0, 0, (), (Bookmark(),) * len(streams))
+        self._limiting = set(spec.limiting)
+        self._origin = MixState(0, 0, 0, (), (SourceState(),) * len(streams))
         self._epoch = self.taken = self._drawn = 0
         self._dropped: tuple[int, ...] = ()
         self._turns: Iterator[int] = self._order()
         self._due: int | None = None
 
-    def mark(self) -> Mark:
+    def state(self) -> MixState:
         """Where the blend is."""
-        bookmarks = tuple(reader.bookmark() for reader in self._readers)
-        return Mark(self._epoch, self.taken, self._drawn, self._dropped, bookmarks)
+        sources = tuple(reader.state() for reader in self._readers)
+        return MixState(self._epoch, self.taken, self._drawn, self._dropped, sources)
 
-    def seek(self, epoch: int, mark: Mark | None) -> None:
-        """Go to a mark in `epoch`, or to the epoch's start after a mark in the one before.
+    def seek(self, epoch: int, state: MixState | None) -> None:
+        """Go to a state in `epoch`, or to the epoch's start after a state in the one before.
 
-        Without a mark, sources that carry on are read through all earlier epochs.
+        Without a state, sources that carry on are read through all earlier epochs.
         """
-        if mark is None:
-            mark = self._origin
-            carries = any(self._recipe.carries[source] for source in self._recipe.drawn)
+        if state is None:
+            state = self._origin
+            carries = any(self._spec.carries[source] for source in self._spec.drawn)
             for earlier in range(epoch if carries else 0):
-                self.seek(earlier, mark)
+                self.seek(earlier, state)
                 while self.take(_TURNS_AT_ONCE):
                     pass
-                mark = self.mark()
-        if mark.epoch != epoch and 0 < self._left(mark.epoch, mark.taken) < self._step:
+                state = self.state()
+        if state.epoch != epoch and 0 < self._left(state.epoch, state.taken) < self._step:
             # A loop of exactly len() steps never reads a last step that this rank has no part in.
-            self.seek(mark.epoch, mark)
+            self.seek(state.epoch, state)
             self.take(self._step)
-            mark = self.mark()
-        if mark.epoch != epoch:
-            pairs = zip(mark.bookmarks, self._recipe.carries, strict=True)
-            bookmarks = tuple(bookmark if carries else Bookmark() for bookmark, carries in pairs)
-            mark = Mark(epoch, 0, 0 if self._length is None else mark.drawn, (), bookmarks)
-        self._epoch, self.taken = epoch, mark.taken
-        if (self._drawn, self._dropped) != (mark.drawn, mark.dropped):
-            self._start_shares(mark.drawn, mark.dropped)
+            state = self.state()
+        if state.epoch != epoch:
+            pairs = zip(state.sources, self._spec.carries, strict=True)
+            sources = tuple(source if carries else SourceState() for source, carries in pairs)
+            state = MixState(epoch, 0, 0 if self._length is None else state.drawn, (), sources)
+        self._epoch, self.taken = epoch, state.taken
+        if (self._drawn, self._dropped) != (state.drawn, state.dropped):
+            self._start_shares(state.drawn, state.dropped)
         for at, reader in enumerate(self._readers):
-            reader.seek(0 if self._recipe.carries[at] else epoch, mark.bookmarks[at])
+            reader.seek(0 if self._spec.carries[at] else epoch, state.sources[at])
 
     def take(self, count: int) -> list[tuple[int, Any]]:
         """The next samples, each with its source's number; fewer only at the epoch's end."""
@@ -105,19 +105,19 @@ class Blend:
 
     def _next_source(self) -> int | None:
         """The source that is due, made ready to give an item; None at the epoch's end."""
-        recipe = self._recipe
-        while len(self._dropped) < len(recipe.drawn):
+        spec = self._spec
+        while len(self._dropped) < len(spec.drawn):
             source = self._due = next(self._turns) if self._due is None else self._due
             reader = self._readers[source]
             ready = reader.has_next()
-            if not ready and recipe.until == "each_once":
+            if not ready and spec.until == "each_once":
                 self._start_shares(0, (*self._dropped, source))
                 continue
             if not (ready or reader.taken or (self._sharded and source in self._limiting)):
                 raise reader.empty()
             if not ready and source in self._limiting:
                 return None
-            if recipe.until == "longest" and (reader.pass_number or not ready) and self._all_seen():
+            if spec.until == "longest" and (reader.pass_number or not ready) and self._all_seen():
                 return None
             if not ready:
                 reader.restart()
@@ -125,7 +125,7 @@ class Blend:
         return None
 
     def _all_seen(self) -> bool:
-        return all(self._readers[source].is_seen_whole() for source in self._recipe.drawn)
+        return all(self._readers[source].is_seen_whole() for source in self._spec.drawn)
 
     def _start_shares(self, drawn: int, dropped: tuple[int, ...]) -> None:
         self._drawn, self._dropped, self._due = drawn, dropped, None
@@ -133,7 +133,7 @@ class Blend:
 
     def _order(self) -> Iterator[int]:
         """The source of each sample from here on."""
-        weights = enumerate(self._recipe.weights)
+        weights = enumerate(self._spec.weights)
         shares = Shares([0 if source in self._dropped else weight for source, weight in weights])
         for start in itertools.count(self._drawn, _TURNS_AT_ONCE):
             counts = shares.counts(np.arange(start, start + _TURNS_AT_ONCE + 1, dtype=np.int64))

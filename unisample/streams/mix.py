@@ -8,13 +8,13 @@ from typing import Any
 from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
-from unisample.plans.mixing.recipe import Recipe, Rule, check_sources
 from unisample.plans.mixing.source import Source
+from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.steps import Tail
-from unisample.streams.lane import Setup, StreamBatch
 from unisample.streams.reader import Stream
 from unisample.streams.sampler import StreamSampler
+from unisample.streams.worker_stream import Setup, StreamBatch
 
 
 class StreamMix(Resumable):
@@ -51,18 +51,18 @@ class StreamMix(Resumable):
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.drop_last = checks.flag("drop_last", drop_last)
         self.seed = checks.seed(seed)
-        recipe = Recipe(self.sources, until)
-        self.until, self.weights = recipe.until, recipe.weights
+        spec = MixSpec(self.sources, until)
+        self.until, self.weights = spec.until, spec.weights
         streams = []
         for number, source in enumerate(self.sources):
-            label = recipe.label(number)
+            label = spec.label(number)
             if source.plan is not None or source.shuffle:
                 raise InvalidValueError(
                     f"StreamMix {label} has a plan or shuffle=True, but a stream is read in its "
                     "own order. Pass a callable that shuffles by its Shard's seed, or use Mix."
                 )
             streams.append(Stream(source.data, label, hashing.key(self.seed, "source", number)))
-        self.setup = Setup(recipe, streams, self.batch_size, self.drop_last, self.seed)
+        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed)
         tail: Tail = "drop" if self.drop_last else "exact"
         self.core = StreamSampler(self.setup, rank=0, world_size=1, tail=tail)
 
@@ -72,8 +72,8 @@ class StreamMix(Resumable):
         return self
 
     def __iter__(self) -> Iterator[StreamBatch]:
-        answer = self.core.lanes.answer
-        return self.core.deliver(lambda tickets: (answer(ticket) for ticket in tickets))
+        answer = self.core.worker_stream.answer
+        return self.core.deliver(lambda tasks: (answer(task) for task in tasks))
 
     def __bool__(self) -> bool:
         return True

@@ -35,7 +35,7 @@ class Shard(NamedTuple):
     seed: int
 
 
-class Bookmark(NamedTuple):
+class SourceState(NamedTuple):
     """`taken` items into a pass, with the source's own state after `saved_at` of them."""
 
     pass_number: int = 0
@@ -106,23 +106,23 @@ class Reader:
         self._stream, self._number, self._total = stream, number, total
         self._strided = total > 1 and not is_factory(stream.data)
         self._epoch = -1
-        self.seek(0, Bookmark())
+        self.seek(0, SourceState())
 
-    def seek(self, epoch: int, bookmark: Bookmark) -> None:
+    def seek(self, epoch: int, state: SourceState) -> None:
         """Go to a place. Nothing is read until an item is needed."""
-        if epoch != self._epoch or (self.pass_number, self.taken) != bookmark[:2]:
+        if epoch != self._epoch or (self.pass_number, self.taken) != state[:2]:
             self._epoch = epoch
-            self.pass_number: int = bookmark.pass_number
-            self.taken: int = bookmark.taken
-            self._saved_at, self._saved = bookmark[2:]
+            self.pass_number: int = state.pass_number
+            self.taken: int = state.taken
+            self._saved_at, self._saved = state[2:]
             self._source: Any = None
             self._items: Iterator[Any] | None = None
             self._ahead = _NOTHING
 
-    def bookmark(self) -> Bookmark:
+    def state(self) -> SourceState:
         """Where the reader is."""
         self._save()
-        return Bookmark(self.pass_number, self.taken, self._saved_at, self._saved)
+        return SourceState(self.pass_number, self.taken, self._saved_at, self._saved)
 
     def has_next(self) -> bool:
         """Whether this pass has another item."""
@@ -151,7 +151,7 @@ class Reader:
 
     def restart(self) -> None:
         """Begin the next pass."""
-        self.seek(self._epoch, Bookmark(self.pass_number + 1))
+        self.seek(self._epoch, SourceState(self.pass_number + 1))
         if not self.has_next():
             raise self.empty()
 

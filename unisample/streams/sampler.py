@@ -1,4 +1,4 @@
-"""One rank's way through a mix of streams: its lanes, its epochs and its saved state."""
+"""One rank's way through a mix of streams: its epochs and its saved state."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from typing import Any
 
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError
 from unisample.plans.fingerprint import summarise
-from unisample.sampling.cursor import Cursor, Place
+from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Tail, choose_tail
-from unisample.streams.lane import Lanes, Setup, Ticket, first_lane
 from unisample.streams.loop import Answers, StreamLoop
-from unisample.streams.position import Position, read_position, write_position
+from unisample.streams.state import RankState, read_position, write_position
+from unisample.streams.worker_stream import Setup, StreamTask, WorkerStream, first_worker
 from unisample.world import World, find_world
 
 
 class StreamSampler:
-    """What `Sampler` is to a plan. `lanes` answers its tickets, here or in workers."""
+    """What `Sampler` is to a plan. `worker_stream` answers its tasks, here or in workers."""
 
     def __init__(
         self,
@@ -33,13 +33,13 @@ class StreamSampler:
     ) -> None:
         self._setup, self._given = setup, (rank, world_size, process_group)
         # No item may come twice, so nothing is padded unless that is asked for.
-        exact = not setup.drop_last or setup.recipe.until == "each_once"
+        exact = not setup.drop_last or setup.spec.until == "each_once"
         self.tail = choose_tail(tail, setup.drop_last, exact)
         self._count = max(1, num_workers)
-        self._marks = self._count if setup.sharded else 1
-        self.lanes = Lanes(setup, self.tail, self._count)
+        self._states = self._count if setup.sharded else 1
+        self.worker_stream = WorkerStream(setup, self.tail, self._count)
         self._cursor = Cursor(_is_done)
-        self._beginnings: dict[int, Position] = {}
+        self._beginnings: dict[int, RankState] = {}
         self._loops, self._warned = 0, False
         self._check(num_workers)
 
@@ -57,16 +57,16 @@ class StreamSampler:
         steps = self._setup.steps(self.world, self.tail)
         if steps is None:
             raise InvalidTypeError(
-                f"A StreamMix with until={self._setup.recipe.until!r} has no len(). "
+                f"A StreamMix with until={self._setup.spec.until!r} has no len(). "
                 "Pass a number of samples as until."
             )
         return steps.count
 
     def deliver(self, answers: Answers) -> Generator[Any, None, None]:
-        """One loop, in which `answers` gives the answer to each ticket, in order."""
+        """One loop, in which `answers` gives the answer to each task, in order."""
         place = self._cursor.coming()
         self._loops += 1
-        blank = Ticket(self._loops, place.epoch, self.world, 0, first=False, blank=True)
+        blank = StreamTask(self._loops, place.epoch, self.world, 0, first=False, blank=True)
         steps = self._setup.steps(self.world, self.tail)
         length = None if steps is None else steps.overall
         loop = StreamLoop(blank, self._position(place), self._count, self._setup.sharded, length)
@@ -102,46 +102,46 @@ class StreamSampler:
         """Go on from a state. A refused state changes nothing."""
         fingerprint, (epoch, saved) = read_state(state)
         check_same_plan(fingerprint, self._fingerprint())
-        position = read_position(saved, epoch, self._marks, self._setup.recipe)
+        position = read_position(saved, epoch, self._states, self._setup.spec)
         if position.rank != self._origin().rank:
-            if position.cut_short and any(self._setup.recipe.carries):
+            if position.cut_short and any(self._setup.spec.carries):
                 raise StateError(
                     f"The state is rank {position.rank}'s, and after an epoch that was left early "
                     f"it can't tell where rank {self.world.rank} was. Save a state on each rank."
                 )
-            # Another rank's marks mean nothing here, so read up to the same step.
+            # Another rank's states mean nothing here, so read up to the same step.
             position = self._beginning(epoch, self._origin())._replace(
                 steps=position.steps, done=position.done
             )
         self._beginnings.clear()
         self._load(epoch, position)
 
-    def _load(self, epoch: int, position: Position) -> None:
-        self._cursor.load(Place(epoch, position))
+    def _load(self, epoch: int, position: RankState) -> None:
+        self._cursor.load(EpochPosition(epoch, position))
         self._remember(epoch, position)
 
-    def _origin(self) -> Position:
-        nowhere = (None,) * self._marks
-        return Position(nowhere, nowhere, rank=self.world.rank if self._setup.sharded else 0)
+    def _origin(self) -> RankState:
+        nowhere = (None,) * self._states
+        return RankState(nowhere, nowhere, rank=self.world.rank if self._setup.sharded else 0)
 
-    def _position(self, place: Place) -> Position:
+    def _position(self, place: EpochPosition) -> RankState:
         known = self._beginnings.get(place.epoch) or self._origin()
         return place.position or self._beginning(place.epoch, known)
 
-    def _beginning(self, epoch: int, position: Position) -> Position:
+    def _beginning(self, epoch: int, position: RankState) -> RankState:
         steps = self._setup.steps(self.world, self.tail)
-        return position._replace(lane=first_lane(steps, self._marks, epoch))
+        return position._replace(worker=first_worker(steps, self._states, epoch))
 
-    def _warn_of_idle_sources(self, end: Position) -> None:
-        recipe = self._setup.recipe
-        if recipe.until in ("main", "shortest") and not self._warned and any(end.marks):
+    def _warn_of_idle_sources(self, end: RankState) -> None:
+        spec = self._setup.spec
+        if spec.until in ("main", "shortest") and not self._warned and any(end.latest):
             self._warned = True
-            by_source = zip(*(mark.bookmarks for mark in end.marks if mark), strict=True)
-            counts = [sum(b.pass_number + b.taken for b in marks) for marks in by_source]
-            recipe.warn_if_idle(recipe.weights, counts)
+            by_source = zip(*(state.sources for state in end.latest if state), strict=True)
+            counts = [sum(s.pass_number + s.taken for s in states) for states in by_source]
+            spec.warn_if_idle(spec.weights, counts)
 
-    def _remember(self, epoch: int, now: Position) -> None:
-        beginning = Position(now.starts, now.starts, cut_short=now.cut_short, rank=now.rank)
+    def _remember(self, epoch: int, now: RankState) -> None:
+        beginning = RankState(now.starts, now.starts, cut_short=now.cut_short, rank=now.rank)
         self._beginnings = {epoch: beginning, epoch + 1: now.following()}
 
     def _fingerprint(self) -> dict[str, Any]:
@@ -155,8 +155,8 @@ class StreamSampler:
             {
                 "kind": "StreamMix",
                 "seed": setup.seed,
-                "weights": setup.recipe.weights,
-                "until": setup.recipe.ending(),
+                "weights": setup.spec.weights,
+                "until": setup.spec.ending(),
                 "drop_last": setup.drop_last,
                 **(parts if setup.sharded else {}),
             }
@@ -173,7 +173,7 @@ class StreamSampler:
         setup = self._setup
         steps = setup.steps(self.world, self.tail)
         if steps is not None and not steps.overall:
-            raise self._no_step(f"until={setup.recipe.until}")
+            raise self._no_step(f"until={setup.spec.until}")
         if steps is None and setup.sharded and self.tail == "pad":
             raise InvalidValueError(
                 "tail=\"pad\" can't work with callable sources: no rank knows how long the others' "
@@ -187,5 +187,5 @@ class StreamSampler:
                 )
 
 
-def _is_done(place: Place) -> bool:
+def _is_done(place: EpochPosition) -> bool:
     return bool(place.position.done)

@@ -3,6 +3,7 @@
 from unisample.compat.tags import read_config as load_yaml_file
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
 from unisample.compat.torchdistill.build import build_data_loader, build_data_loaders
+from unisample.compat.torchdistill.cache_file import load_cache, save_cache
 from unisample.compat.torchdistill.grouped import GroupedBatchSampler
 from unisample.compat.torchdistill.registries import (
     get_batch_sampler,
@@ -14,8 +15,11 @@ from unisample.compat.torchdistill.registries import (
     register_import,
 )
 from unisample.compat.torchdistill.split import split_dataset
-from unisample.data.cache_file import load_cache, save_cache
-from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
+from unisample.compat.torchdistill.supplement import (
+    BaseDatasetWrapper,
+    CacheableDataset,
+    default_idx2subpath,
+)
 
 __all__ = [
     "BaseDatasetWrapper",

@@ -20,7 +20,11 @@ from unisample.compat.torchdistill.forms import (
     spelling,
 )
 from unisample.compat.torchdistill.resolving import call, resolved
-from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
+from unisample.compat.torchdistill.supplement import (
+    BaseDatasetWrapper,
+    CacheableDataset,
+    default_idx2subpath,
+)
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.world import ALONE, World
 

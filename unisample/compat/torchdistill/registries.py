@@ -11,7 +11,11 @@ from unisample.compat.registry import Registry
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
 from unisample.compat.torchdistill.grouped import GroupedBatchSampler, order_of
-from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
+from unisample.compat.torchdistill.supplement import (
+    BaseDatasetWrapper,
+    CacheableDataset,
+    default_idx2subpath,
+)
 from unisample.world import ALONE
 
 WRAPPERS = Registry("register_dataset_wrapper")

@@ -1,9 +1,9 @@
 """The parts that `Mix` is made of. `StreamMix` shares the first two.
 
-source    one source
-recipe    the sources, their weights and the `until` rule, checked
-supply    how each source is drawn
-quota     how many draws each source has had at any point of a run
-passes    which samples those draws are
-layouts   which draws make each batch
+source       one source
+spec         the sources, their weights and the `until` rule, checked
+resolved     how each source is drawn
+draw_counts  how many draws each source has had at any point of a run
+passes       which samples those draws are
+layouts      which draws make each batch
 """

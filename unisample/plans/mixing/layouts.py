@@ -9,9 +9,9 @@ import numpy as np
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.order.shares import ReservedShares, Shares
-from unisample.plans.mixing.quota import Quota
-from unisample.plans.mixing.recipe import Recipe
-from unisample.plans.mixing.supply import Supply
+from unisample.plans.mixing.draw_counts import DrawCounts
+from unisample.plans.mixing.resolved import ResolvedSource
+from unisample.plans.mixing.spec import MixSpec
 from unisample.plans.plan import count_batches
 
 
@@ -23,36 +23,36 @@ class BySample:
     """
 
     def __init__(
-        self, recipe: Recipe, supplies: Sequence[Supply], batch_size: int, drop_last: bool
+        self, spec: MixSpec, sources: Sequence[ResolvedSource], batch_size: int, drop_last: bool
     ) -> None:
         self.batch_size: int | None = batch_size
-        self._size, self._recipe, self._supplies = batch_size, recipe, supplies
-        self._reserved = [number for number, supply in enumerate(supplies) if supply.whole]
-        lengths = [supply.pass_length for supply in supplies]
-        self.quota = Quota(recipe, lengths, self._draws, self._shares)
-        self.stream_length = None if self._reserved else self.quota.length
-        self.num_batches = count_batches(self.quota.length, batch_size, drop_last)
-        kept = min(self.quota.length, self.num_batches * batch_size)
-        self.epoch_totals = self.quota.timeline.count(kept)
+        self._size, self._spec, self._sources = batch_size, spec, sources
+        self._reserved = [number for number, source in enumerate(sources) if source.whole]
+        lengths = [source.pass_length for source in sources]
+        self.draws = DrawCounts(spec, lengths, self._draws, self._shares)
+        self.stream_length = None if self._reserved else self.draws.length
+        self.num_batches = count_batches(self.draws.length, batch_size, drop_last)
+        kept = min(self.draws.length, self.num_batches * batch_size)
+        self.epoch_totals = self.draws.timeline.count(kept)
 
     def batches(self, numbers: Ints, epoch: int) -> tuple[Ints, Ints]:
         """For each source and batch, the first draw and the number of draws."""
         starts = numbers * self._size
-        return self.windows(starts, np.minimum(self._size, self.quota.length - starts), epoch)
+        return self.windows(starts, np.minimum(self._size, self.draws.length - starts), epoch)
 
     def windows(self, starts: Ints, lengths: Ints, epoch: int) -> tuple[Ints, Ints]:
         """The same for any windows of the stream."""
         stops = starts + lengths
         if (starts[1:] == stops[:-1]).all():
-            counts = self.quota.counts(np.append(starts, stops[-1]), epoch)
+            counts = self.draws.before(np.append(starts, stops[-1]), epoch)
             return counts[:, :-1], np.diff(counts, axis=1)
-        counts = self.quota.counts(np.concatenate([starts, stops]), epoch)
+        counts = self.draws.before(np.concatenate([starts, stops]), epoch)
         firsts = counts[:, : len(starts)]
         return firsts, counts[:, len(starts) :] - firsts
 
     def draws_before(self, positions: Ints, epoch: int) -> Ints:
         """Each source's draws before a sampler's `positions`, with those that it carried in."""
-        return self.quota.counts(positions * (self._size if self._reserved else 1), epoch)
+        return self.draws.before(positions * (self._size if self._reserved else 1), epoch)
 
     def position_of(self, samples: int) -> int:
         """Where a point of the schedule lies, in the unit of a sampler's position."""
@@ -65,12 +65,12 @@ class BySample:
         if not self._reserved:
             return Shares(weights)
         for number in self._reserved:
-            self._check_share(self._supplies[number], weights[number], sum(weights))
+            self._check_share(self._sources[number], weights[number], sum(weights))
         return ReservedShares(weights, self._reserved, self._size)
 
-    def _check_share(self, supply: Supply, weight: int, total: int) -> None:
-        own = supply.plan.batch_size if supply.plan is not None else None
-        what = f"Mix {supply.label} is a {type(supply.plan).__name__} plan with batches of"
+    def _check_share(self, source: ResolvedSource, weight: int, total: int) -> None:
+        own = source.plan.batch_size if source.plan is not None else None
+        what = f"Mix {source.label} is a {type(source.plan).__name__} plan with batches of"
         if own is None:
             raise InvalidValueError(f'{what} varying sizes. Use by="batch".')
         if weight and weight * self._size != own * total:
@@ -93,23 +93,23 @@ class ByBatch:
 
     def __init__(
         self,
-        recipe: Recipe,
-        supplies: Sequence[Supply],
+        spec: MixSpec,
+        sources: Sequence[ResolvedSource],
         batch_size: int,
         drop_last: bool,
         run_length: int,
     ) -> None:
         self._size, self._run = batch_size, run_length
-        limiting = set(recipe.limiting)
+        limiting = set(spec.limiting)
         batches = [
-            supply.pass_length
-            if supply.whole
-            else count_batches(supply.size, batch_size, drop_last and number in limiting)
-            for number, supply in enumerate(supplies)
+            source.pass_length
+            if source.whole
+            else count_batches(source.size, batch_size, drop_last and number in limiting)
+            for number, source in enumerate(sources)
         ]
         runs = [count_batches(n, run_length, s in limiting) for s, n in enumerate(batches)]
-        self.quota = Quota(recipe, runs, self._draws, draw_size=batch_size * run_length)
-        enders = recipe.drawn if recipe.until == "each_once" else [self.quota.ended_by]
+        self.draws = DrawCounts(spec, runs, self._draws, draw_size=batch_size * run_length)
+        enders = spec.drawn if spec.until == "each_once" else [self.draws.ended_by]
         # Each row is a source and one of its batches.
         self._short_runs = np.array(
             [
@@ -120,20 +120,20 @@ class ByBatch:
             ],
             dtype=np.int64,
         ).reshape(-1, 2)
-        self._in_whole_runs = self.quota.length * run_length
+        self._in_whole_runs = self.draws.length * run_length
         self.num_batches = self._in_whole_runs + len(self._short_runs)
-        self._steps = np.array([1 if s.whole else batch_size for s in supplies], dtype=np.int64)
+        self._steps = np.array([1 if s.whole else batch_size for s in sources], dtype=np.int64)
         self._ends = np.array(
-            [s.pass_length if n in limiting else 2**63 - 1 for n, s in enumerate(supplies)],
+            [s.pass_length if n in limiting else 2**63 - 1 for n, s in enumerate(sources)],
             dtype=np.int64,
         )
-        drawn = np.array(self.quota.totals, dtype=np.int64) * run_length
-        drawn += np.bincount(self._short_runs[:, 0], minlength=len(supplies))
+        drawn = np.array(self.draws.totals, dtype=np.int64) * run_length
+        drawn += np.bincount(self._short_runs[:, 0], minlength=len(sources))
         self.epoch_totals: list[int] = np.minimum(drawn * self._steps, self._ends).tolist()
         sizes = {
-            self._batch_size_of(supply, number in limiting and not drop_last)
-            for number, supply in enumerate(supplies)
-            if any(weights[number] for weights in recipe.schedule.values())
+            self._batch_size_of(source, number in limiting and not drop_last)
+            for number, source in enumerate(sources)
+            if any(weights[number] for weights in spec.schedule.values())
         }
         self.batch_size = sizes.pop() if len(sizes) == 1 else None
 
@@ -141,8 +141,8 @@ class ByBatch:
         """For each source and batch, the first draw and the number of draws."""
         columns = np.arange(len(numbers))
         runs, within = np.divmod(numbers, self._run)
-        before = self.quota.counts(runs, epoch)
-        sources = (self.quota.counts(runs + 1, epoch) - before).argmax(axis=0)
+        before = self.draws.before(runs, epoch)
+        sources = (self.draws.before(runs + 1, epoch) - before).argmax(axis=0)
         batches = before[sources, columns] * self._run + within
         late = numbers >= self._in_whole_runs
         sources[late], batches[late] = self._short_runs[numbers[late] - self._in_whole_runs].T
@@ -154,8 +154,8 @@ class ByBatch:
     def draws_before(self, positions: Ints, epoch: int) -> Ints:
         """Each source's draws before a sampler's `positions`, with those that it carried in."""
         runs, within = np.divmod(np.minimum(positions, self._in_whole_runs), self._run)
-        before = self.quota.counts(runs, epoch)
-        batches = before * self._run + (self.quota.counts(runs + 1, epoch) - before) * within
+        before = self.draws.before(runs, epoch)
+        batches = before * self._run + (self.draws.before(runs + 1, epoch) - before) * within
         for at in np.flatnonzero(positions > self._in_whole_runs):
             late = self._short_runs[: positions[at] - self._in_whole_runs, 0]
             batches[:, at] += np.bincount(late, minlength=len(batches))
@@ -164,9 +164,9 @@ class ByBatch:
 
     def spare_run(self) -> range:
         """The first batches of the source whose short run ends the epoch; else the whole epoch."""
-        if self.quota.ended_by is None or not len(self._short_runs):
+        if self.draws.ended_by is None or not len(self._short_runs):
             return range(self.num_batches)
-        start = self.quota.timeline.phases[0].most_within({self.quota.ended_by: 0})[0] * self._run
+        start = self.draws.timeline.phases[0].most_within({self.draws.ended_by: 0})[0] * self._run
         return range(start, min(start + self._run, self.num_batches))
 
     def position_of(self, samples: int) -> int:
@@ -176,9 +176,9 @@ class ByBatch:
     def _draws(self, samples: int) -> int:
         return -(-samples // (self._size * self._run))
 
-    def _batch_size_of(self, supply: Supply, may_end_short: bool) -> int | None:
-        plan = supply.plan
+    def _batch_size_of(self, source: ResolvedSource, may_end_short: bool) -> int | None:
+        plan = source.plan
         if plan is None:
-            return None if may_end_short and supply.size % self._size else self._size
+            return None if may_end_short and source.size % self._size else self._size
         ends_short = not plan.drop_last and (plan.stream_length or 0) % (plan.batch_size or 1)
         return None if ends_short else plan.batch_size

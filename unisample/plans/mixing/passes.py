@@ -12,7 +12,7 @@ from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
-from unisample.plans.mixing.supply import Supply
+from unisample.plans.mixing.resolved import ResolvedSource
 from unisample.plans.plan import Plan
 
 # A source with this many samples in a chunk is worth NumPy calls of its own.
@@ -26,16 +26,18 @@ class Passes:
     of its epochs for each.
     """
 
-    def __init__(self, supplies: Sequence[Supply], per_epoch: Sequence[int], seed: int) -> None:
-        self._supplies, self._per_epoch, self._seed = supplies, per_epoch, seed
-        self._sizes = np.array([supply.size for supply in supplies], dtype=np.int64)
+    def __init__(
+        self, sources: Sequence[ResolvedSource], per_epoch: Sequence[int], seed: int
+    ) -> None:
+        self._sources, self._per_epoch, self._seed = sources, per_epoch, seed
+        self._sizes = np.array([resolved.size for resolved in sources], dtype=np.int64)
         self._offsets = starts_of(self._sizes)
-        self._carries = np.array([supply.carries for supply in supplies])
-        self._usual = np.array([supply.shuffle and supply.plan is None for supply in supplies])
+        self._carries = np.array([resolved.carries for resolved in sources])
+        self._usual = np.array([resolved.shuffle and resolved.plan is None for resolved in sources])
         self._plans = {
-            number: supply.plan.reseeded(hashing.key(seed, "source", number))
-            for number, supply in enumerate(supplies)
-            if supply.plan is not None
+            number: resolved.plan.reseeded(hashing.key(seed, "source", number))
+            for number, resolved in enumerate(sources)
+            if resolved.plan is not None
         }
 
     def draw(self, firsts: Ints, counts: Ints, epoch: int) -> Chunk:
@@ -47,7 +49,7 @@ class Passes:
             rows = np.flatnonzero(together)
             parts.append((rows, self._shuffle_many(rows, firsts[rows], counts[rows], epoch)))
         for source in np.flatnonzero((totals > 0) & ~together).tolist():
-            if self._supplies[source].whole:
+            if self._sources[source].whole:
                 taken = counts[source] > 0
                 indices, lengths[source, taken] = self._batches(
                     source, firsts[source, taken], epoch
@@ -69,22 +71,24 @@ class Passes:
 
     def order_of(self, source: int, epoch: int, number: int, positions: Ints) -> Ints:
         """What stands at `positions` of pass `number` of a source without a plan."""
-        return self._samples(source, positions + number * self._supplies[source].size, epoch)
+        return self._samples(source, positions + number * self._sources[source].size, epoch)
 
     def _epoch_key(self, carries: bool, epoch: int) -> int:
         # A source that carries on counts its passes from the start of the run.
         return hashing.key(self._seed, "pass", 0 if carries else epoch)
 
     def _samples(self, source: int, draws: Ints, epoch: int) -> Ints:
-        supply = self._supplies[source]
-        if not supply.shuffle:
-            return draws % supply.size
-        key = hashing.extend(self._epoch_key(supply.carries, epoch), source)
-        first = int(draws.min()) // supply.size
-        if first == int(draws.max()) // supply.size:
-            return permute(draws - first * supply.size, supply.size, hashing.extend(key, first))
-        passes = draws // supply.size
-        return permute(draws - passes * supply.size, supply.size, hashing.extend_all(key, passes))
+        resolved = self._sources[source]
+        if not resolved.shuffle:
+            return draws % resolved.size
+        key = hashing.extend(self._epoch_key(resolved.carries, epoch), source)
+        first = int(draws.min()) // resolved.size
+        if first == int(draws.max()) // resolved.size:
+            return permute(draws - first * resolved.size, resolved.size, hashing.extend(key, first))
+        passes = draws // resolved.size
+        return permute(
+            draws - passes * resolved.size, resolved.size, hashing.extend_all(key, passes)
+        )
 
     def _shuffle_many(self, sources: Ints, firsts: Ints, counts: Ints, epoch: int) -> Ints:
         """`_samples` for many shuffled sources in the same few calls."""
@@ -98,11 +102,11 @@ class Passes:
         return indices
 
     def _inner_epoch(self, source: int, epoch: int, number: int) -> int:
-        return number + (0 if self._supplies[source].carries else epoch * self._per_epoch[source])
+        return number + (0 if self._sources[source].carries else epoch * self._per_epoch[source])
 
     def _windows(self, source: int, firsts: Ints, counts: Ints, epoch: int) -> Ints:
         """Windows of a source's own stream, cut where they cross into its next pass."""
-        plan, length = self._plans[source], self._supplies[source].pass_length
+        plan, length = self._plans[source], self._sources[source].pass_length
         firsts, stops = firsts[counts > 0], (firsts + counts)[counts > 0]
         pieces = (stops - 1) // length - firsts // length + 1
         passes = spans(firsts // length, pieces)
@@ -115,15 +119,15 @@ class Passes:
         return np.concatenate(parts)
 
     def _batches(self, source: int, draws: Ints, epoch: int) -> Chunk:
-        plan, supply = self._plans[source], self._supplies[source]
-        passes, numbers = np.divmod(draws, supply.pass_length)
-        chunks = []
+        plan, resolved = self._plans[source], self._sources[source]
+        length, chunks = resolved.pass_length, []
+        passes, numbers = np.divmod(draws, length)
         for number, run in _runs(passes):
             inner = self._inner_epoch(source, epoch, number)
-            if plan.num_batches(inner) != supply.pass_length:
+            if plan.num_batches(inner) != length:
                 raise InvalidValueError(
-                    f"The plan of Mix {supply.label} has {plan.num_batches(inner)} batches in its "
-                    f"epoch {inner} and {supply.pass_length} in its first. Make them all as long."
+                    f"The plan of Mix {resolved.label} has {plan.num_batches(inner)} batches in "
+                    f"its epoch {inner} and {length} in its first. Make them all as long."
                 )
             chunks.append(plan.chunk(numbers[run], inner))
         return Chunk.joined(chunks)

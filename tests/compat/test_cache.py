@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 import unisample as us
-from unisample.data.cache_file import load_cache, save_cache
-from unisample.data.supplement import BaseDatasetWrapper, CacheableDataset, default_idx2subpath
+from unisample.compat.torchdistill.cache_file import load_cache, save_cache
+from unisample.compat.torchdistill.supplement import (
+    BaseDatasetWrapper,
+    CacheableDataset,
+    default_idx2subpath,
+)
 
 
 def test_data_comes_back_as_it_was(tmp_path):

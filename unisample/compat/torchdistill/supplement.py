@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from unisample import checks
-from unisample.data.cache_file import load_cache
+from unisample.compat.torchdistill.cache_file import load_cache
 from unisample.errors import InvalidTypeError, InvalidValueError
 
 

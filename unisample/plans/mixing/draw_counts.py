@@ -11,14 +11,14 @@ from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.order.shares import ReservedShares, Shares
 from unisample.order.timeline import Timeline, using_up
-from unisample.plans.mixing.recipe import Recipe
+from unisample.plans.mixing.spec import MixSpec
 
 
-class Quota:
-    """A recipe's `until` rule, worked out in draws: samples, or runs of batches.
+class DrawCounts:
+    """A spec's `until` rule, worked out in draws: samples, or runs of batches.
 
     Args:
-        recipe: the mix's rules.
+        spec: the mix's rules.
         capacities: the draws that make one pass of each source.
         draws: turns a number of samples, from `until` or the schedule, into draws.
         make_shares: turns whole weights into shares.
@@ -32,40 +32,40 @@ class Quota:
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: MixSpec,
         capacities: Sequence[int],
         draws: Callable[[int], int],
         make_shares: Callable[[Sequence[int]], Shares | ReservedShares] = Shares,
         draw_size: int = 1,
     ) -> None:
-        self._recipe, self._most = recipe, checks.LARGEST // draw_size
+        self._spec, self._most = spec, checks.LARGEST // draw_size
         self.ended_by: int | None = None
-        if recipe.until == "each_once":
-            self.timeline = using_up(recipe.weights, capacities)
-            self.length = sum(capacities[source] for source in recipe.drawn)
+        if spec.until == "each_once":
+            self.timeline = using_up(spec.weights, capacities)
+            self.length = sum(capacities[source] for source in spec.drawn)
         else:
-            self.timeline = Timeline({draws(n): make_shares(w) for n, w in recipe.schedule.items()})
+            self.timeline = Timeline({draws(n): make_shares(w) for n, w in spec.schedule.items()})
             shares = self.timeline.phases[0]
-            if isinstance(recipe.until, int):
-                self.length = draws(recipe.until)
-            elif recipe.until == "longest":
-                self.length = shares.least_covering({s: capacities[s] for s in recipe.drawn})
+            if isinstance(spec.until, int):
+                self.length = draws(spec.until)
+            elif spec.until == "longest":
+                self.length = shares.least_covering({s: capacities[s] for s in spec.drawn})
             else:
-                limits = {source: capacities[source] for source in recipe.limiting}
+                limits = {source: capacities[source] for source in spec.limiting}
                 self.length, self.ended_by = shares.most_within(limits)
         if self.length > self._most:
             raise InvalidValueError(
-                f"An epoch under until={recipe.until!r} would have over 2**62 samples. "
+                f"An epoch under until={spec.until!r} would have over 2**62 samples. "
                 "Raise the smallest weight, or pass a number of samples as until."
             )
         self.totals = self.timeline.count(self.length)
-        self._carried = np.array(self.totals, dtype=np.int64)[:, None] * np.c_[recipe.carries]
+        self._carried = np.array(self.totals, dtype=np.int64)[:, None] * np.c_[spec.carries]
 
-    def counts(self, points: Ints, epoch: int) -> Ints:
+    def before(self, points: Ints, epoch: int) -> Ints:
         """Each source's draws before `points` of an epoch, with those it carried into the epoch."""
         if (epoch + 1) * self.length > self._most:
             raise InvalidValueError(f"epoch={epoch} lies past 2**62 samples. Use an earlier one.")
-        if isinstance(self._recipe.until, int):
+        if isinstance(self._spec.until, int):
             return self.timeline.counts(points + epoch * self.length)
         counts = self.timeline.counts(points)
         return counts + epoch * self._carried if epoch else counts
@@ -75,14 +75,14 @@ class Quota:
 
         `given` is each source's draws in the batches of an epoch.
         """
-        recipe, timeline = self._recipe, self.timeline
-        if isinstance(recipe.until, int):
+        spec, timeline = self._spec, self.timeline
+        if isinstance(spec.until, int):
             ends = timeline.starts[1:]
             for start, end, shares in zip(timeline.starts, ends, timeline.phases, strict=False):
-                recipe.warn_if_idle(
+                spec.warn_if_idle(
                     shares.weights,
                     shares.count(end - start),
                     "between two points of the schedule. Move them apart, or raise its weight",
                 )
-        elif recipe.until != "each_once":
-            recipe.warn_if_idle(recipe.weights, given)
+        elif spec.until != "each_once":
+            spec.warn_if_idle(spec.weights, given)

@@ -22,7 +22,7 @@ def check_sources(sources: Iterable[Any]) -> tuple[Source, ...]:
     return tuple(source if isinstance(source, Source) else Source(source) for source in listed)
 
 
-class Recipe:
+class MixSpec:
     """The rules that `Mix` and `StreamMix` share.
 
     Attributes:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from unisample.errors import InvalidValueError
-from unisample.plans.mixing.recipe import Recipe
+from unisample.plans.mixing.spec import MixSpec
 from unisample.plans.plan import Plan, kept_samples
 
 
-class Supply(NamedTuple):
+class ResolvedSource(NamedTuple):
     """How one source is drawn: sample by sample, or in its own plan's `whole` batches."""
 
     label: str
@@ -27,49 +27,49 @@ class Supply(NamedTuple):
         return self.plan.num_batches() if self.whole else kept_samples(self.plan)
 
 
-def supply_of(
-    recipe: Recipe, number: int, size: int, *, by: str, shuffle: bool, drop_last: bool
-) -> Supply:
-    """A source's supply, under the mix's arguments of these names."""
-    source, each_once = recipe.sources[number], recipe.until == "each_once"
+def resolve_source(
+    spec: MixSpec, number: int, size: int, *, by: str, shuffle: bool, drop_last: bool
+) -> ResolvedSource:
+    """How a source is drawn under the mix's arguments of these names."""
+    source, each_once = spec.sources[number], spec.until == "each_once"
     plan = source.plan
-    supply = Supply(
-        recipe.label(number),
+    resolved = ResolvedSource(
+        spec.label(number),
         size,
         shuffle=plan is None and (shuffle if source.shuffle is None else source.shuffle),
         plan=plan,
-        whole=plan is not None and (by == "batch" or plan.stream_length is None),
-        carries=recipe.carries[number],
+        whole=plan is not None and (by == "batch" or plan.has_whole_batches),
+        carries=spec.carries[number],
     )
-    wanted = source.main or any(weights[number] for weights in recipe.schedule.values())
-    if wanted and not supply.pass_length and not each_once:
+    wanted = source.main or any(weights[number] for weights in spec.schedule.values())
+    if wanted and not resolved.pass_length and not each_once:
         raise InvalidValueError(
-            f"Mix {supply.label} has nothing to draw, yet it is main or has a positive weight. "
+            f"Mix {resolved.label} has nothing to draw, yet it is main or has a positive weight. "
             'Remove it, give it weight 0, or use until="each_once".'
         )
     if plan is not None:
-        _check_plan(supply, plan, each_once and by == "sample", drop_last)
-    return supply
+        _check_plan(resolved, plan, each_once and by == "sample", drop_last)
+    return resolved
 
 
-def _check_plan(supply: Supply, plan: Plan, must_be_cut: bool, drop_last: bool) -> None:
-    label, kind = supply.label, type(plan).__name__
-    if not plan.fits(supply.size):
+def _check_plan(resolved: ResolvedSource, plan: Plan, must_be_cut: bool, drop_last: bool) -> None:
+    label, kind = resolved.label, type(plan).__name__
+    if not plan.fits(resolved.size):
         raise InvalidValueError(
-            f"Mix {label} has {supply.size} samples, but its {kind} plan is for {plan.size}. "
+            f"Mix {label} has {resolved.size} samples, but its {kind} plan is for {plan.size}. "
             "Build the plan from that source's own data."
         )
-    if supply.whole and must_be_cut:
+    if resolved.whole and must_be_cut:
         raise InvalidValueError(
             f'Mix {label} is a {kind} plan with whole batches, which until="each_once" would '
             'have to cut. Use by="batch", or another until.'
         )
-    if supply.whole and drop_last and kept_samples(plan) % (plan.batch_size or 1):
+    if resolved.whole and drop_last and kept_samples(plan) % (plan.batch_size or 1):
         raise InvalidValueError(
             f"Mix {label} gives its {kind} plan's own batches, and the last of those is short. "
             "Pass drop_last=True to that plan as well."
         )
-    if supply.pass_length and plan.batch(0).ndim != 1:
+    if resolved.pass_length and plan.batch(0).ndim != 1:
         raise InvalidValueError(
             f"Mix {label} is a {kind} plan, which gives tuples and not indices. "
             f"Use {kind} over a Concat instead."

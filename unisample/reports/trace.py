@@ -13,7 +13,7 @@ from unisample.reports.orders import Effort, Seen
 from unisample.reports.run import Run, Stretch
 
 
-class Course(NamedTuple):
+class Trace(NamedTuple):
     """A run at some of its steps, the first of which is 0. Tables have a row for each source.
 
     Attributes:
@@ -28,8 +28,8 @@ class Course(NamedTuple):
     seen: Floats
 
 
-def trace(run: Run, epochs: int, points: int = 240) -> Course:
-    """The course of a run, at up to `points` evenly spaced steps after the first."""
+def trace_run(run: Run, epochs: int, points: int = 240) -> Trace:
+    """A run at up to `points` evenly spaced steps after the first."""
     total = run.steps_before(epochs)
     marks = sorted({total * point // points for point in range(points + 1)})
     coverage, turns, seen = follow(run.plan), [], [[0.0] * len(run.names)]
@@ -51,7 +51,7 @@ def trace(run: Run, epochs: int, points: int = 240) -> Course:
                 stretches = []
         before += steps.overall
     by_source = np.array(turns, dtype=np.float64).reshape(-1, len(run.names)).T
-    return Course(marks, by_source, np.array(seen, dtype=np.float64).T)
+    return Trace(marks, by_source, np.array(seen, dtype=np.float64).T)
 
 
 def _known(seen: Seen) -> float:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from unisample import checks
-from unisample.data.torch_file import is_torch_file, read_torch_file
+from unisample.compat.torchdistill.torch_file import is_torch_file, read_torch_file
 from unisample.errors import InvalidTypeError, InvalidValueError
 
 _STRUCTURE = "unisample_cache_1"

@@ -1,0 +1,92 @@
+"""How far a rank has come in an epoch of a mix of streams, and its form in a saved state."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, NamedTuple
+
+from unisample.plans.mixing.spec import MixSpec
+from unisample.sampling.state import damaged, whole_number
+from unisample.streams.blend import MixState
+from unisample.streams.reader import SourceState
+
+MixStates = tuple[MixState | None, ...]
+# What the fields of a `RankState` are called in a saved state, which can never change.
+_KEYS = ("starts", "marks", "steps", "lane", "done", "cut_short", "rank")
+
+
+class RankState(NamedTuple):
+    """A place in an epoch. Workers that read everything share one `MixState`; others have one each.
+
+    Attributes:
+        starts: the states that the epoch began after; None to read up to it from the run's start.
+        latest: the states after the last batch delivered.
+        steps: the batches delivered; 0 once the epoch is done, when ranks may differ in them.
+        worker: the worker whose turn it is.
+        done: whether the epoch is finished.
+        cut_short: whether an earlier epoch was left unfinished.
+        rank: whose states these are; 0 where all ranks have the same.
+    """
+
+    starts: MixStates
+    latest: MixStates
+    steps: int = 0
+    worker: int = 0
+    done: bool = False
+    cut_short: bool = False
+    rank: int = 0
+
+    def following(self) -> RankState:
+        """The start of the next epoch, in which sources that carry on go on from here."""
+        cut_short = self.cut_short or not self.done
+        return RankState(self.latest, self.latest, cut_short=cut_short, rank=self.rank)
+
+
+def write_position(position: RankState) -> dict[str, Any]:
+    """The position as JSON, if the sources' own states are."""
+
+    def plain(state: MixState | None) -> list[Any] | None:
+        if state is None:
+            return None
+        return [*state[:3], list(state.dropped), [copy.deepcopy(list(b)) for b in state.sources]]
+
+    states = [list(map(plain, each)) for each in position[:2]]
+    return dict(zip(_KEYS, [*states, *position[2:]], strict=True))
+
+
+def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankState:
+    """The position in a state, checked."""
+
+    def row(value: Any, length: int | None = None) -> list[Any]:
+        if not isinstance(value, (list, tuple)) or length not in (None, len(value)):
+            raise damaged("position", value)
+        return list(value)
+
+    def whole(values: list[Any]) -> list[int]:
+        return [whole_number("position", value) for value in values]
+
+    def source_state(value: Any) -> SourceState:
+        pass_number, taken, saved_at = whole(row(value, 4)[:3])
+        if saved_at > taken:
+            raise damaged("position", value)
+        return SourceState(pass_number, taken, saved_at, copy.deepcopy(value[3]))
+
+    def mix_state(value: Any) -> MixState | None:
+        if value is None:
+            return None
+        at, taken, drawn = whole(row(value, 5)[:3])
+        dropped = whole(row(value[3]))
+        droppable = spec.drawn if spec.until == "each_once" else []
+        too_far = isinstance(spec.until, int) and taken > spec.until
+        if at > epoch or too_far or sorted(dropped) != sorted({*dropped} & {*droppable}):
+            raise damaged("position", value)
+        sources = tuple(map(source_state, row(value[4], len(spec.sources))))
+        return MixState(at, taken, drawn, tuple(dropped), sources)
+
+    if not isinstance(saved, dict) or set(saved) != set(_KEYS):
+        raise damaged("position", saved)
+    starts, latest = (tuple(map(mix_state, row(saved[name], workers))) for name in _KEYS[:2])
+    steps, worker, rank = whole([saved["steps"], saved["lane"], saved["rank"]])
+    if worker >= workers or {type(saved["done"]), type(saved["cut_short"])} != {bool}:
+        raise damaged("position", saved)
+    return RankState(starts, latest, steps, worker, saved["done"], saved["cut_short"], rank)
