@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args, overload
 
 from unisample import checks
 from unisample.backends.discovery import load_backend
@@ -11,6 +11,8 @@ from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.feed import Feed
 from unisample.loading.fetch import Collation, Sources
 from unisample.loading.loader import Loader
+from unisample.loading.rows import rows_for
+from unisample.loading.tasks import PlanTasks, StreamTasks, Tasks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.sampling.batch_sampler import BatchSampler
@@ -18,15 +20,19 @@ from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
 from unisample.streams.mix import StreamMix
 from unisample.streams.sampler import StreamSampler
+from unisample.workers.options import refuse_unused
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from unisample.backends import options
+    from unisample.backends.jittor.loader import Loader as JittorLoader
     from unisample.backends.paddle.loader import Loader as PaddleLoader
     from unisample.backends.paddle.sampler import BatchSampler as PaddleBatchSampler
     from unisample.backends.torch.loader import Loader as TorchLoader
     from unisample.backends.torch.sampler import BatchSampler as TorchBatchSampler
+
+    _AnyPlan = Plan | StreamMix | None
 
     class _Ranks(TypedDict, total=False):
         rank: int | None
@@ -35,6 +41,7 @@ if TYPE_CHECKING:
 
     class _Loading(_Ranks, total=False):
         num_workers: int
+        threads: bool
         collate_fn: Callable[[list[Any]], object] | None
         sources: Sources | None
         seed_workers: bool
@@ -43,16 +50,11 @@ if TYPE_CHECKING:
 
     class _OnPaddle(_Loading, options.PaddleOptions): ...
 
-    class _OnAny(_OnTorch, _OnPaddle, options.JittorOptions): ...
+    class _OnJittor(_Loading, options.JittorOptions): ...
+
+    class _OnAny(_OnTorch, _OnPaddle, _OnJittor): ...
 
 
-# Options that are refused without workers, with the value that asks for nothing.
-_FOR_WORKERS = {
-    "multiprocessing_context": None,
-    "persistent_workers": False,
-    "prefetch_factor": None,
-    "timeout": 0,
-}
 _THE_PLANS = ("batch_size", "shuffle", "drop_last", "sampler", "batch_sampler")
 
 
@@ -102,27 +104,19 @@ def batch_sampler(
 
 @overload
 def loader(
-    dataset: Any,
-    plan: Plan | StreamMix | None = None,
-    *,
-    backend: Literal["torch"],
-    **options: Unpack[_OnTorch],
+    dataset: Any, plan: _AnyPlan = None, *, backend: Literal["torch"], **rest: Unpack[_OnTorch]
 ) -> TorchLoader: ...
 @overload
 def loader(
-    dataset: Any,
-    plan: Plan | StreamMix | None = None,
-    *,
-    backend: Literal["paddle"],
-    **options: Unpack[_OnPaddle],
+    dataset: Any, plan: _AnyPlan = None, *, backend: Literal["paddle"], **rest: Unpack[_OnPaddle]
 ) -> PaddleLoader: ...
 @overload
 def loader(
-    dataset: Any,
-    plan: Plan | StreamMix | None = None,
-    *,
-    backend: str | None = None,
-    **options: Unpack[_OnAny],
+    dataset: Any, plan: _AnyPlan = None, *, backend: Literal["jittor"], **rest: Unpack[_OnJittor]
+) -> JittorLoader: ...
+@overload
+def loader(
+    dataset: Any, plan: _AnyPlan = None, *, backend: str | None = None, **rest: Unpack[_OnAny]
 ) -> Loader: ...
 def loader(
     dataset: Any,
@@ -133,6 +127,7 @@ def loader(
     world_size: int | None = None,
     tail: Tail | None = None,
     num_workers: int = 0,
+    threads: bool = False,
     collate_fn: Callable[[list[Any]], Any] | None = None,
     sources: Sources | None = None,
     seed_workers: bool = True,
@@ -151,32 +146,45 @@ def loader(
         world_size: as for `batch_sampler`.
         tail: as for `batch_sampler`; for a `StreamMix` the default is "exact", not "pad".
         num_workers: worker processes; 0 loads in this process.
+        threads: whether the workers are threads, which share the dataset and seed nothing.
         collate_fn: turns a list of samples into a batch.
         sources: for a mix, "ids" yields `[batch, each sample's source]`, and "parts" yields one
             collated part for each source, or None where it gave nothing.
-        seed_workers: whether workers seed `random`, `numpy.random` and the framework's generator
-            for each batch, from the seed, the epoch and the batch's place in it.
-        **backend_options: for the framework's loader, such as `persistent_workers`.
+        seed_workers: whether worker processes seed `random`, `numpy.random` and the framework's
+            generator for each batch, from the seed, the epoch and the batch's place in it.
+        **backend_options: the backend's own, such as `persistent_workers`.
 
     >>> [b.tolist() for b in loader([5, 6, 7], us.Batches(3, 2), backend="numpy")]
     [[5, 6], [7]]
     """
     adapter = load_backend(backend)
     num_workers = checks.integer("num_workers", num_workers)
-    _check_options(backend_options, adapter.options, num_workers)
+    threads = checks.flag("threads", threads)
+    _check_options([*backend_options, *["threads"] * threads], adapter.options)
+    refuse_unused(backend_options, num_workers, threads)
     checks.optional_function("collate_fn", collate_fn)
-    checks.optional_function("worker_init_fn", backend_options.get("worker_init_fn"))
+    if sources is not None:
+        checks.choice("sources", sources, get_args(Sources))
     if plan is None and isinstance(dataset, StreamMix):
         plan = dataset
     if plan is None:
         raise InvalidTypeError("plan is missing. Pass one, such as Batches(dataset, batch_size).")
+    mix = plan if isinstance(plan, (Mix, StreamMix)) else None
+    if sources and mix is None:
+        raise InvalidValueError(
+            f'sources="{sources}" needs a Mix or a StreamMix, not a {type(plan).__name__}.'
+        )
+    collate_fn = collate_fn or adapter.collate
     where: dict[str, Any] = {"rank": rank, "world_size": world_size, "tail": tail}
     where["process_group"] = adapter.process_group
-    sampler: Sampler | StreamSampler
+    tasks: Tasks
     if isinstance(plan, StreamMix):
         if dataset is not None and dataset is not plan:
             raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
-        dataset, sampler = plan, StreamSampler(plan.setup, num_workers=num_workers, **where)
+        dataset = plan
+        tasks = StreamTasks(
+            StreamSampler(plan.setup, num_workers=num_workers, threads=threads, **where)
+        )
     else:
         sampler = Sampler(plan, **where)
         size = checks.length(checks.dataset("dataset", dataset))
@@ -185,30 +193,20 @@ def loader(
                 f"The dataset has {size} samples, but the plan is for {plan.size}. "
                 "Build the plan from this dataset; for a Mix, pass plan.dataset."
             )
-    source_count = len(plan.sources) if isinstance(plan, (Mix, StreamMix)) else 0
-    if (
-        sources is not None
-        and checks.choice("sources", sources, ("ids", "parts"))
-        and not source_count
-    ):
-        raise InvalidValueError(
-            f'sources="{sources}" needs a Mix or a StreamMix, not a {type(plan).__name__}.'
-        )
-    collation = Collation(collate_fn or adapter.collate, adapter.collate, sources, source_count)
+        as_array = None if sources == "parts" else rows_for(collate_fn)
+        source_of = plan.source_of if sources and isinstance(plan, Mix) else None
+        tasks = PlanTasks(sampler, dataset, as_array, source_of)
+    collation = Collation(collate_fn, adapter.collate, sources, len(mix.sources) if mix else 0)
     seed = adapter.seed if checks.flag("seed_workers", seed_workers) else None
-    feed = Feed(dataset, sampler, num_workers, collation, seed)
+    feed = Feed(dataset, tasks, num_workers, threads, collation, seed)
     made: Loader = adapter.loader(feed, **backend_options)
     Loader.register(type(made))
     return made
 
 
-def _check_options(options: dict[str, Any], known: Any, num_workers: int) -> None:
-    for name, value in options.items():
+def _check_options(names: list[str], known: Collection[str]) -> None:
+    for name in names:
         if name in _THE_PLANS:
             raise InvalidTypeError(f"{name} belongs to the plan, not the loader. Pass it there.")
         if name not in known:
             raise InvalidTypeError(f"This backend has no option {name!r}. {suggest(name, known)}")
-        if not num_workers and value != _FOR_WORKERS.get(name, value):
-            raise InvalidValueError(
-                f"{name}={checks.show(value)} is for workers. Pass num_workers above 0 with it."
-            )

@@ -67,6 +67,12 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+def switch(name: str, value: object) -> bool:
+    """A bool. Command lines and configs give a framework's loader 0, 1 and None as well."""
+    is_loose = value is None or (is_integer(value) and value in (0, 1))
+    return bool(value) if is_loose else flag(name, value)
+
+
 def optional_function(name: str, value: object, what: str = "a function") -> None:
     """Something to call, or None."""
     if value is not None and not callable(value):

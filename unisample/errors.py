@@ -33,7 +33,11 @@ class MissingDependencyError(UnisampleError, ImportError):
 
 
 class WorkerError(UnisampleError, RuntimeError):
-    """A worker process died, ran out of time, or raised something that can't be sent back."""
+    """A worker died, ran out of time, or raised something that can't be sent back."""
+
+
+class UnsendableError(WorkerError, TypeError):
+    """A worker made a batch that can't be pickled."""
 
 
 class UnisampleWarning(UserWarning):

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import unisample as us
-from tests.loading import processes
+from tests.workers import processes
 from unisample.errors import WorkerError
-from unisample.loading import signals
+from unisample.workers import signals
 
 Pair = collections.namedtuple("Pair", "image name")
 PERSISTENT = {"persistent_workers": True}

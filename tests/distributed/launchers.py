@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from unisample.loading import signals
+from unisample.workers import signals
 
 ROOT = Path(__file__).parents[2]
 FRAMEWORKS = ("torch", "paddle", "jittor")

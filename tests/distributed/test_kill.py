@@ -9,7 +9,7 @@ import pytest
 
 from tests.distributed import killed_run
 from tests.distributed.launchers import Launch, launch
-from tests.loading.processes import survivors
+from tests.workers.processes import survivors
 
 
 def logged_steps(folder, framework, ranks):

@@ -67,8 +67,6 @@ def test_a_break_would_be_seen(now, expected):
 
 def test_a_backend_keeps_its_options(backend):
     released = named("option", backend)
-    if backend == "paddle" and pkgutil.resolve_name("paddle:__version__").startswith("2."):
-        released.remove("reader_buffer_size")  # it came with Paddle 3
     assert set() < released <= set(load_backend(backend).options)
 
 

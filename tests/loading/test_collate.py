@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 from unisample.errors import UnisampleError
 from unisample.loading.collate import collate, map_arrays
-from unisample.loading.rows import Rows, allocator
+from unisample.loading.rows import Rows, allocator, rows_for, would_stow
 from unisample.loading.structure import convert
 
 Point = collections.namedtuple("Point", "x y")
@@ -146,9 +146,9 @@ def test_a_large_batch_is_stacked_into_the_allocators_memory_and_never_broadcast
 def test_samples_stowed_as_they_are_read_give_the_same_batch(last):
     dtypes = ["float32", "float32", last]
     samples = [({"x": np.full((99, 99), i / 3, d)}, i, "a") for i, d in enumerate(dtypes)]
-    assert Rows.would_help(samples[0])
-    assert not Rows.would_help((np.zeros(3), 1))
-    rows = Rows(3)
+    assert would_stow(samples[0], rows_for(collate))
+    assert not would_stow((np.zeros(3), 1), rows_for(collate))
+    rows = Rows(3, rows_for(collate))
     stowed = [rows.stow(sample, at) for at, sample in enumerate(samples)]
     assert as_lists(collate(stowed)) == as_lists(collate(samples))
     assert collate(stowed)[0]["x"].dtype == last

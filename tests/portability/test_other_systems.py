@@ -42,7 +42,7 @@ def run_on(system, *arguments, backend="numpy"):
 @pytest.mark.needs("portability")
 def test_the_likeness_holds():
     source = (
-        "from unisample.loading import channel, collate\n"
+        "from unisample.loading import collate\nfrom unisample.workers import channel\n"
         "print(channel.PASSES_FILES, hasattr(channel.os, 'fork'), collate.np.arange(1).dtype)"
     )
     assert run_on("windows", "-c", source) == "False False int32\n"

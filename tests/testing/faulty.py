@@ -39,7 +39,7 @@ class WrapsErrors(Loader):
 
 class IgnoresWorkers(Loader):
     def __iter__(self):
-        return self._feed.loop()
+        return self.feed.loop()
 
 
 class IgnoresSetEpoch(Loader):

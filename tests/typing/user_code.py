@@ -34,6 +34,7 @@ def right(backend: str) -> None:
     train(us.loader(data, plan, backend="torch", num_workers=2, multiprocessing_context="spawn"))
     train(us.loader(data, plan, backend="paddle", places="cpu", collate_fn=tuple))
     train(us.loader(data, plan, backend="jittor", endless=True, sources="ids"))
+    train(us.loader(data, plan, backend="jittor", threads=True).set_attrs(endless=True))
     train(us.loader(us.StreamMix(sources, 4, until=100)))
     assert_type(us.loader(data, plan, backend=backend, prefetch_factor=4), us.Loader)
     assert_type(us.batch_sampler(plan, rank=0, world_size=2), us.BatchSampler)

@@ -5,33 +5,41 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from unisample import checks
 from unisample.backends.options import NumpyOptions, names_of
-from unisample.loading import loader
+from unisample.backends.pooled import PooledLoader
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
 from unisample.sampling.sampler import Sampler
+from unisample.workers.job import WorkerHooks
+from unisample.workers.options import WorkerOptions
 
 
-class Loader(loader.Loader):
-    """A loader on unisample's own worker pool. `convert` turns each batch into its final form."""
+class Loader(PooledLoader):
+    """A loader on unisample's worker pool, for any backend.
+
+    Args:
+        feed: what `Backend.loader` is given.
+        convert: turns each batch into its final form, in the training process.
+        hooks: what the framework needs done in a worker process.
+        **options: those of the `numpy` backend.
+    """
 
     def __init__(
-        self, feed: Feed, convert: Callable[[Any], Any] | None = None, **options: Any
+        self,
+        feed: Feed,
+        convert: Callable[[Any], Any] | None = None,
+        *,
+        hooks: WorkerHooks | None = None,
+        **options: Any,
     ) -> None:
-        self.core, self.dataset, self.num_workers = feed.sampler, feed.dataset, feed.num_workers
-        self._feed, self._convert = feed, convert
-        self._pool = None
-        if feed.num_workers:
-            from unisample.loading.pool import WorkerPool  # multiprocessing is slow to import
-
-            self._pool = WorkerPool(feed.fetch, feed.num_workers, dataset=feed.dataset, **options)
+        for name in options:
+            checks.choice("option", name, WorkerOptions._fields)
+        self._convert = convert
+        self._follow(feed, options, hooks or WorkerHooks())
 
     def __iter__(self) -> Iterator[Any]:
-        return self._feed.loop(None if self._pool is None else self._pool.map, self._convert)
-
-    def close(self) -> None:
-        if self._pool is not None:
-            self._pool.close()
+        return self.feed.loop(self._workers(), self._convert)
 
 
 class NumpyBackend:

@@ -11,17 +11,12 @@ if TYPE_CHECKING:
     import torch
 
 
-class WorkerOptions(TypedDict, total=False):
-    """Those that all have."""
-
+class NumpyOptions(TypedDict, total=False):
+    multiprocessing_context: str | BaseContext | None
     persistent_workers: bool
     prefetch_factor: int | None
     timeout: float
     worker_init_fn: Callable[[int], object] | None
-
-
-class NumpyOptions(WorkerOptions, total=False):
-    multiprocessing_context: str | BaseContext | None
 
 
 class TorchOptions(NumpyOptions, total=False):
@@ -30,7 +25,7 @@ class TorchOptions(NumpyOptions, total=False):
     pin_memory: bool
 
 
-class PaddleOptions(WorkerOptions, total=False):
+class PaddleOptions(NumpyOptions, total=False):
     places: object
     reader_buffer_size: int
     return_list: Literal[True]
@@ -48,4 +43,4 @@ class JittorOptions(NumpyOptions, total=False):
 
 def names_of(options: type) -> tuple[str, ...]:
     """The keywords of one of the classes above, for a backend's `options`."""
-    return tuple(sorted(options.__annotations__))
+    return tuple(sorted([*options.__annotations__, "threads"]))

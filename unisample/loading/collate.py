@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from unisample.checks import show
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.rows import StowedRow, empty_batch
+from unisample.loading.rows import StowedRow, empty_batch, take_rows
 from unisample.loading.structure import (
     NUMERIC_KINDS,
     Array,
@@ -21,7 +22,7 @@ from unisample.loading.structure import (
 
 __all__ = ["Array", "collate", "map_arrays"]
 
-_LARGE_BATCH_BYTES = 1 << 18
+LARGE_BATCH_BYTES = 1 << 18
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _PYTHON_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
@@ -148,23 +149,38 @@ def _as_array(sample: Any, path: FieldPath) -> Any:
     return np.asarray(sample.numpy())
 
 
-def _stack(arrays: Sequence[Any], path: FieldPath) -> Array:
+def _as_row(field: Any) -> Array | None:
+    # Jittor's Vars have no `__dlpack__`. Reading one early would change the order of lazy draws.
+    return np.asarray(_as_array(field, ())) if hasattr(type(field), "__dlpack__") else None
+
+
+take_rows(collate, _as_row)
+
+
+def stack_alike(arrays: Sequence[Any]) -> Array | None:
+    """Arrays of numbers stacked the quick way, or None unless they have one shape and dtype."""
     count, shape, dtype = len(arrays), arrays[0].shape, arrays[0].dtype
-    if (
+    if not (
         shape
         and dtype.kind in NUMERIC_KINDS
         and [array.shape for array in arrays].count(shape) == count
         and [array.dtype for array in arrays].count(dtype) == count
     ):
-        if arrays[0].nbytes * count >= _LARGE_BATCH_BYTES:
-            batch = empty_batch(arrays[0], count)
-            for at, array in enumerate(arrays):
-                batch[at] = array
-            return batch
-        try:  # several times as fast as np.stack on small samples
+        return None
+    if arrays[0].nbytes * count < LARGE_BATCH_BYTES:
+        with contextlib.suppress(TypeError):  # one is not contiguous
+            # Several times as fast as np.stack on small samples.
             return np.ndarray((count, *shape), dtype, bytearray().join(arrays))
-        except TypeError:  # one is not contiguous
-            pass
+        return np.array(arrays, dtype, order="C")
+    batch = empty_batch(arrays[0], count)
+    for at, array in enumerate(arrays):
+        batch[at] = array
+    return batch
+
+
+def _stack(arrays: Sequence[Any], path: FieldPath) -> Array:
+    if (batch := stack_alike(arrays)) is not None:
+        return batch
     try:
         batch = np.array(arrays, order="C")
     except ValueError:

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-from unisample.loading.failure import Failure
-from unisample.loading.fetch import Collation, Fetch, Task
-from unisample.order import hashing
-from unisample.plans.mix import Mix
-from unisample.sampling.sampler import Sampler
-from unisample.sampling.steps import Steps
-from unisample.streams.sampler import StreamSampler
+from unisample.loading.fetch import Collation, Fetch
+from unisample.loading.tasks import Tasks, Watcher
 
 Workers = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 class Feed:
-    """What a backend makes a loader of.
+    """What a backend makes a loader of. `loader` makes it.
 
     Attributes:
         dataset: the caller's dataset, or the `StreamMix`.
@@ -26,6 +21,7 @@ class Feed:
         is_stream: whether it is a `StreamMix`. Its sources must not see that they run in a worker,
             or some would shard themselves a second time.
         num_workers: how many workers the caller asked for.
+        threads: whether those are threads. Only a backend that lists this option is asked for any.
         collate_fn: the caller's function, or the backend's.
         fetch: the picklable function that workers run on each task. It returns a pair, of which the
             first is the batch.
@@ -34,19 +30,22 @@ class Feed:
     def __init__(
         self,
         dataset: Any,
-        sampler: Sampler | StreamSampler,
+        tasks: Tasks,
         num_workers: int,
+        threads: bool,
         collation: Collation,
         seed_framework: Callable[[int], None] | None,
     ) -> None:
-        self.dataset, self.sampler, self.num_workers = dataset, sampler, num_workers
-        self.is_stream = isinstance(sampler, StreamSampler)
-        self.collate_fn, self._wants_sources = collation.collate_fn, collation.sources is not None
-        data = sampler.worker_stream if isinstance(sampler, StreamSampler) else dataset
-        self.fetch = Fetch(data, collation, seed_framework)
+        self.dataset, self.num_workers, self.threads = dataset, num_workers, threads
+        self.sampler, self.is_stream, self._tasks = tasks.sampler, tasks.is_stream, tasks
+        self.collate_fn = collation.collate_fn
+        self.fetch = Fetch(tasks.read, collation, seed_framework, threads)
 
     def loop(
-        self, workers: Workers | None = None, convert: Callable[[Any], Any] | None = None
+        self,
+        workers: Workers | None = None,
+        convert: Callable[[Any], Any] | None = None,
+        watchers: Sequence[Watcher] = (),
     ) -> Generator[Any, None, None]:
         """The batches of one loop, under the epoch rules. Nothing starts before the first `next`.
 
@@ -54,36 +53,25 @@ class Feed:
             workers: gives `fetch(task)` for each task, in order, with the workers taking turns.
                 It may read ahead, and the tasks may never end. None does the work right here.
             convert: turns a batch into the framework's form, in this process.
+            watchers: each is told a plan's batch's indices, and whether it is this rank's last,
+                just before the batch is delivered.
         """
 
         def answers(tasks: Iterable[Any]) -> Generator[tuple[Any, Any], None, None]:
             here = (self.fetch(task, in_worker=False) for task in tasks)
-            with _closing(iter(here if workers is None else workers(tasks))) as results:
-                for batch, note in results:
-                    if note is not None and isinstance(note.content, Failure):
-                        note.content.reraise()
-                    yield batch if convert is None else convert(batch), note and note.content
+            with closing(here if workers is None else workers(tasks)) as results:
+                for batch, outcome in results:
+                    if outcome and outcome.failure:
+                        outcome.failure.reraise()
+                    yield batch if convert is None else convert(batch), outcome and outcome.progress
 
-        def batches(steps: Steps) -> Generator[Any, None, None]:
-            with contextlib.closing(answers(self._tasks(steps))) as results:
-                for batch, _ in results:
-                    yield batch
-
-        if isinstance(self.sampler, StreamSampler):
-            return self.sampler.deliver(answers)
-        return self.sampler.deliver(batches)
-
-    def _tasks(self, steps: Steps) -> Iterator[Task]:
-        plan, key = steps.plan, steps.plan.key("workers", steps.epoch)
-        mix = plan if self._wants_sources and isinstance(plan, Mix) else None
-        for number, indices in zip(steps.numbers(), steps, strict=True):
-            sources = None if mix is None else mix.source_of(indices).tolist()
-            yield Task(indices, hashing.extend(key, number), sources)
+        return self._tasks.deliver(answers, watchers)
 
 
 @contextlib.contextmanager
-def _closing(results: Iterator[Any]) -> Iterator[Iterator[Any]]:
+def closing(results: Iterable[Any]) -> Iterator[Iterable[Any]]:
     """Ends the workers at once, even while a traceback keeps the loop's frame alive."""
+    results = iter(results)
     try:
         yield results
     finally:

@@ -14,7 +14,11 @@ from unisample.loading.structure import NUMERIC_KINDS, Array, FieldPath
 # batch is stacked straight into the shared memory that carries it to the training process.
 allocator: ContextVar[Callable[[int], Array | None] | None] = ContextVar("allocator", default=None)
 
+# A field of a sample as an array, or None if it is not one that may be stowed.
+AsArray = Callable[[Any], Array | None]
+
 _LARGE_ROW_BYTES = 1 << 15
+_takers: list[tuple[object, AsArray]] = []
 
 
 class Rows:
@@ -25,46 +29,59 @@ class Rows:
     `stow` returns for each of the `count` samples to `collate`, which then has nothing to copy.
     """
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self, count: int, as_array: AsArray) -> None:
+        self._count, self._as_array = count, as_array
         self._batches: dict[FieldPath, Array] = {}
-
-    @staticmethod
-    def would_help(sample: Any) -> bool:
-        """Whether a sample has an array that `stow` would take."""
-        kind = type(sample)
-        if kind is np.ndarray:
-            return bool(sample.nbytes >= _LARGE_ROW_BYTES)
-        if kind is tuple or kind is list or kind is dict:
-            return any(map(Rows.would_help, sample.values() if kind is dict else sample))
-        return False
+        self._above: set[FieldPath] = set()
 
     def stow(self, sample: Any, position: int, path: FieldPath = ()) -> Any:
         """The sample, with a stand-in for each large array."""
         kind = type(sample)
         if kind is tuple or kind is list:
+            if position and path not in self._above:  # such as a long list of token ids
+                return sample
             return kind([self.stow(item, position, (*path, at)) for at, item in enumerate(sample)])
         if kind is dict:
             return {key: self.stow(item, position, (*path, key)) for key, item in sample.items()}
-        if kind is not np.ndarray or sample.nbytes < _LARGE_ROW_BYTES:
+        if (position and path not in self._batches) or (row := self._as_array(sample)) is None:
             return sample
-        if position == 0 and sample.dtype.kind in NUMERIC_KINDS:
-            self._batches[path] = empty_batch(sample, self._count)
+        if not position and row.nbytes >= _LARGE_ROW_BYTES and row.dtype.kind in NUMERIC_KINDS:
+            self._batches[path] = empty_batch(row, self._count)
+            self._above.update(path[:length] for length in range(len(path)))
         batch = self._batches.get(path)
-        if batch is None or batch.shape[1:] != sample.shape or batch.dtype != sample.dtype:
+        if batch is None or batch.shape[1:] != row.shape or batch.dtype != row.dtype:
             return sample
-        batch[position] = sample
-        return StowedRow(batch, position)
+        batch[position] = row
+        return StowedRow(batch, position, kind)
 
 
 class StowedRow:
-    """An array that is already in its batch. Among others that are not, it is just an array."""
+    """An array or tensor of type `kind`, now in its batch. Among others it is just an array."""
 
-    def __init__(self, batch: Array, position: int) -> None:
-        self.batch, self._position = batch, position
+    def __init__(self, batch: Array, position: int, kind: type) -> None:
+        self.batch, self._position, self.kind = batch, position, kind
 
     def numpy(self) -> Any:
         return self.batch[self._position]
+
+
+def would_stow(sample: Any, as_array: AsArray) -> bool:
+    """Whether a sample has an array that `Rows` would take."""
+    kind = type(sample)
+    if kind is tuple or kind is list or kind is dict:
+        items = sample.values() if kind is dict else sample
+        return any(would_stow(item, as_array) for item in items)
+    return (row := as_array(sample)) is not None and row.nbytes >= _LARGE_ROW_BYTES
+
+
+def take_rows(collate_fn: object, as_array: AsArray) -> None:
+    """Make known that a collate function takes `StowedRow`s, for what `as_array` can read."""
+    _takers.append((collate_fn, as_array))
+
+
+def rows_for(collate_fn: object) -> AsArray | None:
+    """What `take_rows` was given for this function, if anything."""
+    return next((as_array for taker, as_array in _takers if taker is collate_fn), None)
 
 
 def empty_batch(row: Array, count: int) -> Array:

@@ -7,17 +7,17 @@ from typing import Any
 
 from unisample import checks
 from unisample.loading.failure import add_note
-from unisample.loading.rows import Rows
+from unisample.loading.rows import AsArray, Rows, would_stow
 
 
-def read_samples(dataset: Any, keys: Sequence[Any], for_collate: bool = False) -> list[Any]:
+def read_samples(dataset: Any, keys: Sequence[Any], as_array: AsArray | None = None) -> list[Any]:
     """The samples at `keys`, through `__getitems__` where there is one.
 
-    With `for_collate`, large arrays go straight into their batch, and only `collate` can read the
-    result.
+    With `as_array`, large arrays go straight into their batch, and only the collate function
+    that it belongs to can read the result.
     """
     if not getattr(dataset, "__getitems__", None):
-        return read_each(dataset, keys, for_collate)
+        return read_each(dataset, keys, as_array)
     try:
         samples: list[Any] = dataset.__getitems__(keys)
     except Exception as error:
@@ -26,14 +26,14 @@ def read_samples(dataset: Any, keys: Sequence[Any], for_collate: bool = False) -
     return samples
 
 
-def read_each(dataset: Any, keys: Sequence[Any], for_collate: bool = False) -> list[Any]:
+def read_each(dataset: Any, keys: Sequence[Any], as_array: AsArray | None = None) -> list[Any]:
     """The samples one by one. An exception is told which one it came from."""
     samples = []
     try:
         for key in keys[:1]:
             samples.append(dataset[key])
-        if for_collate and samples and Rows.would_help(samples[0]):
-            rows = Rows(len(keys))
+        if as_array and samples and would_stow(samples[0], as_array):
+            rows = Rows(len(keys), as_array)
             samples[0] = rows.stow(samples[0], 0)
             for key in keys[1:]:
                 samples.append(rows.stow(dataset[key], len(samples)))

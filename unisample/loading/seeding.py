@@ -1,4 +1,4 @@
-"""Seeding a worker's generators for each batch."""
+"""Seeding a worker's generators."""
 
 from __future__ import annotations
 
@@ -18,3 +18,9 @@ def seed_generators(key: int, seed_framework: Callable[[int], None]) -> None:
     random.seed(hashing.extend(key, 0))
     np.random.seed(divmod(hashing.extend(key, 1), 2**32))
     seed_framework(hashing.extend(key, 2) >> 1)
+
+
+def seed_numpy_as_frameworks_do(base: int, worker: int) -> None:
+    """The first seed that torch's and Paddle's own workers give `numpy.random`."""
+    entropy = [worker, base % 2**32, base >> 32, 0]
+    np.random.seed(np.random.SeedSequence(entropy).generate_state(4))

@@ -13,7 +13,7 @@ from unisample.sampling.batch_sampler import BatchSampler
 from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
-from unisample.world import World, find_world
+from unisample.world import ALONE, World, find_world
 
 _T = TypeVar("_T")
 
@@ -105,6 +105,18 @@ class Sampler:
                 "was, or change it at the end of an epoch."
             )
         self._cursor.load(EpochPosition(epoch, position))
+
+    def warn_if_inexact(self, consumer: str, advice: str = "") -> None:
+        """Warn if something that promises each sample once will not get that."""
+        if self.tail == "exact":
+            return
+        whole = self.plan.stream_length or Steps(self.plan, ALONE, "exact", self.epoch).samples()
+        if count := sum(self.steps(rank).samples() for rank in range(self.world.size)) - whole:
+            does = "repeats" if count > 0 else "leaves out"
+            warn(
+                f'{consumer} should see each sample once, but tail="{self.tail}" {does} '
+                f'{abs(count)} in the last step. Pass tail="exact" and no drop_last{advice}.'
+            )
 
     def __repr__(self) -> str:
         rank, size = self.world

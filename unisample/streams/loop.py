@@ -10,7 +10,7 @@ from typing import Any
 from unisample.streams.state import RankState
 from unisample.streams.worker_stream import StreamTask
 
-Answers = Callable[[Iterable[StreamTask]], Generator[tuple[Any, Any], None, None]]
+Answers = Callable[[Iterable[Any]], Generator[tuple[Any, Any], None, None]]
 
 
 class StreamLoop:

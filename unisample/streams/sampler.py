@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Generator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError
 from unisample.plans.fingerprint import summarise
@@ -30,12 +30,16 @@ class StreamSampler:
         tail: Tail | None = None,
         process_group: Callable[[], World | None] | None = None,
         num_workers: int = 0,
+        threads: bool = False,
     ) -> None:
         self._setup, self._given = setup, (rank, world_size, process_group)
         # No item may come twice, so nothing is padded unless that is asked for.
         exact = not setup.drop_last or setup.spec.until == "each_once"
         self.tail = choose_tail(tail, setup.drop_last, exact)
-        self._count = max(1, num_workers)
+        # Threads share the global generators, so a source that shuffles by those would give each
+        # another order to take its share of. What every worker would read whole is read once.
+        self.reads_once = threads and not setup.sharded
+        self._count = 1 if self.reads_once else max(1, num_workers)
         self._states = self._count if setup.sharded else 1
         self.worker_stream = WorkerStream(setup, self.tail, self._count)
         self._cursor = Cursor(_is_done)
@@ -61,6 +65,10 @@ class StreamSampler:
                 "Pass a number of samples as until."
             )
         return steps.count
+
+    def steps(self) -> NoReturn:
+        """Refused: what `Sampler` gives here is indices."""
+        raise InvalidTypeError("A StreamMix has no indices. Loop over the loader.")
 
     def deliver(self, answers: Answers) -> Generator[Any, None, None]:
         """One loop, in which `answers` gives the answer to each task, in order."""

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from unisample.data.shallow import shallow_copy
 from unisample.errors import WorkerError
 from unisample.order import hashing
 from unisample.plans.batches import Batches
@@ -86,7 +87,8 @@ def first_worker(steps: Steps | None, workers: int, epoch: int) -> int:
     return 0 if steps is None else epoch * steps.count % workers
 
 
-def _worker_length(steps: Steps, worker: int, workers: int, epoch: int) -> int:
+def _length(steps: Steps, worker: int, workers: int, epoch: int) -> int:
+    """A worker's samples in an epoch."""
     own = range((worker - first_worker(steps, workers, epoch)) % workers, steps.count, workers)
     width = steps.plan.batch_size or 1
     short_by = steps.count * width - steps.samples() if steps.count - 1 in own else 0
@@ -151,7 +153,7 @@ class WorkerStream:
         if not self._sharded:
             whole = None if steps is None else lambda _: steps.plan.size
             return Blend(setup.spec, setup.streams, 0, 1, whole, width * size)
-        own = steps and functools.partial(_worker_length, steps, task.worker, workers)
+        own = None if steps is None else functools.partial(_length, steps, task.worker, workers)
         return Blend(setup.spec, setup.streams, task.worker * size + rank, workers * size, own, 0)
 
     def _spare(self, task: StreamTask, start: MixState | None, spare: int, piece: int) -> list[Any]:
@@ -161,6 +163,14 @@ class WorkerStream:
         head = blend.take((spare + 1) * piece)
         first = spare % (len(head) // piece) * piece
         return head[first : first + piece]
+
+    def __copy__(self) -> WorkerStream:
+        """One for another thread. As in a process, what a source notes on itself stays there."""
+        streams = [
+            Stream(shallow_copy(s.data) if hasattr(s.data, "__dict__") else s.data, s.label, s.key)
+            for s in self._setup.streams
+        ]
+        return WorkerStream(self._setup._replace(streams=streams), self._tail, self._count)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_blend": None, "_loops": {}}

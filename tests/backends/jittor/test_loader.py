@@ -10,7 +10,7 @@ import pytest
 
 import unisample as us
 from tests.backends.jittor.datasets import Made
-from tests.loading.processes import workers
+from tests.workers.processes import workers
 from unisample.errors import UnisampleError, UnisampleWarning
 
 pytestmark = pytest.mark.needs("jittor")

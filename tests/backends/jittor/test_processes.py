@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.loading.processes import (
+from tests.workers.processes import (
     announced_pids,
     check_200_epochs,
     linux_only,

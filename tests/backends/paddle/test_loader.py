@@ -3,7 +3,7 @@ import pytest
 
 import unisample as us
 from tests.backends.native import Made, NativeLoaderTests, described, expected, large, lists
-from tests.loading import processes
+from tests.workers import processes
 
 pytestmark = pytest.mark.needs("paddle")
 

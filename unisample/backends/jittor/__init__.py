@@ -1,34 +1,22 @@
 """The Jittor backend, and torch's data API on Jittor."""
 
-from unisample.backends.jittor.adapter import backend
-from unisample.backends.jittor.datasets import Dataset, IterableDataset, TensorDataset
-from unisample.backends.jittor.generator import Generator
-from unisample.backends.jittor.loader import DataLoader
-from unisample.backends.jittor.samplers import (
-    BatchSampler,
-    DistributedSampler,
-    RandomSampler,
-    Sampler,
-    SequentialSampler,
-    SubsetRandomSampler,
-)
-from unisample.backends.jittor.variables import default_collate, default_convert
-from unisample.loading.worker_info import get_worker_info
+from unisample.backends.jittor import loader, sampler, torch_api, worker
+from unisample.backends.jittor.torch_api import *  # noqa: F403
+from unisample.backends.options import JittorOptions, names_of
+from unisample.loading.collate import collate
 
-__all__ = [
-    "BatchSampler",
-    "DataLoader",
-    "Dataset",
-    "DistributedSampler",
-    "Generator",
-    "IterableDataset",
-    "RandomSampler",
-    "Sampler",
-    "SequentialSampler",
-    "SubsetRandomSampler",
-    "TensorDataset",
-    "backend",
-    "default_collate",
-    "default_convert",
-    "get_worker_info",
-]
+__all__ = ["backend"]
+__all__ += torch_api.__all__
+
+
+class JittorBackend:
+    """See `Backend`."""
+
+    options = names_of(JittorOptions)
+    process_group, seed = staticmethod(worker.process_group), staticmethod(worker.seed_jittor)
+    # Arrays cross from a worker without a copy, and become Vars in the training process.
+    collate = staticmethod(collate)
+    batch_sampler, loader = sampler.BatchSampler, loader.Loader
+
+
+backend = JittorBackend()

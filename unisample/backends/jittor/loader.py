@@ -1,296 +1,65 @@
-"""torch's `DataLoader`, as a Jittor dataset."""
+"""A feed as a `jittor.dataset.Dataset`."""
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import functools
-import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator
 from typing import Any
 
 import jittor as jt
 
 from unisample import checks
-from unisample.backends.jittor import samplers
-from unisample.backends.jittor.datasets import is_iterable_dataset
-from unisample.backends.jittor.generator import SharedSeeds, draw_seed
-from unisample.backends.jittor.options import Options
-from unisample.backends.jittor.pipeline import (
-    make_pool,
-    make_reader,
-    make_samplers,
-    may_read_ahead,
-    rank_batch_size,
-    sharing_world,
-)
-from unisample.backends.jittor.reading import KeyReader, StreamReader, cut, until_all_end
-from unisample.backends.jittor.variables import default_collate, default_convert, to_var
-from unisample.errors import InvalidTypeError, InvalidValueError, warn
-from unisample.loading.bundling import Bundled, map_bundled
+from unisample.backends.jittor.base import BaseLoader
+from unisample.backends.jittor.sampler import BatchSampler
+from unisample.backends.jittor.worker import JittorHooks, unseeded_draw
+from unisample.backends.options import JittorOptions
+from unisample.backends.pooled import PooledLoader
+from unisample.errors import InvalidValueError
 from unisample.loading.collate import collate
-from unisample.loading.pool import WorkerPool
-from unisample.loading.structure import convert, map_arrays
+from unisample.loading.feed import Feed
 from unisample.order import hashing
-from unisample.plans.plan import count_batches
-from unisample.sampling.cursor import Cursor
-from unisample.sampling.sampler import Sampler
-from unisample.world import World
+from unisample.workers.options import WorkerOptions, refuse_unused
 
-# As on torch, these can't be assigned to, since the others are made from them.
-_FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
+_OPTIONS = JittorOptions.__annotations__
+_SWITCHES = ("endless", "keep_numpy_array", "pin_memory", "stop_grad")
+_THE_PLANS = {"sampler": None, "shuffle": False, "generator": None, "shard": True}
 
 
-class DataLoader(jt.dataset.Dataset):
-    """Batches of `Var`s from a dataset, with the arguments of `torch.utils.data.DataLoader`.
+class Loader(BaseLoader, PooledLoader):
+    """Its batches are one rank's, and are never sharded again."""
 
-    Under MPI `batch_size` is the global one, and each rank gets its part of every batch. The
-    batches of a distributed sampler or a `batch_sampler` are taken as they come.
+    close, __len__ = PooledLoader.close, PooledLoader.__len__
 
-    >>> [batch.tolist() for batch in DataLoader(range(5), batch_size=2)]
-    [[0, 1], [2, 3], [4]]
-    """
+    def __init__(self, feed: Feed, **options: Any) -> None:
+        batches = None if feed.is_stream else BatchSampler(feed.sampler)
+        self.batch_sampler, self.collate_fn = batches, feed.collate_fn
+        self.batch_size = getattr(batches, "batch_size", None)
+        self.drop_last = getattr(batches, "drop_last", False)
+        self.__dict__.update(_THE_PLANS, feed=feed)
+        self.set_attrs(**options)
 
-    _has_warned = False
-
-    def __init__(
-        self,
-        dataset: Any,
-        batch_size: int | None = 1,
-        shuffle: bool | None = False,
-        sampler: Iterable[Any] | None = None,
-        batch_sampler: Iterable[Iterable[Any]] | None = None,
-        num_workers: int = 0,
-        collate_fn: Callable[[Any], Any] | None = None,
-        pin_memory: bool = False,
-        drop_last: bool = False,
-        timeout: float = 0,
-        worker_init_fn: Callable[[int], object] | None = None,
-        multiprocessing_context: Any = None,
-        generator: Any = None,
-        *,
-        prefetch_factor: int | None = 2,
-        persistent_workers: bool = False,
-        pin_memory_device: str = "",
-    ) -> None:
-        self._begin(
-            Options(
-                dataset=dataset,
-                batch_size=batch_size,
-                shuffle=shuffle,
-                sampler=sampler,
-                batch_sampler=batch_sampler,
-                num_workers=num_workers,
-                collate_fn=collate_fn,
-                pin_memory=pin_memory,
-                drop_last=drop_last,
-                timeout=timeout,
-                worker_init_fn=worker_init_fn,
-                multiprocessing_context=multiprocessing_context,
-                generator=generator,
-                prefetch_factor=prefetch_factor,
-                persistent_workers=persistent_workers,
-                pin_memory_device=pin_memory_device,
-            )
-        )
-
-    def set_attrs(self, **options: Any) -> DataLoader:
-        """Change arguments of the constructor, or these options. A refusal changes nothing.
-
-        Args:
-            stop_grad: whether the `Var`s are cut off from gradients, as they are by default.
-            keep_numpy_array: whether to leave NumPy arrays as they are.
-            endless: whether one loop goes on from epoch to epoch, counting them in `epoch_id`.
-            shard: False makes every rank take all that its dataset and sampler give.
-        """
-        for name in options:
-            checks.choice("set_attrs: option", name, Options._fields)
-        self._configure(self._options._replace(**options))
+    def set_attrs(self, **options: Any) -> Loader:
+        """Change options of the backend. What the batches hold is for the plan to say."""
+        for name, value in options.items():
+            if name in vars(self) and name not in _OPTIONS:
+                raise InvalidValueError(
+                    f"{name}={checks.show(value)} can't be set on a loader that follows a plan. "
+                    "Make another with unisample.loader."
+                )
+            checks.choice("set_attrs: option", name, _OPTIONS)
+        refuse_unused(options, self.feed.num_workers, self.feed.threads)
+        options |= {name: checks.switch(name, options[name]) for name in _SWITCHES & options.keys()}
+        self.__dict__.update(options | WorkerOptions.among(vars(self) | options)._asdict())
+        self._follow(self.feed, vars(self), JittorHooks())
         return self
 
-    def collate_batch(self, batch: Any) -> Any:
-        """One batch of a list of samples. A subclass may override it, in place of `collate_fn`."""
-        return self.collate_fn(batch)
-
-    def to_jittor(self, batch: Any) -> Any:
-        """The batch with a copy of each array as a `Var`."""
-        return self._converter(is_ours=False)(batch)
-
-    def terminate(self) -> None:
-        """End the workers, persistent ones too. The next loop starts new ones."""
-        if self._pool is not None:
-            self._pool.close()
-
-    reset = terminate
-
-    @property
-    def total_len(self) -> int:
-        """The number of samples in the dataset."""
-        return checks.length(self.dataset)
-
-    def __getitem__(self, index: Any) -> Any:
-        if is_iterable_dataset(self.dataset):
-            raise InvalidTypeError(
-                f"An iterable dataset has no sample at index {checks.show(index)}. Loop over it."
-            )
-        return self.dataset[index]
-
-    def __len__(self) -> int:
-        options = self._options
-        if options.batch_sampler is not None:
-            return len(options.batch_sampler)
-        count = len(self.dataset if self.sampler is None else self.sampler)
-        step = options.batch_size or sharing_world(options).size
-        return count_batches(count, step, options.drop_last)
-
-    def __batch_len__(self) -> int:
-        return len(self)
-
-    def __iter__(self) -> Iterator[Any]:
-        if (self.pin_memory or self.pin_memory_device) and not self._has_warned:
-            self._has_warned = True
-            warn(
-                "pin_memory does nothing on Jittor, which pins the memory itself when it copies a "
-                "batch to a device. Leave pin_memory and pin_memory_device out."
-            )
-        if not self.endless:
-            yield from self._epoch()
-            return
-        while True:
-            with contextlib.closing(self._epoch()) as batches:
-                first = list(itertools.islice(batches, 1))
-                if not first:
-                    raise InvalidValueError(
-                        "endless=True, and an epoch has no batch, so the loop would never give "
-                        "one. Check the dataset's length against batch_size and drop_last."
-                    )
-                yield first.pop()
-                yield from batches
-            self.epoch_id += 1
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in Options._fields or "_options" not in vars(self):
-            super().__setattr__(name, value)
-        elif name in _FIXED:
-            raise InvalidValueError(
-                f"{name} can't be assigned to once the loader is made. "
-                f"Call set_attrs({name}={checks.show(value)})."
-            )
-        else:
+        if "_pool" in vars(self) and (name in _OPTIONS or name in _THE_PLANS):
             self.set_attrs(**{name: value})
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> DataLoader:
-        # The base class's would make the copy its own dataset.
-        memo[id(self)] = clone = object.__new__(type(self))
-        clone.__dict__.update(copy.deepcopy(vars(self), memo))
-        return clone
-
-    def __del__(self) -> None:
-        """Nothing: workers end with their pool, which a shallow copy may still be using."""
-
-    def _begin(self, options: Options) -> None:
-        # The base class's constructor only sets options of Jittor's own workers and samplers.
-        self.epoch_id = 0
-        self._pool: WorkerPool | None = None
-        self._cursor = Cursor(_is_never_spent)
-        self._shared_seeds = SharedSeeds()
-        self._loops = 0
-        self._configure(options)
-
-    def _configure(self, options: Options) -> None:
-        options = options.checked()
-        rank_batch_size(options, sharing_world(options))
-        sampler, batch_sampler = make_samplers(options)
-        is_batched = options.batch_size is not None
-        collate_fn = options.collate_fn or (default_collate if is_batched else default_convert)
-        assemble = collate_fn
-        if type(self).collate_batch is not DataLoader.collate_batch:
-            assemble = self.collate_batch
-        elif collate_fn is default_collate or collate_fn is default_convert:
-            # Arrays, which cross to the training process without a copy, and become Vars there.
-            assemble = collate if collate_fn is default_collate else convert
-        reader = make_reader(options, assemble)
-        # A collate_fn of the user's may reuse its memory, so its batches can't wait in a bundle.
-        may_bundle = assemble is collate and may_read_ahead(options)
-        pool = make_pool(Bundled(reader) if may_bundle else reader, options)
-
-        # A loop that is running keeps the former pool, which then ends with it.
-        self._pool, self._reader, self._may_bundle = pool, reader, may_bundle
-        self._owns_arrays = pool is not None or assemble is collate
-        self.__dict__.update(
-            options._asdict(),
-            sampler=sampler,
-            batch_sampler=batch_sampler,
-            batch_size=options.batch_size if options.batch_sampler is None else None,
-            collate_fn=collate_fn,
-        )
-        self._options = options
+        else:
+            super().__setattr__(name, value)
 
     def _epoch(self) -> Generator[Any, None, None]:
-        world, place = sharing_world(self._options), self._cursor.coming()
-        finish = self._converter(is_ours=self._owns_arrays)
-        with contextlib.closing(self._load(world, place.epoch)) as batches:
-            if world.size == 1:
-                yield from map(finish, batches)
-            else:  # a peek on one rank must not put the ranks' shuffles out of step
-                yield from self._cursor.follow(place, map(finish, batches), _no_position)
-
-    def _load(self, world: World, epoch: int) -> Generator[Any, None, None]:
-        reader, pool, may_bundle = self._reader, self._pool, self._may_bundle
-        batch_size = rank_batch_size(self._options, world)
-        seed = self._worker_seed(world, epoch)  # even without workers, which keeps the shuffles
-        if isinstance(reader, KeyReader):
-
-            def read(tasks: Iterable[Any]) -> Generator[Any, None, None]:
-                if pool is None:
-                    return (reader(task) for task in tasks)
-                return map_bundled(pool, tasks, seed) if may_bundle else pool.map(tasks, seed=seed)
-
-            if type(self.batch_sampler) is samplers.PlanBatchSampler:
-                # So that its state counts the batches delivered, and not those prefetched.
-                core: Sampler = self.batch_sampler.core
-                return core.deliver(read)
-            return read(self._keys(batch_size, world, epoch))
-        if pool is None:
-            return reader.batches(batch_size, world)
-        self._loops += 1
-        turns = itertools.repeat((self._loops, batch_size, world))
-        return until_all_end(pool.map(turns, seed=seed), pool.num_workers)
-
-    def _keys(self, batch_size: int | None, world: World, epoch: int) -> Iterator[Any]:
-        if self._options.batch_sampler is not None:
-            return map(_as_list, self.batch_sampler)
-        keys = self.sampler
-        is_seeded = getattr(type(keys), "__iter__", None) is samplers.SeededSampler.__iter__
-        if is_seeded and world.size > 1:
-            keys = keys.shared_order(epoch)
-        return cut(_as_list(keys) if jt.is_var(keys) else keys, batch_size, self.drop_last, world)
-
-    def _worker_seed(self, world: World, epoch: int) -> int:
-        if world.size == 1:
-            return hashing.key("workers", draw_seed(self.generator), jt.rank)
-        # Ranks take their parts of one stream, so a stream that shuffles itself must do it alike.
-        rank = 0 if isinstance(self._reader, StreamReader) else world.rank
-        return hashing.key("workers", self._shared_seeds.seed(self.generator, epoch), rank)
-
-    def _converter(self, *, is_ours: bool) -> Callable[[Any], Any]:
-        if self.keep_numpy_array:
-            return lambda batch: batch
-        leaf = functools.partial(to_var, is_ours=is_ours, stop_grad=self.stop_grad)
-        return lambda batch: map_arrays(batch, leaf)
-
-
-def _as_list(keys: Any) -> Any:
-    if type(keys) is list:
-        return keys
-    if jt.is_var(keys):
-        return keys.numpy().tolist()
-    return list(samplers.iterable("a batch from batch_sampler", keys))
-
-
-def _is_never_spent(_place: object) -> bool:
-    return False
-
-
-def _no_position(_delivered: int | None) -> None:
-    return None
+        seed = hashing.key("workers", unseeded_draw(), jt.rank) if self.num_workers else 0
+        is_ours = self.collate_fn is collate or (self.num_workers > 0 and not self.feed.threads)
+        workers = self._workers(lambda: seed % checks.LARGEST)
+        return self.feed.loop(workers, self._converter(is_ours=is_ours))

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import paddle
 
-from unisample.backends.paddle.loader import OPTIONS, Loader
+from unisample.backends.options import PaddleOptions, names_of
+from unisample.backends.paddle.loader import Loader
 from unisample.backends.paddle.sampler import BatchSampler
 from unisample.loading.collate import collate
-from unisample.loading.feed import Feed
-from unisample.sampling.sampler import Sampler
 from unisample.world import World
 
 
 class PaddleBackend:
     """See `Backend`."""
 
-    options = OPTIONS
+    options = names_of(PaddleOptions)
+    collate = staticmethod(collate)
+    batch_sampler, loader = BatchSampler, Loader
 
     def process_group(self) -> World | None:
         if paddle.distributed.is_initialized():
@@ -26,14 +25,6 @@ class PaddleBackend:
 
     def seed(self, seed: int) -> None:
         paddle.seed(seed)
-
-    collate = staticmethod(collate)
-
-    def batch_sampler(self, sampler: Sampler) -> BatchSampler:
-        return BatchSampler(sampler)
-
-    def loader(self, feed: Feed, **options: Any) -> Loader:
-        return Loader(feed, **options)
 
 
 backend = PaddleBackend()

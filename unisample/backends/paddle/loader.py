@@ -2,53 +2,53 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import paddle
 
 from unisample import checks
-from unisample.backends import native
-from unisample.backends.options import PaddleOptions, names_of
+from unisample.backends.paddle import private
 from unisample.backends.paddle.sampler import BatchSampler
-from unisample.backends.paddle.tensors import copied_tensor, shared_tensor
-from unisample.backends.paddle.workers import PaddleCrew
+from unisample.backends.paddle.tensors import move_tensors, reduce_tensor, to_tensor
+from unisample.backends.pooled import PooledLoader, in_background
 from unisample.errors import InvalidValueError
-from unisample.loading import loader
 from unisample.loading.collate import collate, map_arrays
 from unisample.loading.feed import Feed
-from unisample.sampling.sampler import Sampler
-
-OPTIONS = tuple(
-    name
-    for name in names_of(PaddleOptions)
-    if name in inspect.signature(paddle.io.DataLoader).parameters
-)
+from unisample.loading.seeding import seed_numpy_as_frameworks_do
+from unisample.workers.info import WorkerInfo
+from unisample.workers.job import Reducers, WorkerHooks
+from unisample.workers.options import WorkerOptions
 
 
-class Loader(loader.Loader, paddle.io.DataLoader):
-    """Runs a feed on Paddle's own workers, or right here: Paddle's thread hangs on an exception."""
+class Loader(PooledLoader, paddle.io.DataLoader):
+    """The buffered reader is a thread that moves batches to their place ahead of the loop."""
 
-    def __init__(self, feed: Feed, **options: Any) -> None:
-        options = _checked(options, feed.num_workers)
-        # The base class would refuse a batch sampler for a dataset that is also iterable.
-        super().__init__(
-            (),
-            batch_sampler=[],
-            collate_fn=feed.collate_fn,
-            num_workers=feed.num_workers,
-            **options,
-        )
-        self.dataset, self.core = feed.dataset, feed.sampler
-        self.batch_sampler = (
-            BatchSampler(feed.sampler, feed.dataset) if isinstance(feed.sampler, Sampler) else None
-        )
-        self._is_placed, self._crews = "places" in options, native.Crews()
-        self._feed = feed
+    def __init__(self, feed: Feed, places: Any = None, **options: Any) -> None:
+        if not checks.switch("return_list", options.get("return_list", True)):
+            raise InvalidValueError(
+                "return_list=False is for static graphs. Leave it out, or pass "
+                "us.batch_sampler(plan) to paddle.io.DataLoader."
+            )
+        size = checks.integer("reader_buffer_size", options.get("reader_buffer_size", 2), 1)
+        buffers = checks.switch("use_buffer_reader", options.get("use_buffer_reader", True))
+        asked = [name for name in ("use_buffer_reader", "reader_buffer_size") if options.get(name)]
+        if asked and not feed.num_workers:
+            raise InvalidValueError(
+                f"{asked[0]}={options[asked[0]]} is for workers: without them nothing is read "
+                "ahead. Pass num_workers above 0 with it."
+            )
+        # Not the dataset: the base class would refuse a batch sampler if that is also iterable.
+        super().__init__((), places=None if places is None else _place(places), batch_sampler=[])
+        self.__dict__.update(WorkerOptions.among(options)._asdict(), collate_fn=feed.collate_fn)
+        self.use_buffer_reader, self.reader_buffer_size = buffers, size
+        self.batch_sampler = None if feed.is_stream else BatchSampler(feed.sampler, feed.dataset)
+        self._is_placed, self._buffers_on_cpu = places is not None, bool(asked)
+        self._follow(feed, options, _Hooks())
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         if not paddle.in_dynamic_mode():
             raise InvalidValueError(
                 "us.loader gives tensors, which needs dynamic mode. With a static graph, pass "
@@ -56,56 +56,37 @@ class Loader(loader.Loader, paddle.io.DataLoader):
             )
         # The caller's collate_fn may return an array that it, or the dataset, still holds.
         is_ours, place = self.collate_fn is collate, self.places[0]
-        is_shared = is_ours and not self.num_workers and place.is_cpu_place()
-        tensor = shared_tensor if is_shared else functools.partial(copied_tensor, place)
-        convert = functools.partial(map_arrays, function=tensor)
-        workers = self._answers if self.num_workers else None
-        if self._is_placed and not (is_ours and place.is_cpu_place()):
-            return self._feed.loop(workers, lambda batch: self._move(convert(batch)))
-        return self._feed.loop(workers, convert)
 
-    def close(self) -> None:
-        self._crews.close()
+        def convert(batch: Any) -> Any:
+            batch = map_arrays(batch, lambda array: to_tensor(array, place, is_ours))
+            return move_tensors(batch, place) if self._is_placed and not is_ours else batch
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "_feed" in vars(self):
-            native.refuse_change(self, name, value)
-        super().__setattr__(name, value)
+        workers = self._workers(self._first_seed)
+        # On the CPU there is nothing to move, so a thread would only cost time.
+        has_use = self._buffers_on_cpu or not place.is_cpu_place()
+        if workers and self.use_buffer_reader and has_use:
+            return self.feed.loop(in_background(workers, convert, self.reader_buffer_size))
+        return self.feed.loop(workers, convert)
 
-    def _answers(self, tasks: Iterable[Any]) -> Iterator[Any]:
-        start = functools.partial(PaddleCrew, self._feed, self)
-        return self._crews.map(start, self._persistent_workers, tasks)
-
-    def _move(self, batch: Any) -> Any:
-        place = self.places[0]
-
-        def move(value: Any) -> Any:
-            stays = not isinstance(value, paddle.Tensor) or value.place._equals(place)
-            return value if stays else paddle.to_tensor(value, place=place)
-
-        return paddle.utils.map_structure(move, batch)
+    def _first_seed(self) -> int:
+        generator = np.random.RandomState()
+        generator.set_state(np.random.get_state())
+        return self._seed_from(int(generator.randint(sys.maxsize, dtype=np.int64)))
 
 
-def _checked(options: Mapping[str, Any], num_workers: int) -> dict[str, Any]:
-    flags = ("return_list", "use_buffer_reader", "use_shared_memory")
-    plain = native.check_worker_options(options, *flags)
-    if not plain.get("return_list", True):
-        raise InvalidValueError(
-            "return_list=False is for static graphs. Leave it out, or pass us.batch_sampler(plan) "
-            "to paddle.io.DataLoader."
-        )
-    if "reader_buffer_size" in plain:
-        size = checks.integer("reader_buffer_size", plain["reader_buffer_size"], 1)
-        plain["reader_buffer_size"] = size
-    for name in ("use_buffer_reader", "reader_buffer_size"):
-        if plain.get(name) and not num_workers:
-            raise InvalidValueError(
-                f"{name}={plain[name]} is for workers: without them nothing is read ahead. "
-                "Pass num_workers above 0 with it."
-            )
-    if (places := plain.pop("places", None)) is not None:
-        plain["places"] = _place(places)
-    return plain
+class _Hooks(WorkerHooks):
+    def reducers(self) -> Reducers:
+        return {paddle.Tensor: reduce_tensor}
+
+    def prepare(self, info: WorkerInfo) -> None:
+        paddle.set_device("cpu")  # a forked process can't use its parent's GPU
+        paddle.seed(info.seed)
+        seed_numpy_as_frameworks_do(info.seed - info.id, info.id)
+
+    def show(self, info: WorkerInfo | None) -> None:
+        # Paddle shows every worker the seed of the first.
+        fields = info and info._replace(seed=info.seed - info.id)._asdict()
+        private.worker._worker_info = fields and private.worker.WorkerInfo(**fields)
 
 
 def _place(places: Any) -> Any:

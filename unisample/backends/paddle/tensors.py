@@ -6,20 +6,26 @@ from typing import Any
 
 import paddle
 
-from unisample.loading.collate import Array
 from unisample.loading.dtypes import COMMON_DTYPES, in_one_of
+from unisample.loading.structure import Array
 
 
-def shared_tensor(array: Array) -> Any:
-    """A tensor on the CPU that takes over the array's memory."""
-    return paddle.Tensor(value=_acceptable(array), place=paddle.CPUPlace(), zero_copy=True)
+def to_tensor(array: Array, place: Any, is_ours: bool) -> Any:
+    """`is_ours` says that nothing else uses the array, so the tensor may take its memory over."""
+    array = in_one_of(COMMON_DTYPES, array, "Paddle")  # it would read a uint16 as a bfloat16
+    return paddle.Tensor(value=array, place=place, zero_copy=is_ours and place.is_cpu_place())
 
 
-def copied_tensor(place: Any, array: Array) -> Any:
-    """A tensor with memory of its own."""
-    return paddle.Tensor(value=_acceptable(array), place=place, zero_copy=False)
+def move_tensors(batch: Any, place: Any) -> Any:
+    """The batch with each tensor at that place."""
+
+    def move(value: Any) -> Any:
+        stays = not isinstance(value, paddle.Tensor) or str(value.place) == str(place)
+        return value if stays else paddle.to_tensor(value, place=place)
+
+    return paddle.utils.map_structure(move, batch)
 
 
-def _acceptable(array: Array) -> Array:
-    # Paddle would read the bits of a uint16 as a bfloat16.
-    return in_one_of(COMMON_DTYPES, array, "Paddle")
+def reduce_tensor(tensor: Any) -> tuple[Any, ...]:
+    """Pickle a tensor as an array, which the transport takes in shared memory."""
+    return paddle.to_tensor, (tensor.numpy(),)

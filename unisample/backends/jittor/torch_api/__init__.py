@@ -1,0 +1,31 @@
+"""torch's data API on Jittor. `unisample.backends.jittor` exports it."""
+
+from unisample.backends.jittor.torch_api.datasets import Dataset, IterableDataset, TensorDataset
+from unisample.backends.jittor.torch_api.generator import Generator
+from unisample.backends.jittor.torch_api.loader import DataLoader, default_collate, default_convert
+from unisample.backends.jittor.torch_api.samplers import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+)
+from unisample.workers.info import get_worker_info
+
+__all__ = [
+    "BatchSampler",
+    "DataLoader",
+    "Dataset",
+    "DistributedSampler",
+    "Generator",
+    "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "default_collate",
+    "default_convert",
+    "get_worker_info",
+]

@@ -1,0 +1,81 @@
+"""What a `DataLoader`'s options come down to: its samplers, reader, workers and ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from unisample.backends.jittor.torch_api import samplers
+from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
+from unisample.backends.jittor.torch_api.options import Options
+from unisample.backends.jittor.torch_api.reading import KeyReader, StreamReader
+from unisample.backends.jittor.worker import JittorHooks, process_group
+from unisample.errors import InvalidValueError
+from unisample.workers.options import WorkerOptions
+from unisample.workers.pool import WorkerPool
+from unisample.world import ALONE, World
+
+
+def make_samplers(options: Options) -> tuple[Any, Any]:
+    """The sampler and the batch sampler: those given, or those that torch would make."""
+    if is_iterable_dataset(options.dataset):
+        return None, None
+    sampler, batch_sampler = options.sampler, options.batch_sampler
+    if sampler is None:
+        if options.shuffle:
+            sampler = samplers.RandomSampler(options.dataset, generator=options.generator)
+        elif batch_sampler is None or hasattr(options.dataset, "__len__"):
+            sampler = samplers.SequentialSampler(options.dataset)
+    if batch_sampler is None and options.batch_size is not None:
+        batch_sampler = samplers.BatchSampler(sampler, options.batch_size, options.drop_last)
+    return sampler, batch_sampler
+
+
+def make_reader(options: Options, collate_fn: Callable[[Any], Any]) -> KeyReader | StreamReader:
+    """What reads batches from this kind of dataset."""
+    if is_iterable_dataset(options.dataset):
+        return StreamReader(options.dataset, collate_fn, options.drop_last)
+    return KeyReader(options.dataset, collate_fn, is_batched=options.batch_size is not None)
+
+
+def may_read_ahead(options: Options) -> bool:
+    """Whether workers could read further than `prefetch_factor` without it showing.
+
+    It would show to a stream that waits for the loop, a sampler of the user's, or a limit that the
+    user has set.
+    """
+    return (
+        not is_iterable_dataset(options.dataset)
+        and options.sampler is options.batch_sampler is None
+        and (options.timeout, options.prefetch_factor) == (0, 2)
+    )
+
+
+def make_pool(work: Callable[[Any], Any], options: Options) -> WorkerPool | None:
+    """The workers that the options ask for, if any. They start with the first loop."""
+    if not options.num_workers:
+        return None
+    own = WorkerOptions.among(options._asdict())._asdict()
+    return WorkerPool(
+        work, options.num_workers, dataset=options.dataset, hooks=JittorHooks(), **own
+    )
+
+
+def sharing_world(options: Options) -> World:
+    """The ranks that a loader divides its batches among."""
+    is_sharded = options.batch_sampler is not None or samplers.is_distributed(options.sampler)
+    return ALONE if is_sharded or not options.shard else process_group() or ALONE
+
+
+def rank_batch_size(options: Options, world: World) -> int | None:
+    """One rank's part of the global batch size."""
+    if options.batch_size is None:
+        return None
+    each, left = divmod(options.batch_size, world.size)
+    if left:
+        raise InvalidValueError(
+            f"batch_size={options.batch_size} is the global size under MPI, and {world.size} "
+            f"ranks do not divide it. Pass a multiple such as {(each + 1) * world.size}, or a "
+            "DistributedSampler, with which batch_size is per rank."
+        )
+    return each

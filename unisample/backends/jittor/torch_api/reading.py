@@ -1,0 +1,98 @@
+"""Reading one batch from either kind of dataset, in a worker or in the training process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+from unisample.backends.jittor.torch_api.datasets import TensorDataset, take_rows
+from unisample.loading.collate import collate
+from unisample.loading.failure import add_note
+from unisample.loading.rows import rows_for
+from unisample.loading.samples import note_batch, read_each, read_samples
+from unisample.loading.sharding import rank_batches
+from unisample.world import World
+
+
+class KeyReader:
+    """Makes a batch of a list of keys, or, if not `is_batched`, of one key."""
+
+    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], is_batched: bool) -> None:
+        self._dataset, self._collate_fn, self._is_batched = dataset, collate_fn, is_batched
+        self._takes_rows = (
+            collate_fn is collate
+            and not getattr(dataset, "__getitems__", None)
+            and type(dataset).__getitem__ is TensorDataset.__getitem__
+        )
+
+    def __call__(self, task: Any) -> Any:
+        if self._takes_rows and (rows := take_rows(self._dataset, task)):
+            return rows
+        if self._is_batched:
+            keys, samples = task, read_samples(self._dataset, task, rows_for(self._collate_fn))
+        else:
+            keys, (samples,) = [task], read_each(self._dataset, [task])
+        try:
+            return self._collate_fn(samples)
+        except Exception as error:
+            note_batch(error, keys)
+            raise
+
+
+class End:
+    """The class itself is a worker's reply once its stream has run out."""
+
+
+class StreamReader:
+    """Makes one rank's batches of an iterable dataset."""
+
+    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], drop_last: bool) -> None:
+        self._dataset, self._collate_fn, self._drop_last = dataset, collate_fn, drop_last
+        self._loop: int | None = None
+        self._batches: Iterator[Any] = iter(())
+
+    def batches(self, batch_size: int | None, world: World) -> Generator[Any, None, None]:
+        """One pass. `batch_size` is per rank."""
+        parts = cut(self._samples(), batch_size, self._drop_last, world)
+        for part in parts:  # not `map`, which takes a StopIteration from collate_fn for the end
+            yield self._collate_fn(part)
+
+    def __call__(self, task: tuple[int, int | None, World]) -> Any:
+        """The next batch of a loop, in a worker. A new loop number starts a new pass."""
+        loop, batch_size, world = task
+        if loop != self._loop:
+            self._loop, self._batches = loop, self.batches(batch_size, world)
+        return next(self._batches, End)
+
+    def _samples(self) -> Iterator[Any]:
+        count = 0
+        try:
+            for sample in self._dataset:
+                yield sample
+                count += 1
+        except Exception as error:
+            add_note(error, f"Raised while loading the sample at index {count} of the stream.")
+            raise
+
+
+def cut(
+    items: Iterable[Any], batch_size: int | None, drop_last: bool, world: World
+) -> Iterator[Any]:
+    """One rank's lists of items, or without a batch size its single items."""
+    if batch_size is None:
+        return (part[0] for part in rank_batches(items, 1, False, world))
+    return rank_batches(items, batch_size, drop_last, world)
+
+
+def until_all_end(replies: Generator[Any, None, None], count: int) -> Generator[Any, None, None]:
+    """The batches among the replies of `count` workers that take turns."""
+    ended = 0
+    try:
+        for reply in replies:
+            ended = ended + 1 if reply is End else 0
+            if ended == count:
+                return
+            if not ended:
+                yield reply
+    finally:
+        replies.close()

@@ -1,0 +1,75 @@
+"""A loader on unisample's worker pool: all that the built-in backends' loaders share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import Any
+
+from unisample.errors import InvalidValueError
+from unisample.loading.feed import Feed, Workers, closing
+from unisample.loading.loader import Loader
+from unisample.order import hashing
+from unisample.workers.job import WorkerHooks
+from unisample.workers.options import WorkerOptions
+from unisample.workers.pool import WorkerPool
+
+# The feed is made of these, and would not notice a change.
+_FIXED = ("batch_sampler", "batch_size", "collate_fn", "dataset", "drop_last", "num_workers")
+
+
+class PooledLoader(Loader):
+    """Each loop takes the workers' options from the attributes, since trainers set some late."""
+
+    feed: Feed
+    _pool: WorkerPool | None
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_fixed = name in (*_FIXED, "threads") and "_pool" in vars(self)
+        if is_fixed and value is not getattr(self, name, value):
+            raise InvalidValueError(
+                f"{name} can't be set on a loader that follows a plan. Make another with us.loader."
+            )
+        super().__setattr__(name, value)
+
+    def _follow(self, feed: Feed, options: Mapping[str, Any], hooks: WorkerHooks) -> None:
+        """The end of a constructor. Attributes that a framework's class has set stay."""
+        for name, value in WorkerOptions.among(options)._asdict().items():
+            vars(self).setdefault(name, value)
+        pool, count = None, feed.num_workers
+        if count:
+            job = {"dataset": feed.dataset, "hooks": hooks, "hides_info": feed.is_stream}
+            pool = WorkerPool(feed.fetch, count, threads=feed.threads, **job)
+        vars(self).update(feed=feed, core=feed.sampler, dataset=feed.dataset, _pool=pool)
+        vars(self).update(num_workers=count, threads=feed.threads)
+
+    def _workers(self, seed: Callable[[], int] | None = None) -> Workers | None:
+        """For `feed.loop`. `seed` gives the first worker's, if this loop has to start them."""
+        if (pool := self._pool) is None:
+            return None
+        pool.options = WorkerOptions.among({n: getattr(self, n) for n in WorkerOptions._fields})
+        return lambda tasks: pool.map(tasks, seed=seed)
+
+    def _seed_from(self, draw: int) -> int:
+        """A seed for workers. `draw` comes from a copy of the caller's generator.
+
+        The caller's own does not move on, so the epoch and the rank are what make the seeds differ.
+        """
+        return hashing.key(draw, "workers", self.core.epoch, self.core.world.rank) >> 2
+
+
+def in_background(
+    workers: Workers, convert: Callable[[Any], Any], ahead: int, start: Any = None
+) -> Workers:
+    """`workers`, with a thread that converts the next batches while the loop is busy with one."""
+
+    def converted(tasks: Iterable[Any]) -> Generator[Any, None, None]:
+        options = {"prefetch_factor": ahead, "worker_init_fn": start}
+        thread = WorkerPool(lambda pair: (convert(pair[0]), pair[1]), 1, threads=True, **options)
+        with closing(workers(tasks)) as results:
+            yield from thread.map(results)
+
+    return converted

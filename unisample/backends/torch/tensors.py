@@ -1,0 +1,106 @@
+"""torch's own collation with a quicker way to stack, and tensors through the workers' transport."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from unisample.backends.torch import private
+from unisample.loading.collate import LARGE_BATCH_BYTES, map_arrays, stack_alike
+from unisample.loading.dtypes import COMMON_DTYPES, in_one_of
+from unisample.loading.rows import StowedRow, take_rows
+from unisample.loading.structure import Array
+
+_DTYPES = COMMON_DTYPES | {np.dtype(f"uint{n}") for n in (16, 32, 64) if hasattr(torch, f"uint{n}")}
+_ARRAYS = {np.ndarray, np.memmap}
+_TAKEN_OVER = (torch.Tensor, *_ARRAYS, tuple, list, dict)
+
+
+def collate(samples: list[Any]) -> Any:
+    """What `default_collate` gives."""
+    functions = {**private.collate.default_collate_fn_map, **quicker_functions()}
+    try:
+        return private.collate.collate(samples, collate_fn_map=functions)
+    except (ValueError, TypeError):  # such as a flipped view, or another byte order
+        samples = map_arrays(samples, lambda array: in_one_of(_DTYPES, array, "torch").copy())
+    return private.collate.collate(samples, collate_fn_map=functions)
+
+
+def quicker_functions() -> dict[Any, Any]:
+    """Entries for `default_collate_fn_map`; none if the user's would miss what they take over."""
+    for kind, function in private.collate.default_collate_fn_map.items():
+        is_known = getattr(function, "__module__", None) in (private.collate.__name__, __name__)
+        if not is_known and any(issubclass(k, kind) for k in _TAKEN_OVER):
+            return {}
+    return {torch.Tensor: _stack_tensors, np.ndarray: _stack_arrays, StowedRow: _stack_arrays}
+
+
+def reduce_tensor(tensor: torch.Tensor) -> Any:
+    """Pickle a tensor as its bytes in the order they lie in, which the transport need not copy."""
+    if tensor.requires_grad and not tensor.is_leaf:
+        raise RuntimeError("a tensor in it is part of a gradient graph, so detach() it")
+    if not _is_plain(tensor) or tensor.is_quantized or vars(tensor):
+        return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+    order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
+    dense = tensor.resolve_conj().resolve_neg().permute(order).contiguous()
+    data = dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
+    return _rebuild, (data, tensor.dtype, tuple(dense.shape), np.argsort(order).tolist())
+
+
+def _rebuild(data: Array, dtype: torch.dtype, shape: tuple[int, ...], order: list[int]) -> Any:
+    flat = (
+        torch.from_numpy(data).view(dtype)
+        if data.size
+        else torch.empty(0, dtype=dtype, device="cpu")
+    )
+    return flat.view(shape).permute(order)
+
+
+def _is_plain(t: torch.Tensor) -> bool:
+    return t.is_cpu and t.layout is torch.strided and not (t.requires_grad or t.is_nested)
+
+
+def _as_array(field: Any) -> Array | None:
+    try:
+        return (
+            field.numpy()
+            if type(field) is torch.Tensor
+            else field
+            if type(field) in _ARRAYS
+            else None
+        )
+    except (TypeError, RuntimeError):  # such as bfloat16, or one that is sparse or on a GPU
+        return None
+
+
+def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    if not _is_plain(first := batch[0]):
+        return private.collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+    if first.numel() * first.element_size() * len(batch) >= LARGE_BATCH_BYTES:
+        arrays = [_as_array(row) if type(row) is torch.Tensor else None for row in batch]
+        if all(a is not None for a in arrays) and (whole := stack_alike(arrays)) is not None:
+            return torch.from_numpy(whole)
+    return torch.stack(batch)  # in a worker torch's own would take shared memory of its own
+
+
+def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    kinds, first = set(map(type, batch)), batch[0]
+    whole = (
+        first.batch if kinds == {StowedRow} else stack_alike(batch) if kinds <= _ARRAYS else None
+    )
+    if whole is None:
+        rows = [row.numpy() if type(row) is StowedRow else row for row in batch]
+        return private.collate.collate_numpy_array_fn(rows, collate_fn_map=collate_fn_map)
+    # Only arrays go to torch's default device.
+    is_tensor = getattr(first, "kind", None) is torch.Tensor
+    return (torch.from_numpy if is_tensor else torch.as_tensor)(in_one_of(_DTYPES, whole, "torch"))
+
+
+def _as_row(field: Any) -> Array | None:
+    array = _as_array(field)
+    return array if array is not None and quicker_functions() else None
+
+
+take_rows(collate, _as_row)

@@ -1,0 +1,1 @@
+"""What the adapter has to know of each trainer. None of them is imported."""

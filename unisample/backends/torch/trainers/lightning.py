@@ -1,0 +1,75 @@
+"""Lightning and Fabric, which build loaders and batch samplers anew from their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
+
+from torch.utils.data import DistributedSampler
+
+from unisample.backends.torch.trainers.stack import callers
+from unisample.errors import InvalidValueError, warn
+from unisample.loading.tasks import Watcher
+
+WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
+_BUILDERS = ("lightning.pytorch.utilities.data", "pytorch_lightning.utilities.data")
+_T = TypeVar("_T", bound="Rebuildable")
+
+
+class Rebuildable:
+    """A batch sampler that can be built anew from its class and torch's three arguments.
+
+    So each has a class of its own, which holds the plan's sampler.
+    """
+
+    _ranks: Any
+    _of: Any
+
+    @classmethod
+    def of(cls: type[_T], ranks: Any) -> _T:
+        """The batch sampler for a `RankSampler`."""
+        own = {"_ranks": ranks, "_of": cls.of, "__module__": cls.__module__}
+        return cast(_T, type(cls.__name__, (cls,), own)(ranks))
+
+    def __init__(
+        self, sampler: Any, batch_size: int | None = None, drop_last: bool = False
+    ) -> None:
+        self.sampler, self.core = self._ranks, self._ranks.core
+        self.batch_size, self.drop_last = self.core.plan.batch_size, self.core.tail == "drop"
+        if batch_size not in (None, self.batch_size):
+            raise InvalidValueError(
+                f"batch_size={batch_size} is not the plan's, {self.batch_size}. Make a new plan."
+            )
+        if isinstance(sampler, DistributedSampler) and sampler is not self.sampler:
+            rank, size = self.core.world
+            if (sampler.rank, sampler.num_replicas) != (rank, size):
+                raise InvalidValueError(
+                    f"The trainer takes this for rank {sampler.rank} of {sampler.num_replicas}, "
+                    f"and the sampler for rank {rank} of {size}. Pass the trainer's as rank and "
+                    "world_size, or set use_distributed_sampler=False."
+                )
+        if any(frame.f_locals.get("mode") == "predict" for frame in callers(*_BUILDERS)):
+            self.core.warn_if_inexact("predict")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, (self.sampler,)
+
+
+def given(options: Mapping[str, Any]) -> Any:
+    """The batch sampler that Lightning passes to a loader which it builds anew, or None."""
+    rebuilt = options.get("batch_sampler")
+    if isinstance(rebuilt, Rebuildable) and getattr(rebuilt.core.plan, "shuffle", True):
+        warn(
+            "The trainer can't turn a plan's shuffling off, so overfit_batches gets other "
+            "batches in each epoch. Use a plan with shuffle=False."
+        )
+    return rebuilt
+
+
+def watchers(loader: Any) -> list[Watcher]:
+    """For `predict` it wraps the batch sampler, and its writers read the indices from that."""
+    wrapper = loader.batch_sampler
+    if wrapper is None or isinstance(wrapper, Rebuildable):
+        return []
+    wrapper.seen_batch_indices = []
+    return [lambda indices, _: wrapper.seen_batch_indices.append(indices)]

@@ -1,0 +1,1 @@
+"""The one pool of workers, processes or threads, that every backend's loader runs on."""

@@ -1,0 +1,299 @@
+"""Carrying results from a worker to the training process, large arrays through shared memory.
+
+A segment is a file without a name, passed as a descriptor. It is gone when the last process
+that maps it is, however that process ends, and on Linux the size of /dev/shm does not bound it.
+Where no segment can be had, the result goes through the socket.
+
+The training process gets arrays that lie in the segment itself. The worker writes there again
+only after hearing that the last of them has been freed, so a batch that is kept stays as it is.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import itertools
+import mmap
+import os
+import pickle
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from unisample.loading.structure import Array
+from unisample.workers.channel import PASSES_FILES, Channel
+from unisample.workers.job import Reducers
+from unisample.workers.memory import nameless_file
+
+_Extent = tuple[int, int, int]  # segment, offset, size
+
+# Below this, the socket is as quick.
+_SMALL = 1 << 15
+_ALIGNMENT = 64
+# Each segment costs both processes a file descriptor, and these two bound how many there are.
+_MOST_ALLOCATIONS = 4
+_MOST_LOANS = 64
+# A free segment that this many results have had no use for is given up.
+_PATIENCE = 8
+
+
+class _Segment:
+    """A worker's view of one piece of shared memory."""
+
+    def __init__(self, number: int, size: int) -> None:
+        self.number, self.size = number, size
+        self.is_away = False
+        self.last_used = 0
+        self.held: Callable[[], Array | None] = lambda: None
+        file = nameless_file()
+        try:
+            # Reserving the pages makes a lack of them an error now, and not a SIGBUS later.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file, 0, size)
+            else:
+                os.ftruncate(file, size)
+            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+            self._memory = mmap.mmap(file, size, flags)
+        except BaseException:
+            os.close(file)
+            raise
+        self.unsent_file: int | None = file
+        self.address = _address(self._memory)
+
+    def array(self) -> Array:
+        # NumPy makes this array the base of every view of it, so it lives as long as any does.
+        array = np.frombuffer(self._memory, np.uint8)
+        self.held = weakref.ref(array)
+        return array
+
+    def is_held(self) -> bool:
+        return self.held() is not None
+
+
+class Sender:
+    """The worker's end."""
+
+    def __init__(self, channel: Channel, reducers: Reducers, use_shared_memory: bool) -> None:
+        self._channel, self._may_share = channel, use_shared_memory and PASSES_FILES
+        self._reducers = {**copyreg.dispatch_table, np.ndarray: _reduce_array, **reducers}
+        self._segments: dict[int, _Segment] = {}
+        self._numbers = itertools.count()
+        self._allocated: list[_Segment] = []
+        self._dropped: list[int] = []
+        self._sent = 0
+
+    def allocate(self, size: int) -> Array | None:
+        """Memory for an array of the coming result, which can then be sent without a copy."""
+        self._allocated = [segment for segment in self._allocated if segment.is_held()]
+        segment = self._reserve(size) if len(self._allocated) < _MOST_ALLOCATIONS else None
+        if segment is None:
+            return None
+        if segment not in self._allocated:
+            self._allocated.append(segment)
+        return segment.array()[:size]
+
+    def take_back(self, control: bytearray) -> None:
+        """Read a message from `Receiver.returns`."""
+        for number, is_reusable in pickle.loads(control):
+            self._segments[number].is_away = False
+            self._segments[number].last_used = self._sent
+            if not is_reusable:
+                self._drop(number)
+
+    def send(self, box: list[Any]) -> None:
+        """Send the one result in `box`. Emptying it shows whether the worker kept its arrays."""
+        buffers: list[pickle.PickleBuffer] = []
+
+        def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes < _SMALL:
+                return True
+            buffers.append(buffer)
+            return False
+
+        stream = io.BytesIO()
+        pickler = pickle.Pickler(stream, 5, buffer_callback=stays_in_band)
+        pickler.dispatch_table = self._reducers
+        pickler.dump(box.pop())
+        del pickler
+        body = stream.getvalue()
+        self._sent += 1
+        if not (buffers or self._segments or self._dropped) and len(body) < 2 * _SMALL:
+            self._channel.send(b"", body)
+            return
+
+        if len(body) >= 2 * _SMALL:  # it would fill the socket, and keep the worker waiting
+            buffers.append(pickle.PickleBuffer(body))
+            body = b""
+        parts = [self._extent_of(buffer) for buffer in buffers]
+        buffers.clear()
+        self._send_parts(self._pack([self._unless_kept(part) for part in parts]), body)
+
+    def _extent_of(self, buffer: pickle.PickleBuffer) -> _Extent | Array:
+        data = np.frombuffer(buffer.raw(), np.uint8)
+        for segment in self._allocated:
+            offset = _address(data) - segment.address
+            if 0 <= offset < segment.size:
+                return segment.number, offset, data.size
+        return data
+
+    def _unless_kept(self, part: _Extent | Array) -> _Extent | Array:
+        """The bytes in place of where they are, if the worker's code could still change them."""
+        if isinstance(part, tuple):
+            number, offset, size = part
+            kept = self._segments[number].held()
+            if kept is not None:
+                return kept[offset : offset + size]
+        return part
+
+    def _pack(self, parts: list[_Extent | Array]) -> list[_Extent | bytearray]:
+        """Copy whatever is not yet in shared memory into one segment."""
+        for part in parts:
+            if isinstance(part, tuple):
+                self._segments[part[0]].is_away = True
+        size = sum(_aligned(part.size) for part in parts if not isinstance(part, tuple))
+        segment = self._reserve(size) if size else None
+        if segment is None:
+            return [part if isinstance(part, tuple) else bytearray(part.data) for part in parts]
+        segment.is_away = True
+        memory, offset = segment.array(), 0
+        packed: list[_Extent | bytearray] = []
+        for part in parts:
+            if isinstance(part, tuple):
+                packed.append(part)
+            else:
+                memory[offset : offset + part.size] = part
+                packed.append((segment.number, offset, part.size))
+                offset += _aligned(part.size)
+        return packed
+
+    def _send_parts(self, parts: list[_Extent | bytearray], body: bytes) -> None:
+        self._allocated.clear()
+        files = {}
+        for segment in list(self._segments.values()):
+            if segment.is_away:
+                if segment.unsent_file is not None:
+                    files[segment.number], segment.unsent_file = segment.unsent_file, None
+            elif self._sent - segment.last_used > _PATIENCE:
+                self._drop(segment.number)
+        sizes = {number: self._segments[number].size for number in files}
+        control = pickle.dumps((parts, sizes, self._dropped), 5)
+        self._dropped = []
+        self._channel.send(control, body, list(files.values()))
+        for file in files.values():
+            os.close(file)
+
+    def _reserve(self, size: int) -> _Segment | None:
+        fitting = [
+            segment
+            for segment in self._segments.values()
+            if size <= segment.size <= 4 * size and not (segment.is_away or segment.is_held())
+        ]
+        if fitting:
+            segment = min(fitting, key=lambda segment: segment.size)
+        elif not self._may_share:
+            return None
+        else:
+            # Up to an eighth more, so that batches whose sizes vary can share segments.
+            step = 1 << max(size.bit_length() - 4, 12)
+            try:
+                segment = _Segment(next(self._numbers), -(-size // step) * step)
+            except OSError:
+                return None
+            self._segments[segment.number] = segment
+        segment.last_used = self._sent
+        return segment
+
+    def _drop(self, number: int) -> None:
+        file = self._segments.pop(number).unsent_file
+        if file is None:
+            self._dropped.append(number)
+        else:
+            os.close(file)
+
+
+class Receiver:
+    """The training process's end."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._segments: dict[int, mmap.mmap] = {}
+        self._lent: dict[int, tuple[weakref.ref[Array], int]] = {}
+
+    def load(self, control: bytearray, body: bytearray) -> Any:
+        """The result that a message holds."""
+        if not control:
+            return pickle.loads(body)
+        parts, new, dropped = pickle.loads(control)
+        for number in dropped:
+            del self._segments[number]
+        for number, size in new.items():
+            file = self._channel.files.popleft()
+            try:
+                self._segments[number] = mmap.mmap(file, size)
+            finally:
+                os.close(file)
+        _loans[:] = [loan for loan in _loans if loan() is not None]
+        may_lend = len(_loans) < _MOST_LOANS
+        arrays = {n: self._lend(n) for n in {part[0] for part in parts if isinstance(part, tuple)}}
+        buffers: list[Any] = []
+        for part in parts:
+            if isinstance(part, tuple):
+                number, offset, size = part
+                data = arrays[number][offset : offset + size]
+                buffers.append(data if may_lend else data.copy())
+            else:
+                buffers.append(part)
+        return pickle.loads(body or buffers.pop(), buffers=buffers)
+
+    def returns(self) -> bytes:
+        """A message that gives the worker the segments which nothing here uses any more."""
+        if not self._lent:
+            return b""
+        # Asking, rather than being called back, runs no Python code inside the allocator of a
+        # framework that frees a batch. A process forked during a loan may still read the batch.
+        freed = [(n, forks == _forks) for n, (loan, forks) in self._lent.items() if loan() is None]
+        for number, _ in freed:
+            del self._lent[number]
+        return pickle.dumps(freed) if freed else b""
+
+    def close(self) -> None:
+        """Unmap every segment but those of batches that are still in use."""
+        self._segments.clear()
+        self._lent.clear()
+
+    def _lend(self, number: int) -> Array:
+        array = np.frombuffer(self._segments[number], np.uint8)
+        self._lent[number] = weakref.ref(array), _forks
+        _loans.append(weakref.ref(array))
+        return array
+
+
+_loans: list[weakref.ref[Array]] = []
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork)
+
+
+def _reduce_array(array: Array) -> Any:
+    """A third of the time of NumPy's own pickle, which tells when the samples are tiny."""
+    dtype = array.dtype
+    if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.carray:
+        return np.ndarray, (array.shape, dtype.char, pickle.PickleBuffer(array.data))
+    return array.__reduce_ex__(5)
+
+
+def _address(memory: Any) -> int:
+    return int(np.frombuffer(memory, np.uint8).__array_interface__["data"][0])
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
