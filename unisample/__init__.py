@@ -11,11 +11,11 @@ __version__ = "0.1.0"
 
 # Each name is imported at its first use, so a program pays only for the parts that it runs.
 _HOMES = {
-    "BatchSampler": "sampling.batch_sampler",
+    "BatchSampler": "sampling.resumable",
     "Batches": "plans.batches",
     "Buckets": "plans.buckets",
     "Concat": "data.concat",
-    "Loader": "loading.loader",
+    "Loader": "sampling.resumable",
     "Mix": "plans.mix",
     "MultiScale": "plans.multi_scale",
     "PK": "plans.pk",
@@ -52,7 +52,6 @@ if TYPE_CHECKING:
     from unisample.errors import UnisampleError as UnisampleError
     from unisample.errors import UnisampleWarning as UnisampleWarning
     from unisample.files.plan import load_plan as load_plan
-    from unisample.loading.loader import Loader as Loader
     from unisample.plans.batches import Batches as Batches
     from unisample.plans.buckets import Buckets as Buckets
     from unisample.plans.mix import Mix as Mix
@@ -66,7 +65,8 @@ if TYPE_CHECKING:
     from unisample.reports.inspection import inspect as inspect
     from unisample.reports.report import Report as Report
     from unisample.reports.report import SourceReport as SourceReport
-    from unisample.sampling.batch_sampler import BatchSampler as BatchSampler
+    from unisample.sampling.resumable import BatchSampler as BatchSampler
+    from unisample.sampling.resumable import Loader as Loader
     from unisample.streams.mix import StreamMix as StreamMix
     from unisample.streams.reader import Shard as Shard
     from unisample.streams.worker_stream import StreamBatch as StreamBatch

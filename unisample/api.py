@@ -10,12 +10,11 @@ from unisample.backends.discovery import load_backend
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.feed import Feed
 from unisample.loading.fetch import Collation, Sources
-from unisample.loading.loader import Loader
 from unisample.loading.rows import rows_for
 from unisample.loading.tasks import PlanTasks, StreamTasks, Tasks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
-from unisample.sampling.batch_sampler import BatchSampler
+from unisample.sampling.resumable import BatchSampler, Loader
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
 from unisample.streams.mix import StreamMix

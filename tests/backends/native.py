@@ -1,4 +1,4 @@
-"""Tests of a loader that runs on its framework's own workers. A subclass names the backend."""
+"""Tests of a loader that is torch's or Paddle's own kind. A subclass names the backend."""
 
 import collections
 import gc

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from tests.workers.processes import holdings, linux_only, segments, workers
 from unisample.errors import UnisampleError
 from unisample.loading.collate import collate
-from unisample.workers.info import get_worker_info
+from unisample.workers import transport
+from unisample.workers.job import get_worker_info
 from unisample.workers.pool import WorkerPool
 
 LARGE = 1 << 17
@@ -193,6 +194,13 @@ def test_kept_batches_are_never_overwritten_and_hold_few_files():
     assert psutil.Process().num_fds() - before["files"] <= 70
     del kept
     assert holdings() == before
+
+
+@linux_only
+def test_a_loop_that_waits_for_its_batches_needs_two_segments_a_worker(monkeypatch):
+    monkeypatch.setattr(transport, "_WAIT_SECONDS", 60)  # whatever the load on the machine
+    before, pool = segments(), forked(lambda task: large(task)[0])
+    assert max(segments() - before for _ in pool.map(range(40))) == 4
 
 
 def test_a_view_keeps_its_batch():

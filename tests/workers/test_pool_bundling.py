@@ -7,7 +7,7 @@ from tests.workers.processes import workers
 from tests.workers.test_pool import forked
 from unisample.workers import bundling
 from unisample.workers.bundling import LARGEST, Bundled, map_bundled
-from unisample.workers.info import get_worker_info
+from unisample.workers.job import get_worker_info
 
 
 @pytest.fixture

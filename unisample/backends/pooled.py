@@ -7,8 +7,8 @@ from typing import Any
 
 from unisample.errors import InvalidValueError
 from unisample.loading.feed import Feed, Workers, closing
-from unisample.loading.loader import Loader
 from unisample.order import hashing
+from unisample.sampling.resumable import Loader
 from unisample.workers.job import WorkerHooks
 from unisample.workers.options import WorkerOptions
 from unisample.workers.pool import WorkerPool

@@ -18,6 +18,7 @@ from unisample.loading.structure import (
     batch_like,
     map_arrays,
     mapping_like,
+    tensor_as_array,
 )
 
 __all__ = ["Array", "collate", "map_arrays"]
@@ -140,13 +141,7 @@ def _as_array(sample: Any, path: FieldPath) -> Any:
         return sample
     if isinstance(sample, int) and not isinstance(sample, bool):
         return _python_numbers([sample], np.int64, path)[0]
-    if not hasattr(sample, "numpy"):
-        return np.asarray(sample)
-    if getattr(sample, "requires_grad", False) and hasattr(sample, "detach"):
-        sample = sample.detach()
-    if str(getattr(sample, "dtype", "")).endswith("bfloat16"):  # NumPy has none
-        sample = sample.astype("float32") if hasattr(sample, "astype") else sample.float()
-    return np.asarray(sample.numpy())
+    return tensor_as_array(sample) if hasattr(sample, "numpy") else np.asarray(sample)
 
 
 def _as_row(field: Any) -> Array | None:

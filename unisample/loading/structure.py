@@ -39,6 +39,15 @@ def map_arrays(batch: Any, function: Callable[[Array], Any]) -> Any:
     return batch
 
 
+def tensor_as_array(tensor: Any) -> Array:
+    """The values of any framework's tensor. NumPy has no bfloat16, which float32 holds exactly."""
+    if getattr(tensor, "requires_grad", False) and hasattr(tensor, "detach"):
+        tensor = tensor.detach()
+    if str(getattr(tensor, "dtype", "")).endswith("bfloat16"):
+        tensor = tensor.astype("float32") if hasattr(tensor, "astype") else tensor.float()
+    return np.asarray(tensor.numpy())
+
+
 def convert(sample: Any) -> Any:
     """A lone sample in the structure of a batch, as torch's `default_convert` gives it.
 

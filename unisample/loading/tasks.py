@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from unisample.loading.rows import AsArray
 from unisample.loading.samples import read_samples
 from unisample.order import hashing
+from unisample.plans.chunk import Chunk
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
 from unisample.streams.loop import Answers
@@ -79,7 +80,9 @@ class PlanTasks:
 
     def _tasks(self, steps: Steps) -> Iterator[PlanTask]:
         key = steps.plan.key("workers", steps.epoch)
-        for number, indices in zip(steps.numbers(), steps, strict=True):
+        # Beside reading samples the plan's speed is no matter, and smaller chunks hold less.
+        batches = itertools.chain.from_iterable(map(Chunk.lists, steps.chunks(2**13)))
+        for number, indices in zip(steps.numbers(), batches, strict=True):
             sources = self._source_of and self._source_of(indices).tolist()
             yield PlanTask(indices, hashing.extend(key, number), sources)
 

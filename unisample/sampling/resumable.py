@@ -1,8 +1,9 @@
-"""The methods that every sampler and loader has."""
+"""The types of what `batch_sampler` and `loader` return, and the methods that both have."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -27,3 +28,40 @@ class Resumable:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state, on any backend and world size. A refused state changes nothing."""
         self.core.load_state_dict(state)
+
+
+class BatchSampler(Resumable, ABC):
+    """What `batch_sampler` returns on every backend, for annotations and `isinstance`.
+
+    Each loop over it is one epoch of this rank's batches, as lists of indices. `len()` is this
+    rank's steps in the whole of the current or coming epoch.
+    """
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        batches: Iterator[list[Any]] = iter(self.core)
+        return batches
+
+    def __repr__(self) -> str:
+        return f"BatchSampler({self.core!r})"
+
+
+class Loader(Resumable, ABC):
+    """What `loader` returns on every backend, for annotations and `isinstance`.
+
+    Each loop over it is one epoch of this rank's batches. `len()` is this rank's steps in the whole
+    of the current or coming epoch.
+
+    Attributes:
+        dataset: the dataset, or the `StreamMix`.
+        num_workers: how many workers load the batches.
+    """
+
+    dataset: Any
+    num_workers: int
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """End persistent workers now, rather than when the loader is collected."""

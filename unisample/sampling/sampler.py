@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
 from unisample.plans.plan import Plan
-from unisample.sampling.batch_sampler import BatchSampler
 from unisample.sampling.cursor import Cursor, EpochPosition
+from unisample.sampling.resumable import BatchSampler
 from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
 from unisample.world import ALONE, World, find_world

@@ -108,11 +108,11 @@ class Steps:
     def __iter__(self) -> Iterator[list[Any]]:
         return itertools.chain.from_iterable(map(Chunk.lists, self.chunks()))
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, samples: int = _CHUNK_SAMPLES) -> Iterator[Chunk]:
         """The batches in chunks. The first is one batch, so that a loop starts at once."""
         numbers, done, count = self.numbers()[: self._whole], 0, 1
         # A plan that makes its batches one by one gains nothing by a long wait for many.
-        samples = _CHUNK_SAMPLES if type(self.plan).chunk is not Plan.chunk else 256
+        samples = samples if type(self.plan).chunk is not Plan.chunk else 256
         while part := numbers[done : done + count]:
             chunk = self.plan.chunk(
                 np.arange(len(part), dtype=np.int64) * part.step + part.start, self.epoch

@@ -8,6 +8,7 @@ import random
 from typing import Any
 
 import numpy as np
+import pytest
 
 import unisample as us
 from unisample.testing.datasets import Noisy, Processes
@@ -28,6 +29,16 @@ class Tests(Suite):
 
         assert processes(0) == {os.getpid()}
         assert len(processes(2) - {os.getpid()}) == 2
+
+    def test_threads_give_the_same_batches_and_state_or_are_refused(self) -> None:
+        if "threads" not in self.subject.backend.options:
+            with pytest.raises(us.UnisampleError, match="threads"):
+                self.subject.loader(_PLAN, num_workers=2, threads=True)
+            return
+        plain, threaded = (self.subject.loader(_PLAN, num_workers=n, threads=n > 0) for n in (0, 2))
+        assert (loop(threaded, 3), threaded.state_dict()) == (loop(plain, 3), plain.state_dict())
+        where = self.subject.loader(_PLAN, Processes(8), num_workers=2, threads=True)
+        assert loop(where) == [[os.getpid()]] * 8
 
     def test_random_numbers_differ_between_batches_ranks_and_epochs(self) -> None:
         first, second = (self._noisy(num_workers=2, rank=rank, world_size=2) for rank in (0, 1))

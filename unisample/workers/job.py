@@ -1,19 +1,42 @@
-"""What workers are given to do, and what the pool asks of a group of them."""
+"""What a worker is given and can learn of itself, and what the pool asks of a group of them."""
 
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from unisample.errors import WorkerError
-from unisample.workers.info import WorkerInfo
 from unisample.workers.options import WorkerOptions
 
 Reducers = Mapping[type, Callable[[Any], Any]]
 # Seconds for a worker to finish its task when told to stop. One that is killed at once could
 # leave a file half written, or a lock that it shares with the next epoch's workers held.
 GRACE = 2.0
+
+
+class WorkerInfo(NamedTuple):
+    """A worker's number, how many there are, its seed, and its own copy of the dataset."""
+
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+class Current(threading.local):
+    """A worker process sets `info` on the class, for all its threads. A thread sets its own."""
+
+    info: WorkerInfo | None = None
+
+
+current = Current()
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """The worker that this code runs in, or None in the training process."""
+    return current.info
 
 
 class WorkerHooks:

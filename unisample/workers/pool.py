@@ -17,8 +17,8 @@ from unisample.workers.options import WorkerOptions
 class WorkerPool:
     """Runs `work(task)` in `num_workers` processes or threads, each with its own copy of `work`.
 
-    `dataset` is what `get_worker_info()` shows in a worker. `options` are `WorkerOptions`; each
-    loop takes them as they are when it starts. No worker starts before a result is asked for.
+    `dataset` is what `get_worker_info()` shows in a worker. `options` hold `WorkerOptions`;
+    each loop takes them as they are when it starts. No worker starts before a result is asked for.
 
     >>> list(WorkerPool(abs, 2).map([-1, 2, -3]))
     [1, 2, 3]

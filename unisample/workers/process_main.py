@@ -23,8 +23,7 @@ from unisample.loading.rows import allocator
 from unisample.order import hashing
 from unisample.workers import signals
 from unisample.workers.channel import Channel
-from unisample.workers.info import Current, WorkerInfo, current
-from unisample.workers.job import Job
+from unisample.workers.job import Current, Job, WorkerInfo, current
 from unisample.workers.transport import Sender
 
 
@@ -47,7 +46,8 @@ def run(
     channel = Channel(end, blocking=True)
     try:
         if job is None:
-            job = _load_job(channel)
+            job = pickle.loads(_receive(channel))
+            signals.reset_in_worker()  # unpickling may have imported a framework
         sender = Sender(channel, job.hooks.reducers(), job.options.use_shared_memory)
         _prepare(job, WorkerInfo(number, count, seed, job.dataset))
     except BaseException as error:
@@ -57,11 +57,8 @@ def run(
             channel.send(b"", reply)
         return
     allocator.set(sender.allocate)
-    while message := _receive(channel):
-        control, body = message
-        if control:
-            sender.take_back(control)
-        _answer(job.work, body, sender)
+    while task := sender.next_task():
+        _answer(job.work, task, sender)
 
 
 def _answer(work: Callable[[Any], Any], task: bytearray, sender: Sender) -> None:
@@ -80,21 +77,12 @@ def _answer(work: Callable[[Any], Any], task: bytearray, sender: Sender) -> None
         sender.send([Raised(Failure(problem))])
 
 
-def _receive(channel: Channel) -> tuple[bytearray, bytearray] | None:
+def _receive(channel: Channel) -> bytearray:
     while channel.is_open:
         if message := channel.take():
-            return message
+            return message[1]
         channel.fill(None)
-    return None
-
-
-def _load_job(channel: Channel) -> Job:
-    message = _receive(channel)
-    if message is None:
-        raise EOFError
-    job: Job = pickle.loads(message[1])
-    signals.reset_in_worker()  # unpickling may have imported a framework
-    return job
+    return bytearray()
 
 
 def _prepare(job: Job, info: WorkerInfo) -> None:

@@ -105,9 +105,11 @@ class WorkerProcesses:
         if not number and worker.owed == worker.unwanted:
             signals.guard(id(self._workers))  # a framework may have been imported since
         worker.owed += 1
-        worker.channel.send(worker.receiver.returns(), task)
+        worker.channel.send(b"", task)
 
     def receive(self, number: int, timeout: float) -> Any:
+        for worker in self._workers:
+            worker.receiver.give_back()
         worker = self._workers[number]
         while True:
             message = worker.channel.take() or self._wait(number, timeout)
@@ -192,9 +194,7 @@ class WorkerProcesses:
             how = "closed its connection"
         elif code >= 0:
             how = f"exited with code {code}"
-            advice += (
-                ' Unless workers are forked, start the loop under `if __name__ == "__main__":`.'
-            )
+            advice += ' Without "fork", start the loop under `if __name__ == "__main__":`.'
         else:
             name = {s.value: s.name for s in signal.Signals}.get(-code, f"signal {-code}")
             how = f"was killed by {name}"

@@ -11,8 +11,7 @@ from collections import deque
 from concurrent import futures
 from typing import Any
 
-from unisample.workers.info import WorkerInfo, current
-from unisample.workers.job import GRACE, Job, timed_out
+from unisample.workers.job import GRACE, Job, WorkerInfo, current, timed_out
 
 # A task and where its result goes, or None to end.
 _Inbox = queue.SimpleQueue[tuple[Any, futures.Future[Any]] | None]

@@ -16,7 +16,9 @@ import itertools
 import mmap
 import os
 import pickle
+import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +39,7 @@ _MOST_ALLOCATIONS = 4
 _MOST_LOANS = 64
 # A free segment that this many results have had no use for is given up.
 _PATIENCE = 8
+_WAIT_SECONDS = 0.03
 
 
 class _Segment:
@@ -82,6 +85,7 @@ class Sender:
         self._numbers = itertools.count()
         self._allocated: list[_Segment] = []
         self._dropped: list[int] = []
+        self._tasks: deque[bytearray] = deque()
         self._sent = 0
 
     def allocate(self, size: int) -> Array | None:
@@ -94,13 +98,11 @@ class Sender:
             self._allocated.append(segment)
         return segment.array()[:size]
 
-    def take_back(self, control: bytearray) -> None:
-        """Read a message from `Receiver.returns`."""
-        for number, is_reusable in pickle.loads(control):
-            self._segments[number].is_away = False
-            self._segments[number].last_used = self._sent
-            if not is_reusable:
-                self._drop(number)
+    def next_task(self) -> bytearray | None:
+        """The next task, pickled, or None once the training process has hung up."""
+        while not self._tasks and self._channel.is_open:
+            self._listen(None)
+        return self._tasks.popleft() if self._channel.is_open else None
 
     def send(self, box: list[Any]) -> None:
         """Send the one result in `box`. Emptying it shows whether the worker kept its arrays."""
@@ -184,19 +186,38 @@ class Sender:
         for file in files.values():
             os.close(file)
 
+    def _listen(self, seconds: float | None) -> None:
+        """Take in tasks, and the segments that `Receiver.give_back` returns."""
+        if not (message := self._channel.take()):
+            self._channel.fill(seconds)
+        while message := message or self._channel.take():
+            (control, task), message = message, None
+            self._tasks.extend([task] if task else [])
+            for number, is_reusable in pickle.loads(control) if control else ():
+                self._segments[number].is_away = False
+                self._segments[number].last_used = self._sent
+                if not is_reusable:
+                    self._drop(number)
+
+    def _free(self, size: int) -> list[_Segment]:
+        fitting = (s for s in self._segments.values() if size <= s.size <= 4 * size)
+        return [segment for segment in fitting if not (segment.is_away or segment.is_held())]
+
     def _reserve(self, size: int) -> _Segment | None:
-        fitting = [
-            segment
-            for segment in self._segments.values()
-            if size <= segment.size <= 4 * size and not (segment.is_away or segment.is_held())
-        ]
-        if fitting:
-            segment = min(fitting, key=lambda segment: segment.size)
+        # A loop that waits for its batches is about to give one back, and a loop that does not
+        # loses nothing by this wait. Either way it spares a third segment where two will do.
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not (free := self._free(size)) and (left := deadline - time.monotonic()) > 0:
+            if sum(segment.is_away for segment in self._segments.values()) < 2:
+                break
+            self._listen(left)
+        if free:
+            segment = min(free, key=lambda segment: segment.size)
         elif not self._may_share:
             return None
         else:
-            # Up to an eighth more, so that batches whose sizes vary can share segments.
-            step = 1 << max(size.bit_length() - 4, 12)
+            # Up to 3 % more, so that batches whose sizes vary can share segments.
+            step = 1 << max(size.bit_length() - 6, 12)
             try:
                 segment = _Segment(next(self._numbers), -(-size // step) * step)
             except OSError:
@@ -247,16 +268,15 @@ class Receiver:
                 buffers.append(part)
         return pickle.loads(body or buffers.pop(), buffers=buffers)
 
-    def returns(self) -> bytes:
-        """A message that gives the worker the segments which nothing here uses any more."""
-        if not self._lent:
-            return b""
+    def give_back(self) -> None:
+        """Give the worker the segments which nothing here uses any more."""
         # Asking, rather than being called back, runs no Python code inside the allocator of a
         # framework that frees a batch. A process forked during a loan may still read the batch.
         freed = [(n, forks == _forks) for n, (loan, forks) in self._lent.items() if loan() is None]
         for number, _ in freed:
             del self._lent[number]
-        return pickle.dumps(freed) if freed else b""
+        if freed:
+            self._channel.send(pickle.dumps(freed), b"")
 
     def close(self) -> None:
         """Unmap every segment but those of batches that are still in use."""

@@ -263,8 +263,31 @@ def test_a_plans_loader(api, num_workers):
         range(2**40, 2**40 + 6), us.Batches(6, 2), backend="jittor", num_workers=num_workers
     )
     assert isinstance(loader, api.DataLoader)
+    assert api.DataLoader not in type(loader).__mro__
     assert [batch.numpy()[0] - 2**40 for batch in loader] == [0, 2, 4]
     assert (len(loader), loader.batch_size) == (3, 2)
     assert isinstance(next(iter(loader.set_attrs(keep_numpy_array=True))), np.ndarray)
     with pytest.raises(UnisampleError, match="follows a plan"):
         loader.set_attrs(batch_size=3)
+
+
+def test_a_plans_loader_has_what_jittors_users_expect(api):
+    loader = us.loader(range(3), us.Batches(3, 2), backend="jittor", num_workers=1, endless=True)
+    assert lists(itertools.islice(loader, 3)) == [[0, 1], [2], [0, 1]]
+    assert (loader.epoch_id, loader.total_len, loader[2], loader.__batch_len__()) == (1, 3, 2, 2)
+    assert loader.to_jittor(loader.collate_batch([1, 2])).tolist() == [1, 2]
+    loader.endless = False
+    for name, value in {"shuffle": True, "timeout": -1, "stop_grad": "no", "batch_size": 3}.items():
+        with pytest.raises(UnisampleError, match=name):
+            setattr(loader, name, value)
+    before = workers()
+    assert lists(copy.deepcopy(loader)) == lists(loader.set_attrs(persistent_workers=True))
+    assert workers() != before
+    loader.terminate()
+    assert workers() == before
+
+
+def test_vars_work_in_threads(jt):
+    data = Made(8, lambda index: jt.array(np.full(3, index, "float32")) * 2)
+    loader = us.loader(data, us.Batches(8, 2), backend="jittor", num_workers=2, threads=True)
+    assert [batch.numpy()[:, 0].tolist() for batch in loader] == [[n, n + 2] for n in (0, 4, 8, 12)]

@@ -1,3 +1,6 @@
+import os
+import threading
+
 import numpy as np
 import pytest
 
@@ -33,6 +36,44 @@ class TestLoader(NativeLoaderTests):
         batches = list(self.loader(Made(large), **options))
         assert [batch.numpy()[:, 0, 0].tolist() for batch in batches] == expected(0)
         assert all(batch.place.is_cpu_place() for batch in batches)
+
+    def test_the_buffered_reader_makes_tensors_ahead_of_the_loop(self):
+        made = threading.Semaphore(0)
+
+        class Watched(dict):
+            def __setitem__(self, key, value):
+                made.release()
+                super().__setitem__(key, (value, threading.current_thread()))
+
+        options = {"num_workers": 1, "threads": True, "reader_buffer_size": 3}
+        loader = self.loader(collate_fn=lambda samples: Watched(x=np.array(samples)), **options)
+        batches = iter(loader)
+        tensor, thread = next(batches)["x"]
+        assert (tensor.tolist(), loader.state_dict()["position"]) == (expected(0)[0], 2)
+        assert thread is not threading.current_thread()
+        assert all(made.acquire(timeout=60) for _ in range(4))
+        assert [batch["x"][0].tolist() for batch in batches] == expected(0)[1:]
+        assert not thread.is_alive()
+
+    def test_a_fault_comes_through_the_buffered_reader_in_its_turn(self):
+        seen, data = [], Made(lambda index: os._exit(3) if index == 9 else index)
+        options = {"num_workers": 1, "use_buffer_reader": True}
+        with pytest.raises(RuntimeError, match="exited with code 3"):
+            seen.extend(self.loader(data, us.Batches(24, 2), **options))
+        assert lists(seen) == [[0, 1], [2, 3], [4, 5], [6, 7]]
+
+    @pytest.mark.parametrize("is_shared", [True, False])
+    def test_use_shared_memory(self, is_shared):
+        before = processes.segments()
+        batch = next(iter(self.loader(Made(large), num_workers=1, use_shared_memory=is_shared)))
+        assert batch.numpy()[:, 0, 0].tolist() == expected(0)[0]
+        assert (processes.segments() > before) == is_shared
+
+    def test_the_private_name_that_the_adapter_uses_is_still_there(self):
+        from paddle.io.dataloader import worker
+
+        assert worker._worker_info is None
+        assert worker.WorkerInfo(id=1).id == 1
 
     def test_a_tensor_shares_no_memory_with_what_a_collate_fn_keeps(self):
         kept = np.zeros(2, "float32")
@@ -76,16 +117,3 @@ class TestLoader(NativeLoaderTests):
                 list(self.loader())
         finally:
             paddle.disable_static()
-
-    def test_workers_end_with_a_killed_parent(self, tmp_path):
-        source = """
-            import psutil, time, unisample as us
-            batches = iter(us.loader(range(99), us.Batches(99), backend="paddle", num_workers=2))
-            next(batches), next(batches)
-            print("pids", *(child.pid for child in psutil.Process().children()), flush=True)
-            time.sleep(600)
-        """
-        with processes.script(tmp_path, source) as process:
-            pids = processes.announced_pids(process)
-            process.kill()
-            assert not processes.survivors(pids)

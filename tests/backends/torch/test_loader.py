@@ -1,11 +1,23 @@
 import pickle
+import random
+import threading
+import types
 
+import numpy as np
 import pytest
 
 import unisample as us
-from tests.backends.native import PLAN, Made, NativeLoaderTests, expected, large, lists
+from tests.backends.native import PLAN, Made, NativeLoaderTests, described, expected, large, lists
 
 pytestmark = pytest.mark.needs("torch")
+
+
+class Pinnable:
+    def __init__(self, indices):
+        self.indices = indices
+
+    def pin_memory(self):
+        return self.indices, threading.current_thread()
 
 
 class TestLoader(NativeLoaderTests):
@@ -40,6 +52,54 @@ class TestLoader(NativeLoaderTests):
         batches = list(self.loader(num_workers=num_workers, pin_memory=True))
         assert lists(batches) == expected(0)
         assert batches[0].is_pinned() or any("pin_memory" in str(w.message) for w in recwarn)
+
+    @pytest.mark.parametrize(
+        "options", [{}, {"num_workers": 2}, {"num_workers": 2, "threads": True}]
+    )
+    def test_a_batch_pins_itself_and_with_workers_in_the_background(self, options, monkeypatch):
+        # The CPU can't pin, so a stand-in says that there is a device. tests/gpu has the real one.
+        chosen = []
+        device = types.SimpleNamespace(current_device=lambda: 3, set_device=chosen.append)
+        monkeypatch.setattr("unisample.backends.torch.loader._accelerator", lambda: device)
+        loader = self.loader(collate_fn=lambda samples: {"own": Pinnable(samples)}, **options)
+        loader.pin_memory = True
+        batches = iter(loader)
+        indices, threads = zip(*(next(batches)["own"] for _ in range(5)), strict=True)
+        assert (list(indices), loader.state_dict()["position"]) == (expected(0)[:5], 10)
+        assert (set(threads) == {threading.current_thread()}) == (not options)
+        batches.close()
+        assert chosen == [3] * bool(options)
+        assert not options or not any(thread.is_alive() for thread in threads)
+
+    def test_workers_start_with_the_seeds_that_torchs_own_would(self):
+        import torch
+
+        def draws(_):
+            seed = self.worker_info().seed
+            return seed, torch.initial_seed(), random.random(), np.random.rand(), torch.rand(1)
+
+        def options():
+            return {"num_workers": 2, "generator": torch.Generator().manual_seed(7)}
+
+        ours = self.loader(Made(draws, 4), us.Batches(4), seed_workers=False, **options())
+        theirs = torch.utils.data.DataLoader(Made(draws, 4), **options())
+        assert described([*ours, *ours]) == described([*theirs, *theirs])
+
+    def test_options_that_a_trainer_sets_later_count(self):
+        loader = self.loader(Made(lambda _: self.worker_info().dataset.size), num_workers=1)
+        loader.worker_init_fn = lambda _: setattr(self.worker_info().dataset, "size", 5)
+        assert next(iter(loader)).tolist() == [5, 5]
+
+    def test_a_spawned_worker_sees_changes_to_a_shared_tensor(self):
+        import torch
+
+        data = torch.zeros(24).share_memory_()
+        options = {"multiprocessing_context": "spawn", "persistent_workers": True}
+        loader = self.loader(data, num_workers=1, **options)
+        assert sum(batch.sum() for batch in loader) == 0
+        data += 1
+        assert sum(batch.sum() for batch in loader) == 24
+        loader.close()
 
     def test_a_generator_seeds_the_workers(self):
         import torch

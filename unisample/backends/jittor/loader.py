@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import Any
+import contextlib
+import copy
+import functools
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sized
+from typing import TYPE_CHECKING, Any
 
 import jittor as jt
 
 from unisample import checks
-from unisample.backends.jittor.base import BaseLoader
 from unisample.backends.jittor.sampler import BatchSampler
+from unisample.backends.jittor.tensors import to_var
 from unisample.backends.jittor.worker import JittorHooks, unseeded_draw
 from unisample.backends.options import JittorOptions
 from unisample.backends.pooled import PooledLoader
-from unisample.errors import InvalidValueError
+from unisample.errors import InvalidValueError, warn
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
+from unisample.loading.structure import map_arrays
 from unisample.order import hashing
 from unisample.workers.options import WorkerOptions, refuse_unused
 
@@ -24,10 +30,94 @@ _SWITCHES = ("endless", "keep_numpy_array", "pin_memory", "stop_grad")
 _THE_PLANS = {"sampler": None, "shuffle": False, "generator": None, "shard": True}
 
 
+if TYPE_CHECKING:  # Jittor has no types, and a base class without any would hide every misspelling
+
+    class _Dataset: ...
+
+else:
+    _Dataset = jt.dataset.Dataset
+
+
+class BaseLoader(_Dataset, Sized, ABC):
+    """What Jittor's users expect of any loader. The base's constructor is for its own workers."""
+
+    dataset: Any
+    collate_fn: Any
+    _pool: Any
+    epoch_id, endless, keep_numpy_array, stop_grad = 0, False, False, True
+    pin_memory, pin_memory_device, _has_warned = False, "", False
+
+    def close(self) -> None:
+        """End the workers, persistent ones too. The next loop starts new ones."""
+        if self._pool is not None:
+            self._pool.close()
+
+    reset = terminate = close
+
+    def collate_batch(self, batch: Any) -> Any:
+        """One batch of a list of samples. A subclass may override it, in place of `collate_fn`."""
+        return self.collate_fn(batch)
+
+    def to_jittor(self, batch: Any) -> Any:
+        """The batch with a copy of each array as a `Var`."""
+        return self._converter(is_ours=False)(batch)
+
+    @property
+    def total_len(self) -> int:
+        """The number of samples in the dataset."""
+        return checks.length(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.dataset[index]
+
+    def __batch_len__(self) -> int:
+        return len(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        if (self.pin_memory or self.pin_memory_device) and not self._has_warned:
+            self._has_warned = True
+            warn(
+                "pin_memory does nothing on Jittor, which pins the memory itself when it copies a "
+                "batch to a device. Leave pin_memory and pin_memory_device out."
+            )
+        if not self.endless:
+            yield from self._epoch()
+            return
+        while True:
+            with contextlib.closing(self._epoch()) as batches:
+                first = list(itertools.islice(batches, 1))
+                if not first:
+                    raise InvalidValueError(
+                        "endless=True, and an epoch has no batch, so the loop would never give "
+                        "one. Check the dataset's length against batch_size and drop_last."
+                    )
+                yield first.pop()
+                yield from batches
+            self.epoch_id += 1
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        # The base class's would make the copy its own dataset.
+        memo[id(self)] = clone = object.__new__(type(self))
+        clone.__dict__.update(copy.deepcopy(vars(self), memo))
+        return clone
+
+    def __del__(self) -> None:
+        """Nothing: workers end with their pool, which a shallow copy may still be using."""
+
+    @abstractmethod
+    def _epoch(self) -> Generator[Any, None, None]: ...
+
+    def _converter(self, *, is_ours: bool) -> Callable[[Any], Any]:
+        if self.keep_numpy_array:
+            return lambda batch: batch
+        leaf = functools.partial(to_var, is_ours=is_ours, stop_grad=self.stop_grad)
+        return lambda batch: map_arrays(batch, leaf)
+
+
 class Loader(BaseLoader, PooledLoader):
     """Its batches are one rank's, and are never sharded again."""
 
-    close, __len__ = PooledLoader.close, PooledLoader.__len__
+    __len__ = PooledLoader.__len__
 
     def __init__(self, feed: Feed, **options: Any) -> None:
         batches = None if feed.is_stream else BatchSampler(feed.sampler)

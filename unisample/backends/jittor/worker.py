@@ -12,8 +12,7 @@ import jittor_utils
 
 from unisample.backends.jittor.tensors import reduce_var
 from unisample.order import hashing
-from unisample.workers.info import WorkerInfo
-from unisample.workers.job import Reducers, WorkerHooks
+from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
 from unisample.world import ALONE, World
 
 # Where it finds this variable, importing Jittor joins the MPI job.

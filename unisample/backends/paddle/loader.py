@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import paddle
 
+# The one private name: its `_worker_info` is the only way to make `get_worker_info` work.
+from paddle.io.dataloader import worker
+
 from unisample import checks
-from unisample.backends.paddle import private
 from unisample.backends.paddle.sampler import BatchSampler
 from unisample.backends.paddle.tensors import move_tensors, reduce_tensor, to_tensor
 from unisample.backends.pooled import PooledLoader, in_background
@@ -18,8 +20,7 @@ from unisample.errors import InvalidValueError
 from unisample.loading.collate import collate, map_arrays
 from unisample.loading.feed import Feed
 from unisample.loading.seeding import seed_numpy_as_frameworks_do
-from unisample.workers.info import WorkerInfo
-from unisample.workers.job import Reducers, WorkerHooks
+from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
 from unisample.workers.options import WorkerOptions
 
 
@@ -86,7 +87,7 @@ class _Hooks(WorkerHooks):
     def show(self, info: WorkerInfo | None) -> None:
         # Paddle shows every worker the seed of the first.
         fields = info and info._replace(seed=info.seed - info.id)._asdict()
-        private.worker._worker_info = fields and private.worker.WorkerInfo(**fields)
+        worker._worker_info = fields and worker.WorkerInfo(**fields)
 
 
 def _place(places: Any) -> Any:

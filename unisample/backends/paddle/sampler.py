@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import paddle
 
 from unisample.errors import UnisampleError
 from unisample.plans.plan import Plan
-from unisample.sampling import batch_sampler
+from unisample.sampling import resumable
 from unisample.sampling.sampler import Sampler
 
 
-class BatchSampler(batch_sampler.BatchSampler, paddle.io.DistributedBatchSampler):
+class BatchSampler(resumable.BatchSampler, paddle.io.DistributedBatchSampler):
     """Yields this rank's batches of a plan, and has the attributes that training code reads."""
 
     core: Sampler
@@ -24,9 +23,6 @@ class BatchSampler(batch_sampler.BatchSampler, paddle.io.DistributedBatchSampler
         self.batch_size = core.plan.batch_size
         self.shuffle = getattr(core.plan, "shuffle", True)
         self.drop_last = core.tail == "drop"
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return iter(self.core)
 
     @property
     def nranks(self) -> int:
@@ -56,9 +52,6 @@ class BatchSampler(batch_sampler.BatchSampler, paddle.io.DistributedBatchSampler
     def total_size(self) -> int:
         """All ranks' samples in an epoch."""
         return sum(self.core.steps(rank).samples() for rank in range(self.nranks))
-
-    def __repr__(self) -> str:
-        return f"BatchSampler({self.core!r})"
 
 
 def _dataset_of(plan: Plan) -> Any:

@@ -19,8 +19,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.feed import Feed
 from unisample.loading.seeding import seed_numpy_as_frameworks_do
 from unisample.loading.tasks import Watcher
-from unisample.workers.info import WorkerInfo
-from unisample.workers.job import Reducers, WorkerHooks
+from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
 from unisample.workers.options import WorkerOptions
 
 

@@ -10,7 +10,7 @@ from torch.utils import data
 
 from unisample.backends.torch.trainers import accelerate, lightning, torchdata
 from unisample.backends.torch.trainers.epochs import Epochs, EpochsViaSampler
-from unisample.sampling import batch_sampler
+from unisample.sampling import resumable
 
 
 class RankSampler(Epochs, data.DistributedSampler[Any]):
@@ -28,13 +28,10 @@ class RankSampler(Epochs, data.DistributedSampler[Any]):
 
 
 class BatchSampler(
-    lightning.Rebuildable, EpochsViaSampler, batch_sampler.BatchSampler, data.BatchSampler
+    lightning.Rebuildable, EpochsViaSampler, resumable.BatchSampler, data.BatchSampler
 ):
     """Yields this rank's batches of a plan. `BatchSampler.of` makes one."""
 
     def __iter__(self) -> Iterator[list[int]]:
         accelerate.check_wrappers(self.core)
         return torchdata.Batches.of(self.core)
-
-    def __repr__(self) -> str:
-        return f"BatchSampler({self.core!r})"

@@ -41,7 +41,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Any:
     """Pickle a tensor as its bytes in the order they lie in, which the transport need not copy."""
     if tensor.requires_grad and not tensor.is_leaf:
         raise RuntimeError("a tensor in it is part of a gradient graph, so detach() it")
-    if not _is_plain(tensor) or tensor.is_quantized or vars(tensor):
+    if not _is_plain(tensor) or tensor.is_quantized or vars(tensor) or not tensor.numel():
         return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
     order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
     dense = tensor.resolve_conj().resolve_neg().permute(order).contiguous()
@@ -50,27 +50,18 @@ def reduce_tensor(tensor: torch.Tensor) -> Any:
 
 
 def _rebuild(data: Array, dtype: torch.dtype, shape: tuple[int, ...], order: list[int]) -> Any:
-    flat = (
-        torch.from_numpy(data).view(dtype)
-        if data.size
-        else torch.empty(0, dtype=dtype, device="cpu")
-    )
-    return flat.view(shape).permute(order)
+    return torch.from_numpy(data).view(dtype).view(shape).permute(order)
 
 
 def _is_plain(t: torch.Tensor) -> bool:
     return t.is_cpu and t.layout is torch.strided and not (t.requires_grad or t.is_nested)
 
 
-def _as_array(field: Any) -> Array | None:
+def _as_row(field: Any) -> Array | None:
+    if type(field) not in (torch.Tensor, *_ARRAYS) or not quicker_functions():
+        return None
     try:
-        return (
-            field.numpy()
-            if type(field) is torch.Tensor
-            else field
-            if type(field) in _ARRAYS
-            else None
-        )
+        return field.numpy() if type(field) is torch.Tensor else np.asarray(field)
     except (TypeError, RuntimeError):  # such as bfloat16, or one that is sparse or on a GPU
         return None
 
@@ -79,7 +70,7 @@ def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
     if not _is_plain(first := batch[0]):
         return private.collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
     if first.numel() * first.element_size() * len(batch) >= LARGE_BATCH_BYTES:
-        arrays = [_as_array(row) if type(row) is torch.Tensor else None for row in batch]
+        arrays = [_as_row(row) if type(row) is torch.Tensor else None for row in batch]
         if all(a is not None for a in arrays) and (whole := stack_alike(arrays)) is not None:
             return torch.from_numpy(whole)
     return torch.stack(batch)  # in a worker torch's own would take shared memory of its own
@@ -87,20 +78,15 @@ def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
 
 def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
     kinds, first = set(map(type, batch)), batch[0]
-    whole = (
-        first.batch if kinds == {StowedRow} else stack_alike(batch) if kinds <= _ARRAYS else None
-    )
+    whole = stack_alike(batch) if kinds <= _ARRAYS else None
+    if kinds == {StowedRow}:
+        whole = first.batch
     if whole is None:
         rows = [row.numpy() if type(row) is StowedRow else row for row in batch]
         return private.collate.collate_numpy_array_fn(rows, collate_fn_map=collate_fn_map)
     # Only arrays go to torch's default device.
     is_tensor = getattr(first, "kind", None) is torch.Tensor
     return (torch.from_numpy if is_tensor else torch.as_tensor)(in_one_of(_DTYPES, whole, "torch"))
-
-
-def _as_row(field: Any) -> Array | None:
-    array = _as_array(field)
-    return array if array is not None and quicker_functions() else None
 
 
 take_rows(collate, _as_row)

@@ -15,6 +15,7 @@ import numpy as np
 from unisample import checks
 from unisample.compat.torchdistill.torch_file import is_torch_file, read_torch_file
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.loading.structure import tensor_as_array
 
 _STRUCTURE = "unisample_cache_1"
 _PLAIN = (type(None), bool, int, float, str)
@@ -80,7 +81,9 @@ def _pack(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, (list, tuple)):
         items = [_pack(item, f"{name}[{at}]", arrays) for at, item in enumerate(value)]
         return {"list" if isinstance(value, list) else "tuple": items}
-    array = _from_tensor(value) if hasattr(value, "numpy") else value
+    array = value
+    if hasattr(value, "numpy"):
+        array = tensor_as_array(value.cpu() if hasattr(value, "cpu") else value)
     if not isinstance(array, (np.ndarray, np.generic)) or array.dtype.hasobject:
         raise InvalidTypeError(
             f"{name}={checks.show(value)} can't be cached. Pass arrays, tensors, numbers, strings, "
@@ -89,14 +92,6 @@ def _pack(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     key = str(len(arrays))
     arrays[key] = array
     return {"array" if isinstance(array, np.ndarray) else "scalar": key}
-
-
-def _from_tensor(tensor: Any) -> Any:
-    for step in ("detach", "cpu"):
-        tensor = getattr(tensor, step)() if hasattr(tensor, step) else tensor
-    if "bfloat16" in str(getattr(tensor, "dtype", "")):  # NumPy has none; float32 holds it exactly
-        tensor = tensor.cast("float32") if hasattr(tensor, "cast") else tensor.float()
-    return tensor.numpy()
 
 
 def _unpack(value: Any, archive: zipfile.ZipFile) -> Any:

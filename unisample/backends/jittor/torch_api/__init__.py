@@ -11,7 +11,7 @@ from unisample.backends.jittor.torch_api.samplers import (
     SequentialSampler,
     SubsetRandomSampler,
 )
-from unisample.workers.info import get_worker_info
+from unisample.workers.job import get_worker_info
 
 __all__ = [
     "BatchSampler",

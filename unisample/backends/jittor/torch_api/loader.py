@@ -11,8 +11,7 @@ from typing import Any
 import jittor as jt
 
 from unisample import checks
-from unisample.backends.jittor.base import BaseLoader
-from unisample.backends.jittor.loader import Loader
+from unisample.backends.jittor.loader import BaseLoader, Loader
 from unisample.backends.jittor.sampler import BatchSampler
 from unisample.backends.jittor.tensors import to_var
 from unisample.backends.jittor.torch_api import samplers
@@ -20,14 +19,13 @@ from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
 from unisample.backends.jittor.torch_api.generator import SharedSeeds, draw_seed
 from unisample.backends.jittor.torch_api.options import Options
 from unisample.backends.jittor.torch_api.pipeline import (
-    make_pool,
-    make_reader,
     make_samplers,
     may_read_ahead,
     rank_batch_size,
     sharing_world,
 )
 from unisample.backends.jittor.torch_api.reading import KeyReader, StreamReader, cut, until_all_end
+from unisample.backends.jittor.worker import JittorHooks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.loading.collate import collate
 from unisample.loading.structure import convert, map_arrays
@@ -36,6 +34,7 @@ from unisample.plans.plan import count_batches
 from unisample.sampling.cursor import Cursor
 from unisample.sampling.sampler import Sampler
 from unisample.workers.bundling import Bundled, map_bundled
+from unisample.workers.pool import WorkerPool
 from unisample.world import World
 
 # As on torch, these can't be assigned to, since the others are made from them.
@@ -95,11 +94,6 @@ class DataLoader(BaseLoader):
         self._configure(self._options._replace(**options))
         return self
 
-    def close(self) -> None:
-        """End the workers, persistent ones too. The next loop starts new ones."""
-        if self._pool is not None:
-            self._pool.close()
-
     def __getitem__(self, index: Any) -> Any:
         if is_iterable_dataset(self.dataset):
             raise InvalidTypeError(
@@ -138,10 +132,16 @@ class DataLoader(BaseLoader):
         elif collate_fn is default_collate or collate_fn is default_convert:
             # Arrays, which cross to the training process without a copy, and become Vars there.
             assemble = collate if collate_fn is default_collate else convert
-        reader = make_reader(options, assemble)
+        reader: KeyReader | StreamReader
+        if is_iterable_dataset(options.dataset):
+            reader = StreamReader(options.dataset, assemble, options.drop_last)
+        else:
+            reader = KeyReader(options.dataset, assemble, is_batched)
         # A collate_fn of the user's may reuse its memory, so its batches can't wait in a bundle.
         may_bundle = assemble is collate and may_read_ahead(options)
-        pool = make_pool(Bundled(reader) if may_bundle else reader, options)
+        work, pool = Bundled(reader) if may_bundle else reader, None
+        if options.num_workers:
+            pool = WorkerPool(work, hooks=JittorHooks(), **options._asdict())
 
         # A loop that is running keeps the former pool, which then ends with it.
         self._pool, self._reader, self._may_bundle = pool, reader, may_bundle

@@ -1,18 +1,14 @@
-"""What a `DataLoader`'s options come down to: its samplers, reader, workers and ranks."""
+"""What a `DataLoader`'s options come down to: its samplers, its reading ahead and its ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from unisample.backends.jittor.torch_api import samplers
 from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
 from unisample.backends.jittor.torch_api.options import Options
-from unisample.backends.jittor.torch_api.reading import KeyReader, StreamReader
-from unisample.backends.jittor.worker import JittorHooks, process_group
+from unisample.backends.jittor.worker import process_group
 from unisample.errors import InvalidValueError
-from unisample.workers.options import WorkerOptions
-from unisample.workers.pool import WorkerPool
 from unisample.world import ALONE, World
 
 
@@ -31,13 +27,6 @@ def make_samplers(options: Options) -> tuple[Any, Any]:
     return sampler, batch_sampler
 
 
-def make_reader(options: Options, collate_fn: Callable[[Any], Any]) -> KeyReader | StreamReader:
-    """What reads batches from this kind of dataset."""
-    if is_iterable_dataset(options.dataset):
-        return StreamReader(options.dataset, collate_fn, options.drop_last)
-    return KeyReader(options.dataset, collate_fn, is_batched=options.batch_size is not None)
-
-
 def may_read_ahead(options: Options) -> bool:
     """Whether workers could read further than `prefetch_factor` without it showing.
 
@@ -48,16 +37,6 @@ def may_read_ahead(options: Options) -> bool:
         not is_iterable_dataset(options.dataset)
         and options.sampler is options.batch_sampler is None
         and (options.timeout, options.prefetch_factor) == (0, 2)
-    )
-
-
-def make_pool(work: Callable[[Any], Any], options: Options) -> WorkerPool | None:
-    """The workers that the options ask for, if any. They start with the first loop."""
-    if not options.num_workers:
-        return None
-    own = WorkerOptions.among(options._asdict())._asdict()
-    return WorkerPool(
-        work, options.num_workers, dataset=options.dataset, hooks=JittorHooks(), **own
     )
 
 
