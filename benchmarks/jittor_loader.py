@@ -7,9 +7,8 @@ another's caches. The contenders take turns, and each figure is a median over th
 
 - Speed covers whole shuffled epochs after a first one. Each batch's `Var`s are synced, and one
   value in every page of them is read, so that memory which is only mapped is paid for.
-- Memory is the peak of the proportional set size summed over the run's processes, which counts a
-  shared page once, less what the run started with. It is sampled in a further epoch, since
-  sampling takes time. Linux only.
+- Memory is the peak over the run's processes and shared memory, less what the run started with. It
+  is sampled in a further epoch, since sampling takes time. Linux only.
 - Jittor's workers last from epoch to epoch, so its like is `persistent_workers=True`. The
   default, which starts them in every epoch, is measured too.
 """
@@ -29,6 +28,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from forks import tree_memory
 
 BATCH_SIZE = 64
 # The shape of a sample, and how many make an epoch.
@@ -87,17 +87,6 @@ def serve(pipe: Connection, contender: str, case: str, workers: int) -> None:
     while pipe.recv():
         pipe.send(epoch(loader, len(samples)))
     loader.terminate()
-
-
-def tree_memory(root: psutil.Process) -> int:
-    """Bytes held by the runs and by this process, whose share of common pages they change."""
-    total = 0
-    for process in (root, *root.children(recursive=True)):
-        try:
-            total += process.memory_full_info().pss
-        except psutil.Error:  # a worker that has just ended
-            continue
-    return total
 
 
 def run(contender: str, case: str, workers: int) -> tuple[float, float]:
