@@ -14,7 +14,8 @@ from importlib.metadata import distributions
 
 from timing import Row
 
-SUITES = ("samplers", "scaling", "loaders", "jittor_loader", "importing")
+# The loaders come first: they run in forks, which hang once torch has started its threads here.
+SUITES = ("loaders", "samplers", "scaling", "jittor_loader", "importing")
 PEERS = (
     "numpy",
     "torch",
@@ -89,7 +90,7 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print(", ".join(f"{name} {installed[name]}" for name in PEERS if name in installed))
     rows = []
-    for suite in arguments.only:
+    for suite in sorted(arguments.only, key=SUITES.index):
         measure = (
             jittor_rows if suite == "jittor_loader" else importlib.import_module(suite).measure
         )

@@ -27,6 +27,16 @@ MODULES = (
     "unisample.compat.torchdistill",
     "unisample.testing",
 )
+# With the members that belong to the API. unisample makes the objects of those that have a list.
+FOR_AUTHORS = {
+    "unisample.backends.numpy.Loader": None,
+    "unisample.loading.feed.Feed": ["loop"],
+    "unisample.loading.collate.collate": None,
+    "unisample.loading.collate.map_arrays": None,
+    "unisample.sampling.resumable.Resumable": None,
+    "unisample.sampling.sampler.Sampler": ["world", "epoch"],
+    "unisample.world.World": None,
+}
 HEAD = """# API reference
 
 Built from the docstrings by `scripts/build_reference.py`.
@@ -67,23 +77,23 @@ def prose(thing: griffe.Object) -> Iterator[str]:
 
 
 def members(thing: griffe.Object) -> dict[str, griffe.Object | griffe.Alias]:
-    """A class's own members, and those of `Resumable`, which has no entry of its own."""
+    """A class's own members, and those of the bases that hold what users call."""
     if not isinstance(thing, griffe.Class):
         return {}
-    shared = [base.members for base in thing.mro() if base.name == "Resumable"]
+    shared = [base.members for base in thing.mro() if base.name in ("Resumable", "BaseLoader")]
     return {name: member for each in (*shared, thing.members) for name, member in each.items()}
 
 
-def describe(name: str, thing: griffe.Object) -> Iterator[str]:
+def describe(name: str, thing: griffe.Object, only: list[str] | None = None) -> Iterator[str]:
     yield f"### {name}"
     if isinstance(thing, griffe.Function):
         yield signature(name, thing)
-    elif isinstance(thing, griffe.Class) and "__init__" in thing.members:
+    elif isinstance(thing, griffe.Class) and "__init__" in thing.members and only is None:
         yield signature(name, thing["__init__"])
     yield from prose(thing)
     methods = []
     for label, member in members(thing).items():
-        if not label.startswith("_") and member.docstring:
+        if not label.startswith("_") and member.docstring and label in (only or [label]):
             shown = signature(label, member) if member.is_function else f"`{label}`"
             methods.append(f"- {shown}: " + " ".join(member.docstring.value.split()))
     if methods:
@@ -100,6 +110,10 @@ def page() -> str:
             thing = module[name].final_target if module[name].is_alias else module[name]
             if thing.docstring:
                 parts += describe(name, thing)
+    parts.append("## For a backend's author")
+    for path, only in FOR_AUTHORS.items():
+        thing = package[path.partition(".")[2]]
+        parts += describe(path, thing.final_target if thing.is_alias else thing, only)
     return "\n\n".join(parts) + "\n"
 
 

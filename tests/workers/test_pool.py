@@ -198,7 +198,7 @@ def test_kept_batches_are_never_overwritten_and_hold_few_files():
 
 @linux_only
 def test_a_loop_that_waits_for_its_batches_needs_two_segments_a_worker(monkeypatch):
-    monkeypatch.setattr(transport, "_WAIT_SECONDS", 60)  # whatever the load on the machine
+    monkeypatch.setattr(transport, "_SECONDS_A_BYTE", 1e-4)  # whatever the load on the machine
     before, pool = segments(), forked(lambda task: large(task)[0])
     assert max(segments() - before for _ in pool.map(range(40))) == 4
 

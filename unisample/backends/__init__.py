@@ -2,5 +2,6 @@
 
 from unisample.backends.discovery import available_backends, load_backend
 from unisample.backends.protocol import Backend
+from unisample.workers.job import WorkerHooks, WorkerInfo
 
-__all__ = ["Backend", "available_backends", "load_backend"]
+__all__ = ["Backend", "WorkerHooks", "WorkerInfo", "available_backends", "load_backend"]

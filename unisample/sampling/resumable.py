@@ -34,7 +34,8 @@ class BatchSampler(Resumable, ABC):
     """What `batch_sampler` returns on every backend, for annotations and `isinstance`.
 
     Each loop over it is one epoch of this rank's batches, as lists of indices. `len()` is this
-    rank's steps in the whole of the current or coming epoch.
+    rank's steps in the whole of the current or coming epoch. On a framework it is also that
+    framework's batch sampler, with its `batch_size` and `drop_last`.
     """
 
     def __iter__(self) -> Iterator[list[Any]]:
@@ -50,6 +51,8 @@ class Loader(Resumable, ABC):
 
     Each loop over it is one epoch of this rank's batches. `len()` is this rank's steps in the whole
     of the current or coming epoch.
+
+    On a framework it is also that framework's loader, with its `batch_sampler` and `collate_fn`.
 
     Attributes:
         dataset: the dataset, or the `StreamMix`.

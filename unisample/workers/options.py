@@ -48,7 +48,7 @@ def refuse_unused(values: Mapping[str, Any], num_workers: int, threads: bool = F
         way_out = "workers. Pass num_workers above 0 with it"
     elif threads:
         unused = {"multiprocessing_context": None, "use_shared_memory": True}
-        way_out = "worker processes. Leave it out, or threads=True"
+        way_out = "worker processes. With threads=True, leave it out"
     for name, value in {**values, "threads": threads}.items():
         if name in unused and value != unused[name]:
             raise InvalidValueError(f"{name}={checks.show(value)} is for {way_out}.")

@@ -43,10 +43,12 @@ class WorkerThreads:
     def receive(self, number: int, timeout: float) -> Any:
         future = self._pending[number].popleft()
         try:
-            if future.exception(timeout or None):
-                self.stop()
+            error = future.exception(timeout or None)
         except futures.TimeoutError:
             raise timed_out(number, timeout) from None
+        if error is not None:
+            self.stop()
+            raise error
         return future.result()
 
     def abandon(self) -> None:

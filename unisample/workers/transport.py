@@ -39,7 +39,7 @@ _MOST_ALLOCATIONS = 4
 _MOST_LOANS = 64
 # A free segment that this many results have had no use for is given up.
 _PATIENCE = 8
-_WAIT_SECONDS = 0.03
+_SECONDS_A_BYTE = 1e-9
 
 
 class _Segment:
@@ -199,16 +199,14 @@ class Sender:
                 if not is_reusable:
                     self._drop(number)
 
-    def _free(self, size: int) -> list[_Segment]:
-        fitting = (s for s in self._segments.values() if size <= s.size <= 4 * size)
-        return [segment for segment in fitting if not (segment.is_away or segment.is_held())]
-
     def _reserve(self, size: int) -> _Segment | None:
-        # A loop that waits for its batches is about to give one back, and a loop that does not
-        # loses nothing by this wait. Either way it spares a third segment where two will do.
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while not (free := self._free(size)) and (left := deadline - time.monotonic()) > 0:
-            if sum(segment.is_away for segment in self._segments.values()) < 2:
+        # With two away, a loop that waits for its batches is about to give one back, and one that
+        # does not loses nothing by a wait. It lasts about as long as making a segment would.
+        deadline = time.monotonic() + size * _SECONDS_A_BYTE
+        while True:
+            fitting = [each for each in self._segments.values() if size <= each.size <= 4 * size]
+            free = [each for each in fitting if not (each.is_away or each.is_held())]
+            if free or len(fitting) < 2 or (left := deadline - time.monotonic()) <= 0:
                 break
             self._listen(left)
         if free:
