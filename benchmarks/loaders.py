@@ -107,7 +107,8 @@ def rows_of(rounds: int, backend: str, case: Case) -> Iterator[Row]:
     for workers, target in case.targets.items():
         pair = ours(backend, case, num_workers=workers), native(backend, case, workers)
         work = f"{case.name}, {workers} workers"
-        yield Row(work, peer, "µs a sample", *speeds(rounds, *pair), target)
+        turns = rounds if target > 1 else 5 * rounds  # their epochs are short, and the gap small
+        yield Row(work, peer, "µs a sample", *speeds(turns, *pair), target)
         yield Row(work, peer, "MiB", *peaks(*pair), 1)
     if backend == "torch" and case.name in ("3x224x224 arrays", "JPEG files"):
         pair = ours(backend, case, num_workers=2, threads=True), native(backend, case, 2)

@@ -98,6 +98,10 @@ def check_200_epochs(folder, source):
     """
     early, late = json.loads(output_of(folder, source + measuring).splitlines()[-1])
     assert late.pop("memory") < early.pop("memory") + 4 * 2**20
+    # Whether a worker has a third segment depends on timing. Each is open in two processes.
+    assert late["segments"] <= 6
+    for usage in (early, late):
+        usage["files"] -= 2 * usage.pop("segments")
     assert late == early
 
 

@@ -198,9 +198,21 @@ def test_kept_batches_are_never_overwritten_and_hold_few_files():
 
 @linux_only
 def test_a_loop_that_waits_for_its_batches_needs_two_segments_a_worker(monkeypatch):
-    monkeypatch.setattr(transport, "_SECONDS_A_BYTE", 1e-4)  # whatever the load on the machine
+    monkeypatch.setattr(transport, "_WAIT_A_BYTE", 1e-4)  # whatever the load on the machine
     before, pool = segments(), forked(lambda task: large(task)[0])
     assert max(segments() - before for _ in pool.map(range(40))) == 4
+
+
+def test_a_lone_worker_makes_the_next_batches_while_the_loop_is_busy_with_one():
+    made = multiprocessing.get_context("fork").Semaphore(0)
+    loop = forked(lambda task: (large(task)[0], made.release()), 1).map(range(30))
+    held = next(loop)
+    assert all(made.acquire(timeout=60) for _ in range(3))
+    for _ in range(20):
+        held = next(loop)
+        assert made.acquire(timeout=60)
+    assert held[0][0, 0] == 20
+    loop.close()
 
 
 def test_a_view_keeps_its_batch():

@@ -39,7 +39,8 @@ _MOST_ALLOCATIONS = 4
 _MOST_LOANS = 64
 # A free segment that this many results have had no use for is given up.
 _PATIENCE = 8
-_SECONDS_A_BYTE = 1e-9
+# A worker waits for a segment at most so many seconds a byte, and this share of its life in all.
+_WAIT_A_BYTE, _WAIT_SHARE = 3e-9, 0.03
 
 
 class _Segment:
@@ -86,7 +87,7 @@ class Sender:
         self._allocated: list[_Segment] = []
         self._dropped: list[int] = []
         self._tasks: deque[bytearray] = deque()
-        self._sent = 0
+        self._sent, self._born, self._waited = 0, time.monotonic(), 0.0
 
     def allocate(self, size: int) -> Array | None:
         """Memory for an array of the coming result, which can then be sent without a copy."""
@@ -200,15 +201,17 @@ class Sender:
                     self._drop(number)
 
     def _reserve(self, size: int) -> _Segment | None:
-        # With two away, a loop that waits for its batches is about to give one back, and one that
-        # does not loses nothing by a wait. It lasts about as long as making a segment would.
-        deadline = time.monotonic() + size * _SECONDS_A_BYTE
+        # A loop that waits for its batches is about to give one back, which spares a third segment.
+        # The waits are rationed, since a loop that takes time over each needs the third to overlap.
+        began, longest = time.monotonic(), size * _WAIT_A_BYTE
+        deadline = began + min(longest, longest + _WAIT_SHARE * (began - self._born) - self._waited)
         while True:
             fitting = [each for each in self._segments.values() if size <= each.size <= 4 * size]
             free = [each for each in fitting if not (each.is_away or each.is_held())]
-            if free or len(fitting) < 2 or (left := deadline - time.monotonic()) <= 0:
+            if free or len(fitting) != 2 or (left := deadline - time.monotonic()) <= 0:
                 break
             self._listen(left)
+        self._waited += time.monotonic() - began
         if free:
             segment = min(free, key=lambda segment: segment.size)
         elif not self._may_share:
