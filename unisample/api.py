@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args, overload
 
@@ -11,6 +12,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.feed import Feed
 from unisample.loading.fetch import Collation, Sources
 from unisample.loading.rows import rows_for
+from unisample.loading.seeding import seed_generators
 from unisample.loading.tasks import PlanTasks, StreamTasks, Tasks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
@@ -196,7 +198,8 @@ def loader(
         source_of = plan.source_of if sources and isinstance(plan, Mix) else None
         tasks = PlanTasks(sampler, dataset, as_array, source_of)
     collation = Collation(collate_fn, adapter.collate, sources, len(mix.sources) if mix else 0)
-    seed = adapter.seed if checks.flag("seed_workers", seed_workers) else None
+    seeding = functools.partial(seed_generators, seed_framework=adapter.seed)
+    seed = seeding if checks.flag("seed_workers", seed_workers) else None
     feed = Feed(dataset, tasks, num_workers, threads, collation, seed)
     made: Loader = adapter.loader(feed, **backend_options)
     Loader.register(type(made))

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 import unisample as us
 from tests.backends.native import PLAN, Broken, Made, expected
 from tests.streams.test_mix import Parts, Seekable
+from tests.workers.processes import output_of
 from unisample.errors import WorkerError
 from unisample.testing.subject import array, loop
 from unisample.workers.job import get_worker_info
@@ -167,10 +168,43 @@ def test_a_stream_that_shuffles_itself_loses_nothing(load):
     assert sorted(itertools.chain(*loop(load(mix, None, num_workers=3)))) == list(range(60))
 
 
-def test_a_stream_that_keeps_its_place_on_itself_loses_nothing(load):
-    sources = [us.Source(Parts(range(30)), 1), us.Source(Counting(), 1)]
-    loader = load(us.StreamMix(sources, 4, until="each_once"), None, num_workers=3)
-    assert sorted(itertools.chain(*loop(loader))) == [*range(30), *range(100, 130)]
+def test_an_iterable_that_all_threads_would_read_is_refused_and_the_way_out_works(load):
+    def mix(counting):
+        sources = [us.Source(Parts(range(30)), 1), us.Source(counting, 1)]
+        return us.StreamMix(sources, 4, until="each_once")
+
+    with pytest.raises(us.UnisampleError, match=r"source 1 is an iterable.*Pass a callable"):
+        load(mix(Counting()), None, num_workers=3)
+    part = mix(lambda shard: itertools.islice(Counting(), shard.number, None, shard.total))
+    seen = itertools.chain(*loop(load(part, None, num_workers=3)))
+    assert sorted(seen) == [*range(30), *range(100, 130)]
+
+
+def test_a_start_method_that_is_set_later_is_refused(load):
+    loader = load()
+    with pytest.raises(us.UnisampleError, match="is for worker processes"):  # noqa: PT012
+        loader.multiprocessing_context = "spawn"
+        iter(loader)
+
+
+@pytest.mark.parametrize("ending", ["", "batches.close()"])
+def test_a_program_that_ends_in_mid_loop_lets_the_task_under_way_finish(tmp_path, ending):
+    source = f"""
+        import threading, time, unisample as us
+
+        def collate(indices):
+            if indices[0]:
+                started.set()
+                time.sleep(3)
+                print("finished", *indices)
+
+        started = threading.Event()
+        options = dict(num_workers=1, threads=True, collate_fn=collate)
+        batches = iter(us.loader(range(9), us.Batches(9), **options))
+        next(batches), started.wait()
+        {ending}
+    """
+    assert output_of(tmp_path, source) == "finished 1\n"
 
 
 @settings(max_examples=20)

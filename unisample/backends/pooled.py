@@ -10,7 +10,7 @@ from unisample.loading.feed import Feed, Workers, closing
 from unisample.order import hashing
 from unisample.sampling.resumable import Loader
 from unisample.workers.job import WorkerHooks
-from unisample.workers.options import WorkerOptions
+from unisample.workers.options import WorkerOptions, refuse_unused
 from unisample.workers.pool import WorkerPool
 
 # The feed is made of these, and would not notice a change.
@@ -51,6 +51,7 @@ class PooledLoader(Loader):
         if (pool := self._pool) is None:
             return None
         pool.options = WorkerOptions.among({n: getattr(self, n) for n in WorkerOptions._fields})
+        refuse_unused(pool.options._asdict(), self.num_workers, self.feed.threads)
         return lambda tasks: pool.map(tasks, seed=seed)
 
     def _seed_from(self, draw: int) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from unisample.loading.fetch import Collation, Fetch
-from unisample.loading.tasks import Tasks, Watcher
+from unisample.loading.tasks import Reseed, Tasks, Watcher
 
 Workers = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -34,12 +34,12 @@ class Feed:
         num_workers: int,
         threads: bool,
         collation: Collation,
-        seed_framework: Callable[[int], None] | None,
+        reseed: Reseed,
     ) -> None:
         self.dataset, self.num_workers, self.threads = dataset, num_workers, threads
         self.sampler, self.is_stream, self._tasks = tasks.sampler, tasks.is_stream, tasks
         self.collate_fn = collation.collate_fn
-        self.fetch = Fetch(tasks.read, collation, seed_framework, threads)
+        self.fetch = Fetch(tasks.read, collation, reseed, threads)
 
     def loop(
         self,
@@ -75,5 +75,5 @@ def closing(results: Iterable[Any]) -> Iterator[Iterable[Any]]:
     try:
         yield results
     finally:
-        if isinstance(results, Generator):
-            results.close()
+        if hasattr(results, "gi_frame"):  # a generator; at exit the name of that type may be gone
+            results.close()  # type: ignore[attr-defined]

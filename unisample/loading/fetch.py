@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from unisample.loading.failure import Failure
-from unisample.loading.seeding import seed_generators
 from unisample.loading.tasks import Reseed, TaskReader
 
 Sources = Literal["ids", "parts"]
@@ -46,17 +44,8 @@ class Fetch:
     In a worker process it seeds the generators, and returns an exception in place of raising it.
     """
 
-    def __init__(
-        self,
-        read: TaskReader,
-        collation: Collation,
-        seed_framework: Callable[[int], None] | None,
-        threads: bool,
-    ) -> None:
-        self._read, self._collation, self._threads = read, collation, threads
-        self._reseed: Reseed = None
-        if seed_framework is not None:
-            self._reseed = functools.partial(seed_generators, seed_framework=seed_framework)
+    def __init__(self, read: TaskReader, collate: Collation, reseed: Reseed, threads: bool) -> None:
+        self._read, self._collation, self._reseed, self._threads = read, collate, reseed, threads
 
     def __call__(self, task: Any, *, in_worker: bool = True) -> tuple[Any, Outcome | None]:
         if self._threads or not in_worker:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Callable
 
 import numpy as np
 
 from unisample.order import hashing
+
+_draws: dict[int, itertools.count[int]] = {}
 
 
 def seed_generators(key: int, seed_framework: Callable[[int], None]) -> None:
@@ -24,3 +27,12 @@ def seed_numpy_as_frameworks_do(base: int, worker: int) -> None:
     """The first seed that torch's and Paddle's own workers give `numpy.random`."""
     entropy = [worker, base % 2**32, base >> 32, 0]
     np.random.seed(np.random.SeedSequence(entropy).generate_state(4))
+
+
+def unseeded_draw(seed: int) -> int:
+    """The next of the seeds that follow a framework's `seed`, which leaves its generator alone."""
+    if seed not in _draws:
+        _draws.clear()
+        _draws[seed] = itertools.count()
+    # One count for all loaders, or two over the same dataset would shuffle in step.
+    return hashing.key("unseeded", seed % 2**32, next(_draws[seed]))

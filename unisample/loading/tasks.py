@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -17,22 +16,13 @@ from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
 from unisample.streams.loop import Answers
 from unisample.streams.sampler import StreamSampler
-from unisample.streams.worker_stream import StreamTask, WorkerStream
 
 # Seeds a worker's generators from a key. None leaves them alone.
 Reseed = Callable[[int], None] | None
 # Told a batch's indices, and whether it is this rank's last, just before it is delivered.
 Watcher = Callable[[list[Any], bool], object]
-
-
-class Read(NamedTuple):
-    """A task's samples, if it has any; their sources; and what its sampler wants to hear back."""
-
-    samples: list[Any] | None
-    sources: list[int] | None
-    progress: object = None
-
-
+# A task's samples, if it has any; their sources; and what its sampler wants to hear back.
+Read = tuple[list[Any] | None, list[int] | None, object]
 TaskReader = Callable[[Any, Reseed], Read]
 
 
@@ -90,7 +80,7 @@ class PlanTasks:
 def _read_indices(dataset: Any, as_array: AsArray | None, task: PlanTask, reseed: Reseed) -> Read:
     if reseed is not None:
         reseed(task.key)
-    return Read(read_samples(dataset, task.indices, as_array), task.sources)
+    return read_samples(dataset, task.indices, as_array), task.sources, None
 
 
 class StreamTasks:
@@ -99,26 +89,13 @@ class StreamTasks:
     is_stream = True
 
     def __init__(self, sampler: StreamSampler) -> None:
-        self.sampler, self._read = sampler, _ReadStream(sampler.worker_stream)
+        self.sampler, self._read = sampler, sampler.worker_stream
         self.read: TaskReader = _as_read if sampler.reads_once else self._read
 
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
         if self.sampler.reads_once:  # in the loop's thread, and the workers only collate
             return self.sampler.deliver(lambda tasks: answers(self._read(t, None) for t in tasks))
         return self.sampler.deliver(answers)
-
-
-class _ReadStream:
-    def __init__(self, stream: WorkerStream) -> None:
-        self.stream = stream
-
-    def __call__(self, task: StreamTask, reseed: Reseed) -> Read:
-        batch, progress = self.stream.answer(task, reseed)
-        sources = [number for number, part in enumerate(batch.parts if batch else ()) for _ in part]
-        return Read(batch, sources, progress)
-
-    def __copy__(self) -> _ReadStream:
-        return _ReadStream(copy.copy(self.stream))
 
 
 def _as_read(read: Read, _reseed: Reseed) -> Read:

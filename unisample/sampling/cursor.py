@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from unisample import checks
-from unisample.errors import warn
+from unisample.errors import InvalidValueError, warn
 
 _T = TypeVar("_T")
 
@@ -113,3 +115,15 @@ class Cursor:
                 "Two loops in a row were left after one batch, so both gave the same batch. To go "
                 "on from batch to batch, keep one iterator: batches = iter(loader); next(batches)."
             )
+
+
+def never_empty(epoch: Generator[_T, None, None]) -> Generator[_T, None, None]:
+    """One epoch of a loop that goes on from epoch to epoch, and would spin if it had no batch."""
+    with contextlib.closing(epoch):
+        if not (first := list(itertools.islice(epoch, 1))):
+            raise InvalidValueError(
+                "endless=True, and an epoch has no batch, so the loop would never give one. "
+                "Check the dataset's length against batch_size and drop_last."
+            )
+        yield first.pop()
+        yield from epoch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError
@@ -13,6 +13,7 @@ from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Tail, choose_tail
 from unisample.streams.loop import Answers, StreamLoop
+from unisample.streams.reader import is_factory
 from unisample.streams.state import RankState, read_position, write_position
 from unisample.streams.worker_stream import Setup, StreamTask, WorkerStream, first_worker
 from unisample.world import World, find_world
@@ -45,7 +46,7 @@ class StreamSampler:
         self._cursor = Cursor(_is_done)
         self._beginnings: dict[int, RankState] = {}
         self._loops, self._warned = 0, False
-        self._check(num_workers)
+        self._check(num_workers, threads)
 
     @property
     def world(self) -> World:
@@ -177,7 +178,7 @@ class StreamSampler:
             "or pass drop_last=False."
         )
 
-    def _check(self, num_workers: int) -> None:
+    def _check(self, num_workers: int, threads: bool) -> None:
         setup = self._setup
         steps = setup.steps(self.world, self.tail)
         if steps is not None and not steps.overall:
@@ -190,8 +191,15 @@ class StreamSampler:
         for stream in setup.streams:
             if stream.one_shot and num_workers:
                 raise InvalidValueError(
-                    f"StreamMix {stream.label} is a one-shot iterator, which {num_workers} workers "
-                    "can't each read. Pass a callable that makes it, or num_workers=0."
+                    f"StreamMix {stream.label} is a one-shot iterator, and workers have to read "
+                    "it again. Pass a callable that makes it, or num_workers=0."
+                )
+            is_shareable = is_factory(stream.data) or isinstance(stream.data, Sequence)
+            if threads and self._count > 1 and not is_shareable:
+                raise InvalidValueError(
+                    f"StreamMix {stream.label} is an iterable beside a callable, so with "
+                    "threads=True all threads would read that one object at once, and could lose "
+                    "items. Pass a callable that makes each part of it, or leave threads out."
                 )
 
 

@@ -10,7 +10,6 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from unisample.data.shallow import shallow_copy
 from unisample.errors import WorkerError
 from unisample.order import hashing
 from unisample.plans.batches import Batches
@@ -103,6 +102,11 @@ class WorkerStream:
         self._blend: tuple[tuple[World, int], Blend] | None = None
         self._loops: dict[int, tuple[MixState | None, MixState]] = {}
 
+    def __call__(self, task: StreamTask, reseed: Callable[[int], None] | None) -> Any:
+        """The answer as a loader takes it, with each sample's source in the middle."""
+        batch, progress = self.answer(task, reseed)
+        return batch, batch and [n for n, part in enumerate(batch.parts) for _ in part], progress
+
     def answer(
         self, task: StreamTask, reseed: Callable[[int], None] | None = None
     ) -> tuple[StreamBatch | None, Progress | None]:
@@ -163,14 +167,6 @@ class WorkerStream:
         head = blend.take((spare + 1) * piece)
         first = spare % (len(head) // piece) * piece
         return head[first : first + piece]
-
-    def __copy__(self) -> WorkerStream:
-        """One for another thread. As in a process, what a source notes on itself stays there."""
-        streams = [
-            Stream(shallow_copy(s.data) if hasattr(s.data, "__dict__") else s.data, s.label, s.key)
-            for s in self._setup.streams
-        ]
-        return WorkerStream(self._setup._replace(streams=streams), self._tail, self._count)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_blend": None, "_loops": {}}

@@ -13,7 +13,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,12 +25,6 @@ from unisample.workers import signals
 from unisample.workers.channel import Channel
 from unisample.workers.job import Current, Job, WorkerInfo, current
 from unisample.workers.transport import Sender
-
-
-class Raised(NamedTuple):
-    """The reply to a task that failed."""
-
-    failure: Failure
 
 
 def run(
@@ -52,7 +46,7 @@ def run(
         _prepare(job, WorkerInfo(number, count, seed, job.dataset))
     except BaseException as error:
         add_note(error, f"Raised while worker {number} was starting.")
-        reply = pickle.dumps(Raised(Failure(error)))
+        reply = pickle.dumps(Failure(error))
         while _receive(channel):
             channel.send(b"", reply)
         return
@@ -65,7 +59,7 @@ def _answer(work: Callable[[Any], Any], task: bytearray, sender: Sender) -> None
     try:
         box = [work(pickle.loads(task))]
     except BaseException as error:
-        box = [Raised(Failure(error))]
+        box = [Failure(error)]
     try:
         sender.send(box)
     except Exception as error:
@@ -74,7 +68,7 @@ def _answer(work: Callable[[Any], Any], task: bytearray, sender: Sender) -> None
             "Return only what can be pickled from the dataset and the collate_fn."
         )
         problem.__cause__ = error
-        sender.send([Raised(Failure(problem))])
+        sender.send([Failure(problem)])
 
 
 def _receive(channel: Channel) -> bytearray:

@@ -17,6 +17,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
 from unisample.errors import InvalidTypeError, WorkerError
+from unisample.loading.failure import Failure
 from unisample.workers import process_main, signals
 from unisample.workers.channel import Channel
 from unisample.workers.job import GRACE, Job, timed_out
@@ -118,9 +119,9 @@ class WorkerProcesses:
             if not worker.unwanted:
                 break
             worker.unwanted -= 1
-        if type(reply) is process_main.Raised:
+        if type(reply) is Failure:
             self.stop()
-            reply.failure.reraise()
+            reply.reraise()
         return reply
 
     def abandon(self) -> None:

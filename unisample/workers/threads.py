@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import copy
 import queue
 import threading
@@ -15,6 +17,8 @@ from unisample.workers.job import GRACE, Job, WorkerInfo, current, timed_out
 
 # A task and where its result goes, or None to end.
 _Inbox = queue.SimpleQueue[tuple[Any, futures.Future[Any]] | None]
+# Seconds. A thread that is still inside a framework when the interpreter ends would abort it.
+_AT_EXIT = 30.0
 
 
 class WorkerThreads:
@@ -24,7 +28,7 @@ class WorkerThreads:
         self._inboxes = [_Inbox() for _ in range(count)]
         self._pending: list[deque[futures.Future[Any]]] = [deque() for _ in range(count)]
         self._threads: list[threading.Thread] = []
-        self._finalizer = weakref.finalize(self, _stop, self._inboxes, self._threads, GRACE)
+        self._finalizer = weakref.finalize(self, _stop, self._inboxes, self._threads, _AT_EXIT)
         for number, inbox in enumerate(self._inboxes):
             info = WorkerInfo(number, count, seed + number, job.dataset)
             arguments = (job._replace(work=copy.copy(job.work)), info, inbox)
@@ -60,6 +64,8 @@ class WorkerThreads:
         self.abandon()
         if self._finalizer.detach():
             _stop(self._inboxes, self._threads, grace)
+            if any(thread.is_alive() for thread in self._threads):
+                atexit.register(_stop, self._inboxes, self._threads, _AT_EXIT)
 
 
 def _serve(job: Job, info: WorkerInfo, inbox: _Inbox) -> None:
@@ -81,6 +87,9 @@ def _serve(job: Job, info: WorkerInfo, inbox: _Inbox) -> None:
 
 def _stop(inboxes: list[_Inbox], threads: list[threading.Thread], grace: float) -> None:
     for inbox in inboxes:
+        with contextlib.suppress(queue.Empty):
+            while inbox.get_nowait():
+                pass
         inbox.put(None)
     deadline = time.monotonic() + grace
     for thread in {*threads} - {threading.current_thread()}:  # a worker may collect its own pool

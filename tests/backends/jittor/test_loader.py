@@ -291,3 +291,15 @@ def test_vars_work_in_threads(jt):
     data = Made(8, lambda index: jt.array(np.full(3, index, "float32")) * 2)
     loader = us.loader(data, us.Batches(8, 2), backend="jittor", num_workers=2, threads=True)
     assert [batch.numpy()[:, 0].tolist() for batch in loader] == [[n, n + 2] for n in (0, 4, 8, 12)]
+
+
+def test_no_grad_in_a_thread_is_refused_and_works_in_the_loop(jt):
+    def load(sample):
+        options = {"backend": "jittor", "num_workers": 2, "threads": True}
+        return us.loader(Made(4, sample), us.Batches(4, 2), **options)
+
+    with pytest.raises(UnisampleError, match="stop_grad"):
+        list(load(jt.no_grad()(int)))
+    assert not jt.flags.no_grad
+    with jt.no_grad():
+        assert (lists(load(int)), jt.flags.no_grad) == ([[0, 1], [2, 3]], True)

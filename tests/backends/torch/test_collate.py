@@ -82,8 +82,10 @@ def described(batch):
     import torch
 
     if isinstance(batch, torch.Tensor):
-        values = batch.detach().to(torch.complex128).numpy().tobytes()
+        values = batch.numel() and batch.detach().to(torch.complex128).numpy().tobytes()
         return type(batch), batch.dtype, tuple(batch.shape), batch.requires_grad, values
+    if isinstance(batch, np.ndarray):  # beside a string, which is passed on as it is
+        return batch.dtype, batch.shape, batch.tobytes()
     if isinstance(batch, dict):
         return type(batch), [(key, described(value)) for key, value in batch.items()]
     if isinstance(batch, (tuple, list, collections.deque)):
@@ -178,6 +180,7 @@ def test_any_tensor_from_a_collate_fn_arrives_as_it_left():
             ),
             *(whole.to(memory_format=torch.channels_last), whole.bfloat16(), whole > 9),
             *((whole * 1j).conj(), torch.ones(2, requires_grad=True), torch.nn.Parameter(whole)),
+            torch.empty(2, 0, dtype=torch.float8_e5m2),
             noted,
         ]
 
@@ -186,6 +189,7 @@ def test_any_tensor_from_a_collate_fn_arrives_as_it_left():
         [t.resolve_conj() for t in here]
     )
     assert there[5].is_contiguous(memory_format=torch.channels_last)
+    assert there[4].stride() == here[4].stride()
     assert there[-1].note == "kept"
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sized
 from typing import TYPE_CHECKING, Any
@@ -15,14 +13,16 @@ import jittor as jt
 from unisample import checks
 from unisample.backends.jittor.sampler import BatchSampler
 from unisample.backends.jittor.tensors import to_var
-from unisample.backends.jittor.worker import JittorHooks, unseeded_draw
+from unisample.backends.jittor.worker import JittorHooks, guard_gradients
 from unisample.backends.options import JittorOptions
 from unisample.backends.pooled import PooledLoader
 from unisample.errors import InvalidValueError, warn
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
+from unisample.loading.seeding import unseeded_draw
 from unisample.loading.structure import map_arrays
 from unisample.order import hashing
+from unisample.sampling.cursor import never_empty
 from unisample.workers.options import WorkerOptions, refuse_unused
 
 _OPTIONS = JittorOptions.__annotations__
@@ -81,18 +81,9 @@ class BaseLoader(_Dataset, Sized, ABC):
                 "batch to a device. Leave pin_memory and pin_memory_device out."
             )
         if not self.endless:
-            yield from self._epoch()
-            return
+            return (yield from self._epoch())
         while True:
-            with contextlib.closing(self._epoch()) as batches:
-                first = list(itertools.islice(batches, 1))
-                if not first:
-                    raise InvalidValueError(
-                        "endless=True, and an epoch has no batch, so the loop would never give "
-                        "one. Check the dataset's length against batch_size and drop_last."
-                    )
-                yield first.pop()
-                yield from batches
+            yield from never_empty(self._epoch())
             self.epoch_id += 1
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
@@ -149,7 +140,9 @@ class Loader(BaseLoader, PooledLoader):
             super().__setattr__(name, value)
 
     def _epoch(self) -> Generator[Any, None, None]:
-        seed = hashing.key("workers", unseeded_draw(), jt.rank) if self.num_workers else 0
+        seed = self.num_workers and hashing.key("workers", unseeded_draw(jt.get_seed()), jt.rank)
         is_ours = self.collate_fn is collate or (self.num_workers > 0 and not self.feed.threads)
+        if self.feed.threads:
+            guard_gradients()
         workers = self._workers(lambda: seed % checks.LARGEST)
         return self.feed.loop(workers, self._converter(is_ours=is_ours))

@@ -1,23 +1,25 @@
-"""Jittor's ranks and seeds, and what it takes for `Var`s to work inside a worker."""
+"""Jittor's ranks and seed, and what it takes for `Var`s to work inside a worker."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
+import functools
 import os
+import threading
 from collections.abc import Iterator
+from typing import Any
 
 import jittor as jt
 import jittor_utils
 
 from unisample.backends.jittor.tensors import reduce_var
+from unisample.errors import InvalidValueError
 from unisample.order import hashing
 from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
 from unisample.world import ALONE, World
 
 # Where it finds this variable, importing Jittor joins the MPI job.
 _MPI_VARIABLE = "OMPI_COMM_WORLD_SIZE"
-_draws: dict[int, itertools.count[int]] = {}
 
 
 def process_group() -> World | None:
@@ -27,18 +29,25 @@ def process_group() -> World | None:
     return ALONE if jt.world_size > 1 else None  # inside `jt.single_process_scope`
 
 
-def unseeded_draw() -> int:
-    """The next seed where there is no generator. It follows Jittor's, and leaves that alone."""
-    if (seed := jt.get_seed()) not in _draws:
-        _draws.clear()
-        _draws[seed] = itertools.count()
-    # One count for all loaders, or two over the same dataset would shuffle in step.
-    return hashing.key("unseeded", seed % 2**32, next(_draws[seed]))
-
-
 def seed_jittor(seed: int) -> None:
     """Seed Jittor's generator, which takes 31 bits."""
     jt.set_seed(hashing.key("jittor", seed) >> 33)
+
+
+@functools.cache
+def guard_gradients() -> None:
+    """Jittor's flags are one for all threads, so `no_grad` in a worker would reach the loop."""
+    enter = jt.flag_scope.__enter__
+
+    def guarded(scope: Any) -> Any:
+        if "no_grad" in scope.jt_flags and threading.current_thread().name.startswith("unisample"):
+            raise InvalidValueError(
+                "With threads=True, jt.no_grad or enable_grad in a dataset or collate_fn would "
+                "also switch the training loop's gradients. Use stop_grad(), or leave threads out."
+            )
+        return enter(scope)
+
+    jt.flag_scope.__enter__ = guarded
 
 
 class JittorHooks(WorkerHooks):

@@ -38,23 +38,28 @@ def quicker_functions() -> dict[Any, Any]:
 
 
 def reduce_tensor(tensor: torch.Tensor) -> Any:
-    """Pickle a tensor as its bytes in the order they lie in, which the transport need not copy."""
+    """Pickle a tensor as the bytes that it spans, which the transport need not copy."""
     if tensor.requires_grad and not tensor.is_leaf:
         raise RuntimeError("a tensor in it is part of a gradient graph, so detach() it")
-    if not _is_plain(tensor) or tensor.is_quantized or vars(tensor) or not tensor.numel():
+    if not _is_plain(tensor) or tensor.is_quantized:
         return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
-    order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
-    dense = tensor.resolve_conj().resolve_neg().permute(order).contiguous()
-    data = dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
-    return _rebuild, (data, tensor.dtype, tuple(dense.shape), np.argsort(order).tolist())
+    own = tensor.detach().resolve_conj().resolve_neg()
+    span = 1 + sum((size - 1) * step for size, step in zip(own.shape, own.stride(), strict=True))
+    if span > own.numel() or not own.numel():  # such as a column of a larger tensor
+        own, span = own.clone(), own.numel()
+    data = own.as_strided([span], [1]).view(torch.uint8).numpy()
+    return _rebuild, (data, own.dtype, own.shape, own.stride(), tensor.requires_grad, vars(tensor))
 
 
-def _rebuild(data: Array, dtype: torch.dtype, shape: tuple[int, ...], order: list[int]) -> Any:
-    return torch.from_numpy(data).view(dtype).view(shape).permute(order)
+def _rebuild(data: Array, dtype: Any, shape: Any, strides: Any, grad: bool, more: Any) -> Any:
+    flat = torch.from_numpy(data) if data.size else torch.empty(0, dtype=dtype, device="cpu")
+    tensor = flat.view(dtype).as_strided(shape, strides).detach().requires_grad_(grad)
+    vars(tensor).update(more)
+    return tensor
 
 
-def _is_plain(t: torch.Tensor) -> bool:
-    return t.is_cpu and t.layout is torch.strided and not (t.requires_grad or t.is_nested)
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def _as_row(field: Any) -> Array | None:

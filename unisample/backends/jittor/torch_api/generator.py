@@ -5,12 +5,13 @@ from __future__ import annotations
 import random
 from typing import Any
 
+import jittor as jt
 import numpy as np
 
 from unisample import checks
-from unisample.backends.jittor.worker import unseeded_draw
 from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError
+from unisample.loading.seeding import unseeded_draw
 from unisample.order import hashing
 
 
@@ -71,7 +72,7 @@ def check_generator(generator: Any) -> Any:
 def draw_seed(generator: Any) -> int:
     """The next seed."""
     if generator is None:
-        return unseeded_draw()
+        return unseeded_draw(jt.get_seed())
     if isinstance(generator, Generator):
         return generator.draw()
     if isinstance(generator, random.Random):

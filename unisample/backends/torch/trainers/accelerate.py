@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Generator
 from typing import Any
 
-from unisample.backends.torch.trainers.stack import callers
+from unisample.backends.torch.trainers import callers
 from unisample.errors import InvalidValueError, warn
 from unisample.loading.feed import Feed
 from unisample.sampling.sampler import Sampler

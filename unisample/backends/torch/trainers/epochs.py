@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from unisample.backends.torch.trainers import accelerate, lightning
-from unisample.backends.torch.trainers.stack import callers
+from unisample.backends.torch.trainers import accelerate, callers, lightning
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 

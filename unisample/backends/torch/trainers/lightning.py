@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from torch.utils.data import DistributedSampler
 
-from unisample.backends.torch.trainers.stack import callers
+from unisample.backends.torch.trainers import callers
 from unisample.errors import InvalidValueError, warn
 from unisample.loading.tasks import Watcher
 
