@@ -73,6 +73,13 @@ def through_json(state):
 def test_over_lists_it_is_an_unshuffled_mix(arguments, size, drop_last, wrap):
     options = {"until": arguments[3], "drop_last": drop_last}
     plan = build_mix(sources(arguments), size, shuffle=False, **options)
+    if drop_last and not plan.num_batches():
+        with pytest.raises(us.UnisampleError, match="does not fill one step"):
+            list(us.StreamMix(sources(arguments, wrap), size, **options))
+        return
+    if drop_last and wrap is Parts and isinstance(plan.until, int):
+        # A callable is not asked for what a short last batch would hold, so that comes next.
+        plan = build_mix(sources(arguments), size, shuffle=False, until=plan.until // size * size)
     mix = us.StreamMix(sources(arguments, wrap), size, **options)
     for epoch in range(3):
         batches = list(mix)

@@ -182,9 +182,8 @@ def test_an_iterable_that_all_threads_would_read_is_refused_and_the_way_out_work
 
 def test_a_start_method_that_is_set_later_is_refused(load):
     loader = load()
-    with pytest.raises(us.UnisampleError, match="is for worker processes"):  # noqa: PT012
+    with pytest.raises(us.UnisampleError, match="is for worker processes"):
         loader.multiprocessing_context = "spawn"
-        iter(loader)
 
 
 @pytest.mark.parametrize("ending", ["", "batches.close()"])

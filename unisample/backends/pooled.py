@@ -33,6 +33,8 @@ class PooledLoader(Loader):
             raise InvalidValueError(
                 f"{name} can't be set on a loader that follows a plan. Make another with us.loader."
             )
+        if vars(self).get("threads"):
+            refuse_unused({name: value}, self.num_workers, threads=True)
         super().__setattr__(name, value)
 
     def _follow(self, feed: Feed, options: Mapping[str, Any], hooks: WorkerHooks) -> None:
@@ -51,7 +53,6 @@ class PooledLoader(Loader):
         if (pool := self._pool) is None:
             return None
         pool.options = WorkerOptions.among({n: getattr(self, n) for n in WorkerOptions._fields})
-        refuse_unused(pool.options._asdict(), self.num_workers, self.feed.threads)
         return lambda tasks: pool.map(tasks, seed=seed)
 
     def _seed_from(self, draw: int) -> int:
