@@ -15,13 +15,14 @@ from importlib.metadata import distributions
 from timing import Row
 
 # The loaders come first: they run in forks, which hang once torch has started its threads here.
-SUITES = ("loaders", "samplers", "scaling", "jittor_loader", "importing")
+SUITES = ("loaders", "arrow_tables", "samplers", "scaling", "jittor_loader", "importing")
 PEERS = (
     "numpy",
     "torch",
     "paddlepaddle",
     "jittor",
     "grain",
+    "datasets",
     "torchdata",
     "pytorch-metric-learning",
 )

@@ -30,7 +30,7 @@ MODULES = (
 # With the members that belong to the API. unisample makes the objects of those that have a list.
 FOR_AUTHORS = {
     "unisample.backends.numpy.Loader": None,
-    "unisample.loading.feed.Feed": ["loop"],
+    "unisample.loading.feed.Feed": ["loop", "skipped"],
     "unisample.loading.collate.collate": None,
     "unisample.loading.collate.map_arrays": None,
     "unisample.sampling.resumable.Resumable": None,

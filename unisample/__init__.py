@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 # Each name is imported at its first use, so a program pays only for the parts that it runs.
 _HOMES = {
     "BatchSampler": "sampling.resumable",
+    "BatchInfo": "loading.batch_info",
     "Batches": "plans.batches",
     "Buckets": "plans.buckets",
     "Concat": "data.concat",
@@ -34,6 +35,7 @@ _HOMES = {
     "UnisampleWarning": "errors",
     "Weighted": "plans.weighted",
     "available_backends": "backends.discovery",
+    "batch_info": "loading.batch_info",
     "batch_sampler": "api",
     "inspect": "reports.inspection",
     "load_plan": "files.plan",
@@ -52,6 +54,8 @@ if TYPE_CHECKING:
     from unisample.errors import UnisampleError as UnisampleError
     from unisample.errors import UnisampleWarning as UnisampleWarning
     from unisample.files.plan import load_plan as load_plan
+    from unisample.loading.batch_info import BatchInfo as BatchInfo
+    from unisample.loading.batch_info import batch_info as batch_info
     from unisample.plans.batches import Batches as Batches
     from unisample.plans.buckets import Buckets as Buckets
     from unisample.plans.mix import Mix as Mix

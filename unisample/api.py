@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args, overload
 
 from unisample import checks
 from unisample.backends.discovery import load_backend
+from unisample.backends.frameworks import seed_frameworks
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
+from unisample.loading.collation import Collation, Sources
 from unisample.loading.feed import Feed
-from unisample.loading.fetch import Collation, Sources
 from unisample.loading.rows import rows_for
+from unisample.loading.samples import SampleReader
 from unisample.loading.seeding import seed_generators
 from unisample.loading.tasks import PlanTasks, StreamTasks, Tasks
 from unisample.plans.mix import Mix
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
         collate_fn: Callable[[list[Any]], object] | None
         sources: Sources | None
         seed_workers: bool
+        max_errors: int
 
     class _OnTorch(_Loading, options.TorchOptions): ...
 
@@ -132,6 +135,7 @@ def loader(
     collate_fn: Callable[[list[Any]], Any] | None = None,
     sources: Sources | None = None,
     seed_workers: bool = True,
+    max_errors: int = 0,
     **backend_options: Any,
 ) -> Loader:
     """A framework's own kind of loader, which yields this rank's batches of samples.
@@ -148,11 +152,14 @@ def loader(
         tail: as for `batch_sampler`; for a `StreamMix` the default is "exact", not "pad".
         num_workers: worker processes; 0 loads in this process.
         threads: whether the workers are threads, which share the dataset and seed nothing.
-        collate_fn: turns a list of samples into a batch.
+        collate_fn: turns a list of samples into a batch; by default the dataset's `collate_batch`,
+            if it has one of its own.
         sources: for a mix, "ids" yields `[batch, each sample's source]`, and "parts" yields one
             collated part for each source, or None where it gave nothing.
-        seed_workers: whether worker processes seed `random`, `numpy.random` and the framework's
-            generator for each batch, from the seed, the epoch and the batch's place in it.
+        seed_workers: whether worker processes seed `random`, `numpy.random` and each imported
+            framework for each batch, from the seed, the epoch, and the batch's place and indices.
+        max_errors: how many samples may fail in an epoch on this rank. Each is replaced by another
+            of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`.
         **backend_options: the backend's own, such as `persistent_workers`.
 
     >>> [b.tolist() for b in loader([5, 6, 7], us.Batches(3, 2), backend="numpy")]
@@ -175,13 +182,20 @@ def loader(
         raise InvalidValueError(
             f'sources="{sources}" needs a Mix or a StreamMix, not a {type(plan).__name__}.'
         )
-    collate_fn = collate_fn or adapter.collate
+    max_errors = checks.integer("max_errors", max_errors)
+    tensors, count = getattr(adapter, "tensors", None), len(mix.sources) if mix else 0
+    collation = Collation(collate_fn, dataset, adapter.collate, tensors, sources, count)
     where: dict[str, Any] = {"rank": rank, "world_size": world_size, "tail": tail}
     where["process_group"] = adapter.process_group
     tasks: Tasks
     if isinstance(plan, StreamMix):
         if dataset is not None and dataset is not plan:
             raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
+        if max_errors:
+            raise InvalidValueError(
+                f"max_errors={max_errors} can't work with a StreamMix: an exception ends the "
+                "iterator that raises it. Catch it inside the source, and leave max_errors out."
+            )
         dataset = plan
         tasks = StreamTasks(
             StreamSampler(plan.setup, num_workers=num_workers, threads=threads, **where)
@@ -194,11 +208,10 @@ def loader(
                 f"The dataset has {size} samples, but the plan is for {plan.size}. "
                 "Build the plan from this dataset; for a Mix, pass plan.dataset."
             )
-        as_array = None if sources == "parts" else rows_for(collate_fn)
+        as_array = None if sources == "parts" else rows_for(collation.collate_fn)
         source_of = plan.source_of if sources and isinstance(plan, Mix) else None
-        tasks = PlanTasks(sampler, dataset, as_array, source_of)
-    collation = Collation(collate_fn, adapter.collate, sources, len(mix.sources) if mix else 0)
-    seeding = functools.partial(seed_generators, seed_framework=adapter.seed)
+        tasks = PlanTasks(sampler, SampleReader(dataset, as_array), source_of, max_errors)
+    seeding = functools.partial(seed_generators, functools.partial(seed_frameworks, adapter.seed))
     seed = seeding if checks.flag("seed_workers", seed_workers) else None
     feed = Feed(dataset, tasks, num_workers, threads, collation, seed)
     made: Loader = adapter.loader(feed, **backend_options)

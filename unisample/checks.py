@@ -45,6 +45,12 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> 
     return number
 
 
+def count(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> int:
+    """An `integer` that may be large, and so may be typed as a float such as 1e6."""
+    is_whole = isinstance(value, (float, np.floating)) and float(value).is_integer()
+    return integer(name, int(value) if is_whole else value, minimum, maximum)
+
+
 def index(value: Any, size: int) -> int:
     """A place in a dataset, counted from its end if negative."""
     if not hasattr(value, "__index__"):
@@ -127,7 +133,25 @@ def dataset(name: str, value: Any) -> Any:
         raise InvalidTypeError(
             f"{name}={show(value)} is not a dataset. Pass something with __len__ and __getitem__."
         )
+    if (way_out := _unless_read_by_position(value)) is not None:
+        raise InvalidTypeError(
+            f"{name} is a {type(value).__name__} whose [i] is not its row at position i, which is "
+            f"what a plan's indices, labels and weights go by. Pass {way_out}."
+        )
     return value
+
+
+def _unless_read_by_position(table: Any) -> str | None:
+    """What to pass in place of a table of pandas or Arrow that `[i]` reads by label or column."""
+    kind = type(table)
+    library = getattr(getattr(kind, "__getitem__", None), "__module__", None)
+    if library == "pandas.core.frame":
+        return 'its .to_dict("records") or .to_numpy()'
+    if library == "pandas.core.series" and not np.array_equal(table.index, range(len(table))):
+        return "its .reset_index(drop=True)"
+    if kind.__module__ == "pyarrow.lib" and hasattr(kind, "num_columns"):
+        return "its .to_pylist(), or a datasets.Dataset of it"
+    return None
 
 
 def items(name: str, values: Any) -> list[Any]:
@@ -135,27 +159,3 @@ def items(name: str, values: Any) -> list[Any]:
     if isinstance(values, (str, bytes, Mapping, Set)) or not isinstance(values, Iterable):
         raise InvalidTypeError(f"{name}={show(values)} is not a list. Pass a list or an array.")
     return list(values)
-
-
-def vector(name: str, values: Any, kinds: str, what: str) -> np.ndarray[Any, Any]:
-    """A flat array whose dtype is of one of NumPy's `kinds`. It may share the caller's memory."""
-    problem = InvalidTypeError(f"{name}={show(values)} can't be used. Pass a flat list of {what}.")
-    listed = values if hasattr(values, "__array__") else items(name, values)
-    try:
-        array = np.asarray(listed)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise problem from error
-    if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
-        raise problem
-    return array
-
-
-def integers(name: str, values: Any, maximum: int = LARGEST) -> Ints:
-    """A read-only int64 copy of a list of integers from 0 to `maximum`."""
-    array = vector(name, values, "iu", "integers")
-    if array.size and (array.min() < 0 or int(array.max()) > maximum):
-        at = int(array.argmin() if array.min() < 0 else array.argmax())
-        integer(f"{name}[{at}]", array[at], 0, maximum)
-    copy = array.astype(np.int64)
-    copy.flags.writeable = False
-    return copy

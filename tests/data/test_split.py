@@ -176,3 +176,10 @@ def test_an_empty_part_warns():
 def test_bad_input(arguments, message):
     with pytest.raises(us.UnisampleError, match=message):
         us.split_dataset(Images(), **arguments)
+
+
+def test_rounding_in_floats_gets_a_warning_and_both_ways_out_work():
+    with pytest.warns(us.UnisampleWarning, match=r"lengths=\[63, 27\].*lengths=\[62, 28\]"):
+        parts = us.split_dataset(range(90), (7, 3), 0)
+    assert list(map(list, parts)) == list(map(list, us.split_dataset(range(90), [62, 28], 0)))
+    assert list(map(len, us.split_dataset(range(90), [63, 27], 0))) == [63, 27]

@@ -1,14 +1,17 @@
-"""A run that is killed twice, and each time comes back on another framework and world size."""
+"""Runs that are killed, and come back."""
 
 import json
 import os
 import signal
 import time
+from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests.distributed import killed_run
-from tests.distributed.launchers import Launch, launch
+from tests.distributed.launchers import Launch, launch, reports
 from tests.workers.processes import survivors
 
 
@@ -29,12 +32,7 @@ def run_until_killed(folder, framework, ranks, step):
         assert len(workers) >= 2 * ranks
         for pid in pids:
             os.kill(pid, signal.SIGKILL)
-        try:
-            # torch's own workers take 5 s to notice, which is not for this test to wait for.
-            assert framework == "torch" or not survivors([worker.pid for worker in workers])
-        finally:
-            for worker in filter(lambda worker: worker.is_running(), workers):
-                worker.kill()
+        assert not survivors([worker.pid for worker in workers])
     saved = json.loads((folder / "checkpoint.json").read_text())["step"]
     steps = logged_steps(folder, framework, ranks)
     assert saved < len(steps) == step
@@ -63,3 +61,33 @@ def test_two_torch_ranks_then_three_of_paddle_then_one_of_jittor(tmp_path):
             drawn.remove(index)
         assert len(drawn) == padding == (2 if epoch == 0 else 0)
         assert set(drawn) <= set(unbroken[0][1])
+
+
+@pytest.mark.needs("torch", "trainers")
+def test_a_folder_with_truncated_images_resumes_to_the_same_batches(tmp_path):
+    script = Path(__file__).with_name("damaged_images.py")
+    noise, cut_short = np.random.default_rng(0), {"cats03", "cats17", "cats30", "dogs02"}
+    for name, count in [("cats", 48), ("dogs", 9)]:
+        (tmp_path / name).mkdir()
+        for path in (tmp_path / name / f"{name}{number:02}.jpg" for number in range(count)):
+            Image.fromarray(noise.integers(0, 255, (32, 32, 3), dtype="uint8")).save(path)
+            if path.stem in cut_short:
+                path.write_bytes(path.read_bytes()[:800])
+
+    output = launch("torch", 2, tmp_path, script, 0)
+    unbroken = reports(tmp_path, 2)
+    (tmp_path / "checkpoint.pt").unlink()
+    with Launch("torch", 2, tmp_path, script, 5) as run:
+        while len(files := list(tmp_path.glob("*.pid"))) < 2:
+            assert run.process.poll() is None, run.output()
+            time.sleep(0.05)
+        for file in files:
+            os.kill(int(file.read_text()), signal.SIGKILL)
+    assert list(map(len, reports(tmp_path, 2))) == [5, 5]
+    launch("torch", 2, tmp_path, script, 0)
+
+    assert reports(tmp_path, 2) == unbroken
+    batches = [names for log in unbroken for names, *_ in log]
+    assert [[name[:4] for name in names] for names in batches] == [["cats"] * 3 + ["dogs"]] * 32
+    assert not cut_short & {name for names in batches for name in names}
+    assert "image file is truncated" in output

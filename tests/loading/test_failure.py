@@ -25,7 +25,7 @@ def carried(error):
     except BaseException as caught:
         failure = pickle.loads(pickle.dumps(Failure(caught)))
     with pytest.raises(BaseException) as info:  # noqa: PT011
-        failure.reraise()
+        raise failure.error()
     return info.value
 
 

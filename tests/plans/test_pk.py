@@ -50,7 +50,7 @@ def test_every_sample_once_where_that_fits():
 
 def test_any_hashable_labels_give_the_same_batches():
     numbers = [3, 1, 4, 1, 5, 3, 4, 5] * 2
-    names = {3: "a", 1: ("b", 2), 4: None, 5: 2.5}
+    names = {3: "a", 1: ("b", 2), 4: b"c", 5: 2.5}
     forms = [np.array(numbers), np.array(numbers) * 10**9, np.array(numbers).astype(str)]
     for labels in [*forms, [names[n] for n in numbers], list(np.array(numbers, dtype=np.uint8))]:
         assert batches_of(us.PK(labels, 2, 2)) == batches_of(us.PK(numbers, 2, 2))
@@ -87,7 +87,7 @@ def test_all_labels_meet_equally_often():
         ({"labels": []}, "only 0 labels"),
         ({"k": 0}, "k=0"),
         ({"k": 9}, "pass num_batches"),
-        ({"labels": [[1], [2]]}, "can't be a label"),
+        ({"labels": [[1, 2], [2, 3]]}, "can't be a label"),
         ({"labels": [1.0, float("nan")]}, "NaN"),
         ({"label_weights": "sizes"}, "Did you mean 'size'"),
         ({"label_weights": {0: 1, 1: 1}}, r"no weight for the labels \[2\]"),

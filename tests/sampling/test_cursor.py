@@ -129,3 +129,56 @@ def test_len_is_the_whole_epoch():
 def test_a_rank_without_a_batch_still_finishes_its_epochs():
     idle = sampler(us.Batches(1, 4), 1, 2, "exact")
     assert (list(idle), list(idle), idle.epoch) == ([], [], 2)
+
+
+@pytest.mark.parametrize("name", ["loader", "streams"])
+def test_a_whole_pass_inside_a_loop_is_no_part_of_the_run(name):
+    loops, resumed, seen = MAKERS[name](), MAKERS[name](), []
+    for step, batch in enumerate(loops):
+        seen.append(batch)
+        if step in (2, 4):
+            state = loops.state_dict()
+            assert len(list(loops)) == 8
+            assert loops.state_dict() == state
+    resumed.load_state_dict(state)
+    assert [seen, list(loops)] == [seen[:5] + list(resumed), list(resumed)] == EPOCHS[:2]
+
+
+def test_a_pass_at_step_10_on_every_backend(backend):
+    loader = us.loader(range(100), us.Batches(100, 4, shuffle=True), backend=backend)
+    for step, _ in enumerate(loader, 1):
+        if step == 10:
+            list(loader)
+            state = loader.state_dict()
+    assert (state["epoch"], state["position"]) == (0, 40)
+
+
+def test_an_iterator_that_is_kept_after_a_peek_is_no_training_loop(make):
+    loops = make()
+    kept = iter(loops)
+    next(kept)
+    for epoch in range(3):
+        assert (list(loops), loops.state_dict()["epoch"]) == (EPOCHS[epoch], epoch)
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "passes"), [("sampler", 3, 1), ("loader", 0, 1), ("loader", 3, 2)]
+)
+def test_a_state_of_the_inner_pass_gets_a_warning_when_the_loop_goes_on(name, step, passes):
+    loops = MAKERS[name]()
+    outer = iter(loops)
+    list(itertools.islice(outer, step + 1))
+    for _ in range(passes):
+        list(loops)
+    loops.state_dict()
+    with pytest.warns(us.UnisampleWarning, match="a loader of its own"):
+        next(outer)
+
+
+def test_a_state_of_a_forgotten_iterator_gets_a_warning_and_the_next_is_right():
+    loops = MAKERS["loader"]()
+    kept = iter(loops)
+    next(kept), next(kept), list(loops), loops.state_dict()
+    with pytest.warns(us.UnisampleWarning, match="delete its iterator"):
+        assert list(loops) == EPOCHS[2]
+    assert loops.state_dict()["epoch"] == 2

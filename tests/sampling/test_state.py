@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import numpy as np
 import pytest
 
 import unisample as us
@@ -116,3 +117,28 @@ def test_changing_a_state_does_not_reach_the_sampler():
     first = sampler(mix())
     first.state_dict()["plan"]["sizes"].append(1)
     assert first.state_dict()["plan"]["sizes"] == [60, 20]
+
+
+@pytest.mark.parametrize("as_numpy", [np.int64, np.uint32, np.array])
+def test_numbers_that_have_become_numpys(as_numpy):
+    def changed(value):
+        if isinstance(value, dict):
+            return {key: changed(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [changed(item) for item in value]
+        return {int: as_numpy, bool: np.bool_}.get(type(value), lambda same: same)(value)
+
+    sources = [us.Source(range(9), 1), us.Source(range(5), 2)]
+    for make in (
+        lambda: sampler(us.Mix(sources, 2, until=40, schedule={2: [1, 1]})),
+        lambda: us.StreamMix(sources, 2),
+    ):
+        saver, resumed = make(), make()
+        batches = iter(saver)
+        next(batches), next(batches)
+        state = saver.state_dict()
+        resumed.load_state_dict(changed(state))
+        assert (json.dumps(resumed.state_dict()), list(resumed)) == (
+            json.dumps(state),
+            list(batches),
+        )

@@ -126,6 +126,27 @@ def test_a_worker_that_is_killed(load, leaves_nothing, name):
         drain(load(at_three(die)))
 
 
+def test_a_segfault_is_named_while_faulthandler_is_on(backend, tmp_path):
+    source = f"""
+        import ctypes, faulthandler, resource, unisample as us
+        from unisample.backends import load_backend
+
+        class Crashing(list):
+            def __getitem__(self, index):
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                return ctypes.string_at(0)
+
+        load_backend({backend!r})
+        faulthandler.enable()
+        options = dict(backend={backend!r}, num_workers=1, multiprocessing_context="fork")
+        list(us.loader(Crashing([0]), us.Batches(1), **options))
+    """
+    with script(tmp_path, source) as process:
+        output = process.communicate(timeout=120)[0]
+    assert "Fatal Python error: Segmentation fault" in output
+    assert "was killed by SIGSEGV" in output
+
+
 def test_a_death_is_noticed_while_another_worker_is_awaited(load, leaves_nothing):
     with pytest.raises(WorkerError, match=r"Worker 1 .* exited with code 7"):
         drain(load(lambda index: os._exit(7) if index else time.sleep(1000)))
@@ -244,12 +265,11 @@ def test_a_killed_parent_leaves_nothing(backend, tmp_path, method):
 def test_ctrl_c_reaches_only_the_training_process(backend, tmp_path):
     with script(tmp_path, STUCK, backend, "fork") as process:
         pids = announced_pids(process)
+        os.killpg(process.pid, signal.SIGINT)
+        # Beside Jittor the process ends at once, as it does without workers.
         if backend == "jittor":
-            # Its handler ends the process at once, and may deadlock if its compilers are hit too.
-            for pid in (*pids, process.pid):
-                os.kill(pid, signal.SIGINT)
+            assert process.wait(60) == -signal.SIGINT
         else:
-            os.killpg(process.pid, signal.SIGINT)
             assert process.stdout.read() == "interrupted, with 0 workers\n"
         assert survivors([process.pid, *pids]) == []
 

@@ -3,8 +3,9 @@ import time
 
 import pytest
 
-from tests.workers.processes import workers
+from tests.sampling.test_iterator import caught
 from tests.workers.test_pool import forked
+from unisample.sampling.iterator import LoopIterator
 from unisample.workers import bundling
 from unisample.workers.bundling import LARGEST, Bundled, map_bundled
 from unisample.workers.job import get_worker_info
@@ -42,8 +43,6 @@ def test_a_loop_that_does_work_reads_no_further_ahead():
 
 @pytest.mark.parametrize("bad", [0, 700, 701, 703])
 def test_an_exception_comes_in_its_turn(always_quick, bad):
-    before, seen = workers(), []
-    pool = forked(Bundled(lambda task: task + 0 // (bad - task)), persistent_workers=True)
-    with pytest.raises(ZeroDivisionError):
-        seen.extend(map_bundled(pool, range(1000), int))
-    assert (seen, workers()) == (list(range(bad)), before)
+    pool = forked(Bundled(lambda task: task + 0 // (bad - task)))
+    batches = LoopIterator(map_bundled(pool, range(1000), int), int)
+    assert caught(batches) == [ZeroDivisionError if n == bad else n for n in range(1000)]

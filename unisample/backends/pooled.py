@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
+from unisample.backends.frameworks import WithOtherFrameworks
 from unisample.errors import InvalidValueError
 from unisample.loading.feed import Feed, Workers, closing
 from unisample.order import hashing
+from unisample.sampling.iterator import attempt
 from unisample.sampling.resumable import Loader
 from unisample.workers.job import WorkerHooks
 from unisample.workers.options import WorkerOptions, refuse_unused
@@ -22,6 +24,10 @@ class PooledLoader(Loader):
 
     feed: Feed
     _pool: WorkerPool | None
+
+    @property
+    def skipped(self) -> list[tuple[int, BaseException]]:
+        return self.feed.skipped
 
     def close(self) -> None:
         if self._pool is not None:
@@ -43,7 +49,11 @@ class PooledLoader(Loader):
             vars(self).setdefault(name, value)
         pool, count = None, feed.num_workers
         if count:
-            job = {"dataset": feed.dataset, "hooks": hooks, "hides_info": feed.is_stream}
+            job = {
+                "dataset": feed.dataset,
+                "hooks": WithOtherFrameworks(hooks),
+                "hides_info": feed.is_stream,
+            }
             pool = WorkerPool(feed.fetch, count, threads=feed.threads, **job)
         vars(self).update(feed=feed, core=feed.sampler, dataset=feed.dataset, _pool=pool)
         vars(self).update(num_workers=count, threads=feed.threads)
@@ -68,9 +78,12 @@ def in_background(
 ) -> Workers:
     """`workers`, with a thread that converts the next batches while the loop is busy with one."""
 
+    def work(pair: Any) -> Any:
+        return attempt(convert, pair[0]), pair[1]
+
     def converted(tasks: Iterable[Any]) -> Generator[Any, None, None]:
         options = {"prefetch_factor": ahead, "worker_init_fn": start}
-        thread = WorkerPool(lambda pair: (convert(pair[0]), pair[1]), 1, threads=True, **options)
+        thread = WorkerPool(work, 1, threads=True, **options)
         with closing(workers(tasks)) as results:
             yield from thread.map(results)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.checks import Ints
 from unisample.compat.ordered import Order
 from unisample.errors import InvalidTypeError, InvalidValueError
@@ -47,7 +47,7 @@ class ForeignOrder(Order):
         if self._latest is None or self._latest[0] != epoch:
             if self._set_epoch is not None:
                 self._set_epoch(epoch)
-            indices = checks.integers(self._name, list(self._sampler), self._highest)
+            indices = per_sample.integers(self._name, list(self._sampler), self._highest)
             if len(indices) != self.total:
                 raise InvalidValueError(
                     f"{self._name} gave {len(indices)} indices in epoch {epoch}, and its len() was "
@@ -130,7 +130,7 @@ class ForeignBatches(Plan):
         if hasattr(self._batch_sampler, "set_epoch"):
             self._batch_sampler.set_epoch(epoch)
         name = f"a batch from {self._name}"
-        batches = [checks.integers(name, batch, self.size - 1) for batch in self._batch_sampler]
+        batches = [per_sample.integers(name, batch, self.size - 1) for batch in self._batch_sampler]
         if not all(map(len, batches)):
             raise InvalidValueError(f"{self._name} gave an empty batch. Leave those out.")
         self._counts[epoch] = len(batches)

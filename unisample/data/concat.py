@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from unisample import checks
+from unisample.data.arrow import read_together
+from unisample.data.view import View, index_of, inner_key, read_many
 from unisample.errors import InvalidValueError
 
 
-class Concat:
+class Concat(View):
     """Several datasets as one, without copying a sample.
 
     >>> both = Concat([["a", "b"], ["c"]])
@@ -31,11 +33,8 @@ class Concat:
         return self._length
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, tuple):  # MultiScale's (width, height, index)
-            dataset, inner = self._locate(index[-1])
-            return dataset[(*index[:-1], inner)]
-        dataset, inner = self._locate(index)
-        return dataset[inner]
+        number, key = self._locate(index)
+        return self.datasets[number][key]
 
     if TYPE_CHECKING:  # Python loops over it by `__getitem__`
 
@@ -44,7 +43,27 @@ class Concat:
     def __repr__(self) -> str:
         return f"Concat(sizes={checks.show(list(map(checks.length, self.datasets)))})"
 
-    def _locate(self, index: Any) -> tuple[Any, int]:
-        place = checks.index(index, self._length)
+    def _sources(self) -> Sequence[Any]:
+        return self.datasets
+
+    def _read_many(self, indices: Sequence[Any]) -> list[Any]:
+        keys: dict[int, list[Any]] = {}
+        numbers = []
+        for number, key in map(self._locate, indices):
+            keys.setdefault(number, []).append(key)
+            numbers.append(number)
+        sources, wanted = [self.datasets[number] for number in keys], list(keys.values())
+        parts = read_together(sources, wanted) or [
+            read_many(source, each) for source, each in zip(sources, wanted, strict=True)
+        ]
+        read = dict(zip(keys, map(iter, parts), strict=True))
+        return [next(read[number]) for number in numbers]
+
+    def _locate(self, key: Any) -> tuple[int, Any]:
+        """The number of the dataset that has this sample, and its key there."""
+        if type(key) is int and 0 <= key < self._length:  # nearly always, and twice as quick
+            number = bisect.bisect_right(self.starts, key) - 1
+            return number, key - self.starts[number]
+        place = checks.index(index_of(key), self._length)
         number = bisect.bisect_right(self.starts, place) - 1
-        return self.datasets[number], place - self.starts[number]
+        return number, inner_key(key, place - self.starts[number])

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.checks import Ints
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 
 
 class Labels(NamedTuple):
@@ -29,26 +29,54 @@ class Labels(NamedTuple):
 
 def number_labels(name: str, labels: Iterable[Hashable]) -> Labels:
     """Number any hashable labels. `name` is the argument's, for errors."""
-    if hasattr(labels, "__array__"):
-        array = checks.vector(name, labels, "biufUSOMm", "labels")
-        if array.dtype.kind in "iu" and len(array) and np.ptp(array.astype(float)) < 4 * len(array):
-            return _number_dense(array)
-        values = array.tolist()
-    else:
-        values = checks.items(name, labels)
-        if values and hasattr(values[0], "__array__"):  # tensors hash by identity, not by value
-            values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
-            values = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in values]
+    values = per_sample.column(name, labels)
+    if isinstance(values, np.ndarray):
+        is_integral = values.dtype.kind in "iu" and len(values)
+        if is_integral and np.ptp(values.astype(float)) < 4 * len(values):
+            return _number_dense(values)
+    listed: list[Any] = values.tolist() if isinstance(values, np.ndarray) else values
     try:
-        names = list(dict.fromkeys(values))
-    except TypeError as error:
-        raise InvalidTypeError(
-            f"{name} has a value that can't be a label ({error}). Use numbers, strings or tuples."
-        ) from error
-    if any(label != label for label in names):
-        raise InvalidValueError(f"{name} has NaN in it. Give those samples a label, or drop them.")
-    number = {label: at for at, label in enumerate(names)}
-    return Labels(np.fromiter(map(number.__getitem__, values), np.int64, len(values)), names)
+        number = {label: at for at, label in enumerate(dict.fromkeys(listed))}
+    except TypeError:
+        _refuse_unhashable(name, listed)
+        raise
+    numbers = np.fromiter(map(number.__getitem__, listed), np.int64, len(listed))
+    numbered = Labels(numbers, list(number))
+    _check_gaps(name, numbered)
+    return numbered
+
+
+def _refuse_unhashable(name: str, labels: list[Any]) -> None:
+    for at, label in enumerate(labels):
+        try:
+            hash(label)
+        except TypeError:
+            raise InvalidTypeError(
+                f"{name}[{at}]={checks.show(label)} can't be a label. "
+                "Use numbers, strings or tuples."
+            ) from None
+
+
+def _check_gaps(name: str, labels: Labels) -> None:
+    """Refuse NaN, of which each would be a label of its own, and warn of None."""
+    if set(map(type, labels.names)) <= {int, str}:
+        return
+    first_none = None
+    for number, label in enumerate(labels.names):
+        parts = _parts(label)
+        if any(part != part for part in parts):
+            raise per_sample.missing(name, int(np.argmax(labels.numbers == number)))
+        if first_none is None and any(part is None for part in parts):
+            first_none = int(np.argmax(labels.numbers == number))
+    if first_none is not None:
+        warn(
+            f"{name}[{first_none}] is or holds None, which counts as a label like any other. Drop "
+            'the samples that have no label, or give them one such as "unknown".'
+        )
+
+
+def _parts(label: Any) -> list[Any]:
+    return [p for part in label for p in _parts(part)] if type(label) is tuple else [label]
 
 
 def _number_dense(array: np.ndarray[Any, Any]) -> Labels:
@@ -69,6 +97,8 @@ def label_values(name: str, weights: Mapping[Any, float], labels: Labels) -> che
         raise InvalidTypeError(
             f"{name}={checks.show(weights)} is not a mapping. Pass {{label: weight}}."
         )
+    keys = per_sample.column(f"the labels of {name}", list(weights))
+    weights = dict(zip(keys, per_sample.column(name, list(weights.values())), strict=True))
     missing = [label for label in labels.names if label not in weights]
     if missing:
         raise InvalidValueError(

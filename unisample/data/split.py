@@ -17,6 +17,7 @@ from unisample.data.split_transforms import with_transforms
 from unisample.data.subset import Subset
 from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
 from unisample.errors import InvalidValueError, warn
+from unisample.order.weights import whole_weights
 from unisample.world import World, find_world
 
 
@@ -38,7 +39,8 @@ def split_dataset(
     Args:
         dataset: anything with `__len__` and `__getitem__`.
         lengths: counts if they sum to the dataset's size, else ratios; `(9, 1)` by default. Each
-            ratio is rounded down, and the last part takes the rest.
+            ratio is rounded down, and the last part takes the rest. Where floats
+            would round otherwise than exact numbers, a warning gives both counts.
         generator_seed: picks the split. None picks a new one each time and logs its seed, which
             is refused under several ranks.
         sub_splits_configs: for each part, a dict with any of `transform`, `target_transform` and
@@ -108,7 +110,17 @@ def _counts(lengths: list[Any], size: int) -> list[int]:
         return [int(length) for length in lengths]
     # In floats and in this order, as torchdistill computes it: 90 at 7:3 is 62 and 28.
     counts = [int(length / total * size) for length in lengths[:-1]]
-    return [*counts, size - sum(counts)]
+    counts.append(size - sum(counts))
+    whole = whole_weights(lengths)
+    exact = [weight * size // sum(whole) for weight in whole[:-1]]
+    exact.append(size - sum(exact))
+    if counts != exact:
+        warn(
+            f"lengths={lengths} gives parts of {counts} samples, by rounding in floats as "
+            f"torchdistill does. Pass lengths={exact} for the exact ratios, or lengths={counts} "
+            "to keep these parts."
+        )
+    return counts
 
 
 def _datasets(dataset: Any, configs: Any, count: int) -> list[Any]:

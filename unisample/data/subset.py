@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from unisample import checks
+from unisample import checks, per_sample
+from unisample.data.view import View, index_of, inner_key, read_many
 
 
-class Subset:
+class Subset(View):
     """The samples of `dataset` at `indices`, without copying one.
 
     >>> list(Subset(["a", "b", "c"], [2, 0]))
@@ -24,14 +25,12 @@ class Subset:
                 checks.integer("an index in indices", end, 0, last)
             self.indices = indices
         else:
-            self.indices = checks.integers("indices", indices, last)
+            self.indices = per_sample.integers("indices", indices, last)
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, tuple):  # MultiScale's (width, height, index)
-            return self.dataset[(*index[:-1], self._locate(index[-1]))]
         return self.dataset[self._locate(index)]
 
     if TYPE_CHECKING:  # Python loops over it by `__getitem__`
@@ -41,5 +40,11 @@ class Subset:
     def __repr__(self) -> str:
         return f"Subset({len(self):,} of {checks.length(self.dataset):,} samples)"
 
-    def _locate(self, index: Any) -> int:
-        return int(self.indices[checks.index(index, len(self.indices))])
+    def _sources(self) -> Sequence[Any]:
+        return [self.dataset]
+
+    def _read_many(self, indices: Sequence[Any]) -> list[Any]:
+        return read_many(self.dataset, list(map(self._locate, indices)))
+
+    def _locate(self, key: Any) -> Any:
+        return inner_key(key, int(self.indices[checks.index(index_of(key), len(self.indices))]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from unisample.loading.structure import (
     NUMERIC_KINDS,
     Array,
     FieldPath,
+    attributes,
     batch_like,
+    dataclass_like,
+    is_dataclass,
     map_arrays,
     mapping_like,
-    tensor_as_array,
 )
+from unisample.tensors import tensor_as_array
 
 __all__ = ["Array", "collate", "map_arrays"]
 
@@ -31,9 +34,10 @@ _PYTHON_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.flo
 def collate(samples: Sequence[Any]) -> Any:
     """Stack each field of the samples along a new first axis.
 
-    The structure is that of torch's `default_collate`: tuples become lists, named tuples and
-    mappings keep their type, and strings stay in a sequence. No dtype is narrowed, and no array
-    of the batch shares memory with a sample.
+    The structure is that of torch's `default_collate`: tuples become lists, named tuples, mappings
+    and dataclasses keep their type, and strings stay in a sequence. Any framework's tensors and
+    Pillow's images become arrays. No dtype is narrowed, and no array of the batch shares memory
+    with a sample.
 
     >>> collate([(np.zeros(2, "uint8"), {"id": 7}), (np.ones(2, "uint8"), {"id": 8})])
     [array([[0, 0],
@@ -51,7 +55,7 @@ def _collate(samples: Sequence[Any], path: FieldPath) -> Any:
     kinds = set(map(type, samples))
     first = samples[0]
     kind = type(first)
-    form = _form(kind)
+    form = form_of(kind)
     if form is None or len(kinds) > 1:
         _check_forms(samples, path)
     if form == "an array or a number":
@@ -72,13 +76,33 @@ def _collate(samples: Sequence[Any], path: FieldPath) -> Any:
         return mapping_like(
             first, {key: _collate(_field(samples, key, path), (*path, key)) for key in first}
         )
+    if form == "a dataclass":
+        return collate_dataclasses(samples, lambda field, name: _collate(field, (*path, name)))
     return samples
+
+
+def collate_dataclasses(samples: Sequence[Any], function: Callable[[list[Any], str], Any]) -> Any:
+    """A dataclass of what `function` makes of each field. One that is None in all stays None."""
+    held = [attributes(sample) if is_dataclass(sample) else {} for sample in samples]
+    for at, each in enumerate(held):
+        if each.keys() != held[0].keys():
+            raise InvalidValueError(
+                f"A {type(samples[0]).__name__} with the attributes {list(held[0])} stands at "
+                f"position 0 of the batch, and a {type(samples[at]).__name__} with {list(each)} at "
+                f"position {at}. Give all samples one structure, or pass a collate_fn."
+            )
+    fields = {name: [each[name] for each in held] for name in held[0]}
+    batches = {
+        name: None if all(value is None for value in field) else function(field, name)
+        for name, field in fields.items()
+    }
+    return dataclass_like(samples[0], batches)
 
 
 _FORMS: dict[type, str | None] = {}
 
 
-def _form(kind: type) -> str | None:
+def form_of(kind: type) -> str | None:
     """How samples of a type are collated, in the words that errors use."""
     if kind in _FORMS:
         return _FORMS[kind]
@@ -93,20 +117,22 @@ def _form(kind: type) -> str | None:
         form = "an array or a number"
     elif issubclass(kind, Sequence):
         form = "a sequence"
+    elif hasattr(kind, "__dataclass_fields__"):
+        form = "a dataclass"
     if len(_FORMS) < 256:  # a dataset may make a new named tuple class for every sample
         _FORMS[kind] = form
     return form
 
 
 def _check_forms(samples: Sequence[Any], path: FieldPath) -> None:
-    expected = _form(type(samples[0]))
+    expected = form_of(type(samples[0]))
     for at, sample in enumerate(samples):
-        form = _form(type(sample))
+        form = form_of(type(sample))
         if form is None:
             raise InvalidTypeError(
                 f"{_name(path)} is {show(sample)}, a {type(sample).__name__}, at position {at} of "
                 "the batch, and can't be collated. Return arrays, numbers, strings, and tuples, "
-                "lists or dicts of those, or pass a collate_fn."
+                "lists, dicts or dataclasses of those, or pass a collate_fn."
             )
         if form != expected:
             raise InvalidTypeError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 import traceback
-from typing import Any, NoReturn
+from typing import Any
 
 from unisample.errors import WorkerError
 
@@ -21,7 +21,7 @@ def add_note(error: BaseException, note: str) -> None:
 
 
 class Failure:
-    """An exception in a form that always survives pickling."""
+    """An exception in a form that always survives pickling, and keeps no frame alive."""
 
     def __init__(self, error: BaseException) -> None:
         lines = traceback.format_exception(error)
@@ -31,21 +31,26 @@ class Failure:
         self._message = _message(error)
         self._whole = _dumps(error)
         self._class = _dumps(type(error))
+        self._local_class: type[BaseException] | None = type(error)
         self._arguments = _dumps(error.args) or _dumps((self._message,))
         self._attributes = {name: _dumps(value) for name, value in vars(error).items()}
 
-    def reraise(self) -> NoReturn:
-        """Raise the exception, or a `WorkerError` if its class can't be had in this process."""
+    def error(self) -> BaseException:
+        """The exception, or a `WorkerError` if its class can't be had in this process."""
         error = self._rebuild()
         if error is None:
-            raise WorkerError(f"A worker raised an exception:\n{self._traceback}")
-        raise error from WorkerTraceback(f"\n{self._traceback}")
+            return WorkerError(f"A worker raised an exception:\n{self._traceback}")
+        BaseException.__setattr__(error, "__cause__", WorkerTraceback(f"\n{self._traceback}"))
+        return error
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_local_class": None}
 
     def _rebuild(self) -> BaseException | None:
         error = _loads(self._whole)
         if not isinstance(error, BaseException) or _message(error) != self._message:
             # Unpickling calls the class with `args`, which suits few custom constructors.
-            kind = _loads(self._class)
+            kind = self._local_class or _loads(self._class)
             if kind is None:
                 return None
             error = kind.__new__(kind)

@@ -6,8 +6,11 @@ import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-from unisample.loading.fetch import Collation, Fetch
+from unisample.loading.collation import Collation
+from unisample.loading.failure import Failure
+from unisample.loading.fetch import Fetch
 from unisample.loading.tasks import Reseed, Tasks, Watcher
+from unisample.sampling.iterator import Failed, LoopIterator, attempt
 
 Workers = Callable[[Iterable[Any]], Iterable[Any]]
 
@@ -22,7 +25,7 @@ class Feed:
             or some would shard themselves a second time.
         num_workers: how many workers the caller asked for.
         threads: whether those are threads. Only a backend that lists this option is asked for any.
-        collate_fn: the caller's function, or the backend's.
+        collate_fn: the caller's function, else the dataset's `collate_batch`, else the backend's.
         fetch: the picklable function that workers run on each task. It returns a pair, of which the
             first is the batch.
     """
@@ -41,13 +44,24 @@ class Feed:
         self.collate_fn = collation.collate_fn
         self.fetch = Fetch(tasks.read, collation, reseed, threads)
 
+    @property
+    def skipped(self) -> list[tuple[int, BaseException]]:
+        """What the loader gives by this name."""
+        return self._tasks.skipped.listed()
+
+    def here(self, tasks: Iterable[Any]) -> Iterator[Any]:
+        """What workers would give for the tasks, made in this thread."""
+        return (self.fetch(task, in_worker=False) for task in tasks)
+
     def loop(
         self,
         workers: Workers | None = None,
         convert: Callable[[Any], Any] | None = None,
         watchers: Sequence[Watcher] = (),
-    ) -> Generator[Any, None, None]:
+    ) -> LoopIterator:
         """The batches of one loop, under the epoch rules. Nothing starts before the first `next`.
+
+        It goes on after a batch's exception, which a generator around it would not.
 
         Args:
             workers: gives `fetch(task)` for each task, in order, with the workers taking turns.
@@ -58,14 +72,16 @@ class Feed:
         """
 
         def answers(tasks: Iterable[Any]) -> Generator[tuple[Any, Any], None, None]:
-            here = (self.fetch(task, in_worker=False) for task in tasks)
-            with closing(here if workers is None else workers(tasks)) as results:
-                for batch, outcome in results:
-                    if outcome and outcome.failure:
-                        outcome.failure.reraise()
-                    yield batch if convert is None else convert(batch), outcome and outcome.progress
+            with closing((workers or self.here)(tasks)) as results:
+                for result in results:
+                    batch, outcome = (result, None) if type(result) is Failed else result
+                    if outcome is not None and (failure := outcome.failure) is not None:
+                        batch = Failed(failure.error()) if type(failure) is Failure else failure
+                    elif convert is not None:
+                        batch = attempt(convert, batch)
+                    yield batch, outcome and outcome.progress
 
-        return self._tasks.deliver(answers, watchers)
+        return LoopIterator(self._tasks.deliver(answers, watchers), self.sampler.__len__)
 
 
 @contextlib.contextmanager

@@ -6,47 +6,79 @@ from collections.abc import Sequence
 from typing import Any
 
 from unisample import checks
+from unisample.data.view import reads_in_bulk
 from unisample.loading.failure import add_note
 from unisample.loading.rows import AsArray, Rows, would_stow
 
 
-def read_samples(dataset: Any, keys: Sequence[Any], as_array: AsArray | None = None) -> list[Any]:
-    """The samples at `keys`, through `__getitems__` where there is one.
+class SampleReader:
+    """Reads the samples at some keys, through `__getitems__` where the dataset has one.
 
     With `as_array`, large arrays go straight into their batch, and only the collate function
     that it belongs to can read the result.
     """
-    if not getattr(dataset, "__getitems__", None):
-        return read_each(dataset, keys, as_array)
-    try:
-        samples: list[Any] = dataset.__getitems__(keys)
-    except Exception as error:
-        note_batch(error, keys)
-        raise
-    return samples
 
+    def __init__(self, dataset: Any, as_array: AsArray | None = None) -> None:
+        self.dataset, self.in_bulk, self.as_array = dataset, reads_in_bulk(dataset), as_array
 
-def read_each(dataset: Any, keys: Sequence[Any], as_array: AsArray | None = None) -> list[Any]:
-    """The samples one by one. An exception is told which one it came from."""
-    samples = []
-    try:
-        for key in keys[:1]:
-            samples.append(dataset[key])
-        if as_array and samples and would_stow(samples[0], as_array):
-            rows = Rows(len(keys), as_array)
-            samples[0] = rows.stow(samples[0], 0)
-            for key in keys[1:]:
-                samples.append(rows.stow(dataset[key], len(samples)))
-        else:
-            for key in keys[1:]:
+    def __call__(self, keys: Sequence[Any]) -> list[Any]:
+        if not self.in_bulk:
+            return self._one_by_one(keys)
+        try:
+            samples: list[Any] = self.dataset.__getitems__(list(keys))
+        except Exception as error:
+            if (culprit := self._first_error(keys)) is None:
+                note_batch(error, keys)
+                raise
+            raise culprit from culprit.__cause__
+        return samples
+
+    def one(self, key: Any) -> Any:
+        """One sample. An exception is told which one it came from."""
+        try:
+            try:
+                return self.dataset[key]
+            except NotImplementedError:  # the base class of one that reads only in bulk
+                if not self.in_bulk:
+                    raise
+            return self.dataset.__getitems__([key])[0]
+        except Exception as error:
+            _note_sample(error, key)
+            raise
+
+    def _first_error(self, keys: Sequence[Any]) -> Exception | None:
+        try:
+            for key in keys:
+                self.one(key)
+        except Exception as error:
+            return error
+        return None
+
+    def _one_by_one(self, keys: Sequence[Any]) -> list[Any]:
+        dataset, as_array = self.dataset, self.as_array
+        samples = []
+        try:
+            for key in keys[:1]:
                 samples.append(dataset[key])
-    except Exception as error:
-        add_note(error, f"Raised while loading the sample at index {checks.show(key)}.")
-        raise
-    return samples
+            if as_array and samples and would_stow(samples[0], as_array):
+                rows = Rows(len(keys), as_array)
+                samples[0] = rows.stow(samples[0], 0)
+                for key in keys[1:]:
+                    samples.append(rows.stow(dataset[key], len(samples)))
+            else:
+                for key in keys[1:]:
+                    samples.append(dataset[key])
+        except Exception as error:
+            _note_sample(error, key)
+            raise
+        return samples
 
 
 def note_batch(error: Exception, keys: Sequence[Any]) -> None:
     """Tell an exception which batch it came from."""
     listed = ", ".join(map(checks.show, keys[:256])) + ", ..." * (len(keys) > 256)
     add_note(error, f"Raised while making a batch of the samples [{listed}].")
+
+
+def _note_sample(error: Exception, key: Any) -> None:
+    add_note(error, f"Raised while loading the sample at index {checks.show(key)}.")

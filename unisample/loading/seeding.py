@@ -13,14 +13,14 @@ from unisample.order import hashing
 _draws: dict[int, itertools.count[int]] = {}
 
 
-def seed_generators(key: int, seed_framework: Callable[[int], None]) -> None:
-    """Seed `random`, `numpy.random` and the framework's generator, each with a seed of its own.
+def seed_generators(seed_frameworks: Callable[[int], None], key: int) -> None:
+    """Seed `random`, `numpy.random` and the frameworks' generators, each with a seed of its own.
 
-    All three may be Mersenne Twisters, which would give the same numbers from the same seed.
+    The first two and torch's are Mersenne Twisters, which give the same numbers from one seed.
     """
     random.seed(hashing.extend(key, 0))
     np.random.seed(divmod(hashing.extend(key, 1), 2**32))
-    seed_framework(hashing.extend(key, 2) >> 1)
+    seed_frameworks(hashing.extend(key, 2) >> 1)
 
 
 def seed_numpy_as_frameworks_do(base: int, worker: int) -> None:

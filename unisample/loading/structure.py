@@ -1,8 +1,9 @@
-"""Going through nested tuples, lists and mappings, and rebuilding them as what they were."""
+"""Going through nested sequences, mappings and dataclasses, and rebuilding each as what it was."""
 
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ FieldPath = tuple[object, ...]
 
 # NumPy's kinds of dtype that hold numbers or bools.
 NUMERIC_KINDS = "biufc"
+_SCALARS = {bool, int, float, str, bytes, type(None)}
+# Whether a type is one to look into. Asking an abstract class each time would be slow.
+_CONTAINERS: dict[type, bool] = {}
 
 
 def map_arrays(batch: Any, function: Callable[[Array], Any]) -> Any:
@@ -22,30 +26,70 @@ def map_arrays(batch: Any, function: Callable[[Array], Any]) -> Any:
     >>> map_arrays({"x": np.arange(2), "names": ("a", "b")}, np.ndarray.tolist)
     {'x': [0, 1], 'names': ('a', 'b')}
     """
-    if isinstance(batch, np.ndarray):
-        return function(batch) if batch.dtype.kind in NUMERIC_KINDS else batch
-    if type(batch) is list:
-        return [map_arrays(item, function) for item in batch]
-    if isinstance(batch, Mapping):
-        return mapping_like(batch, {key: map_arrays(batch[key], function) for key in batch})
-    if isinstance(batch, (tuple, list)):
-        return _sequence_like(batch, [map_arrays(item, function) for item in batch])
+    return map_leaves(
+        batch, np.ndarray, lambda a: function(a) if a.dtype.kind in NUMERIC_KINDS else a
+    )
+
+
+def map_leaves(batch: Any, kinds: type | tuple[type, ...], function: Callable[[Any], Any]) -> Any:
+    """The batch with `function` applied to all that is of these `kinds`. It is not changed.
+
+    A container in which nothing is replaced stays the same object, which also spares calling an
+    unknown constructor.
+    """
+    if (kind := type(batch)) in _SCALARS:
+        return batch
+    if kind is list or kind is tuple:
+        return _map_items(batch, batch, kinds, function)
+    if isinstance(batch, kinds):
+        return function(batch)
+    if kind not in _CONTAINERS:
+        is_container = isinstance(batch, Mapping) or _is_sequence(batch) or is_dataclass(batch)
+        if len(_CONTAINERS) < 256:  # a dataset may make a new class for every sample
+            _CONTAINERS[kind] = is_container
+    if not _CONTAINERS.get(kind, True):
+        return batch
     if _is_sequence(batch):
-        # Such as a deque. One that holds no array, such as a range, is not worth the risk of
-        # calling an unknown constructor.
-        items = [map_arrays(item, function) for item in batch]
-        if any(new is not old for new, old in zip(items, batch, strict=True)):
-            return _sequence_like(batch, items)
-    return batch
+        return _map_items(batch, list(batch), kinds, function)
+    if isinstance(batch, Mapping):
+        fields, rebuild = {key: batch[key] for key in batch}, mapping_like
+    elif is_dataclass(batch):
+        fields, rebuild = attributes(batch), dataclass_like
+    else:
+        return batch
+    new = {key: map_leaves(field, kinds, function) for key, field in fields.items()}
+    return batch if all(map(operator.is_, new.values(), fields.values())) else rebuild(batch, new)
 
 
-def tensor_as_array(tensor: Any) -> Array:
-    """The values of any framework's tensor. NumPy has no bfloat16, which float32 holds exactly."""
-    if getattr(tensor, "requires_grad", False) and hasattr(tensor, "detach"):
-        tensor = tensor.detach()
-    if str(getattr(tensor, "dtype", "")).endswith("bfloat16"):
-        tensor = tensor.astype("float32") if hasattr(tensor, "astype") else tensor.float()
-    return np.asarray(tensor.numpy())
+def _map_items(model: Any, old: Sequence[Any], kinds: Any, function: Callable[[Any], Any]) -> Any:
+    if _SCALARS.issuperset(map(type, old)):  # such as a row of token ids
+        return model
+    new = [map_leaves(item, kinds, function) for item in old]
+    return model if all(map(operator.is_, new, old)) else _sequence_like(model, new)
+
+
+def is_dataclass(value: object) -> bool:
+    """Whether this is an instance of a dataclass."""
+    return hasattr(type(value), "__dataclass_fields__")
+
+
+def attributes(instance: Any) -> dict[str, Any]:
+    """All that a dataclass holds: its fields, and whatever `__post_init__` has added."""
+    import dataclasses
+
+    names = [field.name for field in dataclasses.fields(instance) if hasattr(instance, field.name)]
+    return {
+        **{name: getattr(instance, name) for name in names},
+        **getattr(instance, "__dict__", {}),
+    }
+
+
+def dataclass_like(model: Any, items: dict[Any, Any]) -> Any:
+    """A dataclass of the model's type. Its constructor is not run, being meant for one sample."""
+    instance = object.__new__(type(model))
+    for name, item in items.items():
+        object.__setattr__(instance, name, item)
+    return instance
 
 
 def convert(sample: Any) -> Any:

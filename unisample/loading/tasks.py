@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from unisample.loading.rows import AsArray
-from unisample.loading.samples import read_samples
+from unisample.data.view import sizes
+from unisample.errors import warn
+from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
+from unisample.loading.samples import SampleReader
+from unisample.loading.skipping import Skipped, SkippingReader, without_left_out
 from unisample.order import hashing
+from unisample.plans.batches import Batches
 from unisample.plans.chunk import Chunk
+from unisample.sampling.iterator import Failed, attempt
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
 from unisample.streams.loop import Answers
 from unisample.streams.sampler import StreamSampler
+from unisample.streams.worker_stream import StreamTask, WorkerStream
 
 # Seeds a worker's generators from a key. None leaves them alone.
 Reseed = Callable[[int], None] | None
@@ -23,6 +30,7 @@ Reseed = Callable[[int], None] | None
 Watcher = Callable[[list[Any], bool], object]
 # A task's samples, if it has any; their sources; and what its sampler wants to hear back.
 Read = tuple[list[Any] | None, list[int] | None, object]
+# It also sets `current_batch`.
 TaskReader = Callable[[Any, Reseed], Read]
 
 
@@ -32,16 +40,19 @@ class Tasks(Protocol):
     sampler: Any
     read: TaskReader
     is_stream: bool
+    skipped: Skipped
 
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
         """One loop's batches. `answers` gives each task's batch and progress, in order."""
 
 
 class PlanTask(NamedTuple):
-    """One batch of a plan: its indices, the key to seed from, and its sources if wanted."""
+    """One batch of a plan. `key` stands for its place in the run; `sources` is None if unwanted."""
 
     indices: list[Any]
+    epoch: int
     key: int
+    in_order: bool
     sources: list[int] | None
 
 
@@ -51,36 +62,76 @@ class PlanTasks:
     is_stream = False
 
     def __init__(
-        self, sampler: Sampler, dataset: Any, as_array: AsArray | None, source_of: Any
+        self, sampler: Sampler, reader: SampleReader, source_of: Any, max_errors: int
     ) -> None:
-        self.sampler, self._source_of = sampler, source_of
-        self.read: TaskReader = functools.partial(_read_indices, dataset, as_array)
+        self.sampler, self._source_of, self._max_errors = sampler, source_of, max_errors
+        self._dataset, self._sizes = reader.dataset, sizes(reader.dataset)
+        self.skipped = Skipped(max_errors, 0)
+        self.read: TaskReader = functools.partial(_read_indices, reader)
+        if max_errors:
+            skipping = SkippingReader(reader, None if sampler.tail == "exact" else sampler.plan)
+            self.read = functools.partial(_read_skipping, skipping)
 
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
         def batches(steps: Steps) -> Generator[Any, None, None]:
+            self._check_sizes()
+            skipped = self.skipped
+            if skipped.epoch != steps.epoch or not steps.position_after(0):
+                skipped = self.skipped = Skipped(self._max_errors, steps.epoch)
             tasks, watched = itertools.tee(self._tasks(steps))
             with contextlib.closing(answers(tasks)) as results:
-                for step, (batch, _) in enumerate(results, 1):
-                    indices = next(watched).indices
-                    for watcher in watchers:
+                for step, (batch, failures) in enumerate(results, 1):
+                    indices, self.skipped = next(watched).indices, skipped
+                    if failures:
+                        indices = without_left_out(failures, indices, indices)
+                        too_many = attempt(skipped.admit, failures)
+                        batch = too_many or (batch if indices else Failed())
+                    for watcher in watchers if type(batch) is not Failed else ():
                         watcher(indices, step == steps.count)
                     yield batch
 
         return self.sampler.deliver(batches)
 
     def _tasks(self, steps: Steps) -> Iterator[PlanTask]:
-        key = steps.plan.key("workers", steps.epoch)
+        plan, epoch = steps.plan, steps.epoch
+        # In the dataset's own order a batch's place says all that its indices do.
+        in_order = type(plan) is Batches and not plan.shuffle and plan.indices is None
+        key = plan.key("workers", epoch) if in_order else plan.key("workers", epoch, plan.size)
         # Beside reading samples the plan's speed is no matter, and smaller chunks hold less.
         batches = itertools.chain.from_iterable(map(Chunk.lists, steps.chunks(2**13)))
         for number, indices in zip(steps.numbers(), batches, strict=True):
             sources = self._source_of and self._source_of(indices).tolist()
-            yield PlanTask(indices, hashing.extend(key, number), sources)
+            yield PlanTask(indices, epoch, hashing.extend(key, number), in_order, sources)
+
+    def _check_sizes(self) -> None:
+        before, now = self._sizes, sizes(self._dataset)
+        self._sizes = now
+        if changes := [(old, new) for old, new in zip(before, now, strict=False) if old != new]:
+            warn(
+                f"The dataset, or one inside it, has gone from {changes[0][0]} to {changes[0][1]} "
+                "samples, and the plan still draws from the old ones. Make a new plan and loader, "
+                "and pass the epoch on with set_epoch."
+            )
 
 
-def _read_indices(dataset: Any, as_array: AsArray | None, task: PlanTask, reseed: Reseed) -> Read:
+def _read_indices(reader: SampleReader, task: PlanTask, reseed: Reseed) -> Read:
+    _begin(task, reseed)
+    return reader(task.indices), task.sources, None
+
+
+def _read_skipping(reader: SkippingReader, task: PlanTask, reseed: Reseed) -> Read:
+    _begin(task, reseed)
+    samples, failures = reader(task.indices, task.epoch)
+    is_empty = not without_left_out(failures, task.indices, task.indices)
+    sources = task.sources and without_left_out(failures, task.indices, task.sources)
+    return None if is_empty else samples, sources, failures or None
+
+
+def _begin(task: PlanTask, reseed: Reseed) -> None:
+    info = BatchInfo(task.epoch, task.key, () if task.in_order else task.indices)
+    current_batch.set(info)
     if reseed is not None:
-        reseed(task.key)
-    return read_samples(dataset, task.indices, as_array), task.sources, None
+        reseed(batch_key(info))
 
 
 class StreamTasks:
@@ -89,14 +140,37 @@ class StreamTasks:
     is_stream = True
 
     def __init__(self, sampler: StreamSampler) -> None:
-        self.sampler, self._read = sampler, sampler.worker_stream
-        self.read: TaskReader = _as_read if sampler.reads_once else self._read
+        self.sampler, self.skipped = sampler, Skipped(0, 0)
+        self._stream = sampler.worker_stream
+        self.read: TaskReader = _as_read if sampler.reads_once else _ReadStream(self._stream)
 
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
         if self.sampler.reads_once:  # in the loop's thread, and the workers only collate
-            return self.sampler.deliver(lambda tasks: answers(self._read(t, None) for t in tasks))
+            return self.sampler.deliver(
+                lambda tasks: answers(_read_step(self._stream, task, None) for task in tasks)
+            )
         return self.sampler.deliver(answers)
 
 
-def _as_read(read: Read, _reseed: Reseed) -> Read:
-    return read
+class _ReadStream:
+    def __init__(self, stream: WorkerStream) -> None:
+        self._stream = stream
+
+    def __call__(self, task: StreamTask, reseed: Reseed) -> Read:
+        return _as_read(_read_step(self._stream, task, reseed), None)
+
+    def __copy__(self) -> _ReadStream:
+        """For another thread, which has a place of its own."""
+        return _ReadStream(copy.copy(self._stream))
+
+
+def _read_step(stream: WorkerStream, task: StreamTask, reseed: Reseed) -> tuple[Read, BatchInfo]:
+    batch, progress = stream.answer(task, reseed)
+    sources = batch and [number for number, part in enumerate(batch.parts) for _ in part]
+    return (batch, sources, progress), BatchInfo(task.epoch, progress.key if progress else 0)
+
+
+def _as_read(step: tuple[Read, BatchInfo], _reseed: Reseed) -> Read:
+    # Only for the collate_fn: a source is read across batches, and again to resume.
+    current_batch.set(step[1])
+    return step[0]

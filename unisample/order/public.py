@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.checks import Floats, Ints
 from unisample.order import hashing, permutation
 
@@ -16,7 +16,9 @@ def permute(positions: Iterable[int], size: int, key: int) -> Ints:
     True
     """
     size = checks.integer("size", size)
-    return permutation.permute(checks.integers("positions", positions, size - 1), size, _mix(key))
+    return permutation.permute(
+        per_sample.integers("positions", positions, size - 1), size, _mix(key)
+    )
 
 
 def shuffled(size: int, key: int) -> Ints:
@@ -26,7 +28,7 @@ def shuffled(size: int, key: int) -> Ints:
 
 def uniform(counters: Iterable[int], key: int) -> Floats:
     """A number strictly between 0 and 1 for each counter, picked by a `Plan.key`."""
-    return hashing.uniform(_mix(key), checks.integers("counters", counters))
+    return hashing.uniform(_mix(key), per_sample.integers("counters", counters))
 
 
 def _mix(key: int) -> int:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.order.permutation import permute
@@ -43,7 +43,7 @@ class Batches(SamplePlan):
                 f"Batches got {'neither data nor' if data is None else 'both data and'} indices. "
                 "Pass exactly one of them."
             )
-        self.indices = None if indices is None else checks.integers("indices", indices)
+        self.indices = None if indices is None else per_sample.integers("indices", indices)
         if self.indices is None:
             size = length = checks.size_of("data", data)
         else:
@@ -58,6 +58,10 @@ class Batches(SamplePlan):
 
     def fits(self, length: int) -> bool:
         return length == self.size if self.indices is None else length >= self.size
+
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        picks = self._picks(self.stream_length, index)
+        return map(int, picks if self.indices is None else self.indices[picks])
 
     def settings(self) -> dict[str, Any]:
         return {"indices": self.indices, "shuffle": self.shuffle, "drop_last": self.drop_last}

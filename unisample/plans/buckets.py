@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.checks import Ints
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError
@@ -16,7 +16,7 @@ from unisample.order.permutation import permute, shuffled
 from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
-from unisample.plans.plan import Plan
+from unisample.plans.plan import MOST_SUBSTITUTES, Plan
 
 # Lengths within this fraction of each other count as alike.
 _ALIKE = 32
@@ -60,20 +60,18 @@ class Buckets(Plan):
 
     def __init__(
         self,
-        lengths: Iterable[int],
+        lengths: Iterable[float],
         *,
-        max_tokens: int | None = None,
+        max_tokens: float | None = None,
         batch_size: int | None = None,
         groups: Iterable[Hashable] | None = None,
         shuffle: bool = True,
         seed: int = 0,
     ) -> None:
-        self.lengths = checks.integers("lengths", lengths, 2**31 - 1)
+        self.lengths = per_sample.integers("lengths", lengths, 2**31 - 1)
         if max_tokens is None and batch_size is None:
             raise InvalidValueError("Buckets has no limit. Pass max_tokens, batch_size, or both.")
-        self.max_tokens = (
-            None if max_tokens is None else checks.integer("max_tokens", max_tokens, 1)
-        )
+        self.max_tokens = None if max_tokens is None else checks.count("max_tokens", max_tokens, 1)
         self._most = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         self.shuffle = checks.flag("shuffle", shuffle)
         self._groups = None if groups is None else number_labels("groups", groups).numbers
@@ -120,6 +118,16 @@ class Buckets(Plan):
             for indices, counts in (self.chunk(numbers, epoch), random)
         )
         return Padding(tokens, own, other)
+
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        # Shorter ones of its group, then longer ones of its pool: all keep within max_tokens.
+        place = int(np.argmax(self._sorted == index))
+        start = self._pool_starts[self._pool_starts.searchsorted(place, "right") - 1]
+        shorter = self._sorted[place + 1 : place + 1 + MOST_SUBSTITUTES // 2]
+        if self._groups is not None:
+            shorter = shorter[self._groups[shorter] == self._groups[index]]
+        longer = self._sorted[max(start, place - MOST_SUBSTITUTES) : place][::-1]
+        yield from (*shorter.tolist(), *longer.tolist())
 
     def settings(self) -> dict[str, Any]:
         return {

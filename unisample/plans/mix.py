@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from unisample.plans.mixing.layouts import ByBatch, BySample
 from unisample.plans.mixing.passes import Passes
 from unisample.plans.mixing.resolved import ResolvedSource, resolve_source
 from unisample.plans.mixing.source import Source
-from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
+from unisample.plans.mixing.spec import MixSpec, Rule, Schedule, check_sources
 from unisample.plans.plan import Plan
 
 # The most cells in a table of counts, which has a row for each source and a column for each batch.
@@ -67,11 +67,11 @@ class Mix(Plan):
         sources: Iterable[Source | Any],
         batch_size: int,
         *,
-        until: Rule | int | None = None,
+        until: Rule | float | None = None,
         by: Literal["sample", "batch"] = "sample",
         run_length: int = 1,
         temperature: float = 1.0,
-        schedule: Mapping[int, Sequence[float]] | None = None,
+        schedule: Schedule | None = None,
         shuffle: bool = True,
         drop_last: bool = False,
         seed: int = 0,
@@ -170,6 +170,15 @@ class Mix(Plan):
 
     def workings(self) -> Workings:
         return Workings(self._layout, self.cached("passes", self._passes), self._sources)
+
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        number = int(self.source_of(index))
+        size, plan = self.sizes[number], self._sources[number].plan
+        start = int(self._ends[number]) - size
+        if plan is None:
+            return map(int, start + self._picks(size, index))
+        own = [other - start for other in batch if start <= other < start + size]
+        return (start + other for other in plan.substitutes(index - start, own, epoch))
 
     def settings(self) -> dict[str, Any]:
         by_batch = {"run_length": self.run_length, "batch_size": self._batch_size}

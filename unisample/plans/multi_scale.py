@@ -93,6 +93,9 @@ class MultiScale(Plan):
         numbers = spans(firsts, np.full_like(firsts, self.run_length))
         return np.resize(numbers[numbers < self.num_batches(epoch)], count)
 
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        return map(int, self._picks(self.size, index))
+
     def settings(self) -> dict[str, Any]:
         return {
             "scales": self.scales,

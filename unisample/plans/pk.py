@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class PK(Plan):
         k: int,
         *,
         label_weights: Mapping[Any, float] | str | None = None,
-        num_batches: int | None = None,
+        num_batches: float | None = None,
         seed: int = 0,
     ) -> None:
         self.p, self.k = checks.integer("p", p, 1), checks.integer("k", k, 1)
@@ -67,7 +67,7 @@ class PK(Plan):
                 f"{self.size} samples make no batch of p * k = {self.p * self.k}. "
                 "Lower k, or pass num_batches to draw samples more than once."
             )
-        self._batches = checks.integer(
+        self._batches = checks.count(
             "num_batches", self.size // (self.p * self.k) if num_batches is None else num_batches, 1
         )
         # Narrow integers, since batches reach into these at random and wait for the memory.
@@ -91,6 +91,12 @@ class PK(Plan):
         places = permute(positions.ravel(), np.repeat(sizes, self.k), np.repeat(keys, self.k))
         indices = self._members.take(places + np.repeat(firsts, self.k)).astype(np.int64)
         return Chunk(indices, np.full(len(numbers), self.p * self.k, dtype=np.int64))
+
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        label = self._labels[index]
+        members = self._members[self._bounds[label] : self._bounds[label + 1]]
+        yield from members[self._picks(len(members), index)].tolist()
+        yield from super().substitutes(index, batch, epoch)
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,11 +13,14 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.order import hashing
+from unisample.order.permutation import permute
 from unisample.order.spans import spans
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import summarise
 
 _T = TypeVar("_T")
+# If this many can't be read either, the fault is not in a few samples.
+MOST_SUBSTITUTES = 64
 
 
 class _FrozenOnceMade(ABCMeta):
@@ -106,6 +109,18 @@ class Plan(metaclass=_FrozenOnceMade):
         """The numbers of the batches that top up a last step."""
         return np.arange(count, dtype=np.int64) % self.num_batches(epoch)
 
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        """The samples to try, in turn, for one of `batch` that can't be read under `max_errors`.
+
+        By default the rest of its batch, which suits whatever a batch must keep to, and then
+        other batches of the epoch. The same arguments must give the same samples.
+        """
+        at = list(batch).index(index)
+        yield from (*batch[at + 1 :], *batch[:at])
+        for j in self._picks(self.num_batches(epoch), index).tolist():
+            other = self._checked(f"batch({j}, {epoch})", self.batch(j, epoch))
+            yield from other.reshape(len(other), -1)[:, -1].tolist()
+
     def fits(self, length: int) -> bool:
         """Whether the plan is for a dataset of this length."""
         return length == self.size
@@ -135,6 +150,11 @@ class Plan(metaclass=_FrozenOnceMade):
     def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
         """What a plan must share with this one to go on from a position in it, as short JSON."""
         return copy.deepcopy(self.cached("fingerprint", lambda: summarise(self._identity())))
+
+    def _picks(self, count: int, index: int) -> Ints:
+        """Different numbers below `count`, to choose the substitutes for `index` by."""
+        first = np.arange(min(count, MOST_SUBSTITUTES), dtype=np.int64)
+        return permute(first, count, self.key("substitutes", index))
 
     def _checked(self, call: str, result: Any) -> Ints:
         """What a subclass's method gave, as indices."""

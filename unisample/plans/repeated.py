@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -40,14 +40,14 @@ class Repeated(SamplePlan):
         batch_size: int,
         *,
         repeats: int = 3,
-        num_samples: int | None = None,
+        num_samples: float | None = None,
         drop_last: bool = False,
         seed: int = 0,
     ) -> None:
         size = checks.integer("the size of data", checks.size_of("data", data), 1)
         most = checks.LARGEST // checks.integer("batch_size", batch_size, 1)
         self.repeats = checks.integer("repeats", repeats, 1, most)
-        self.num_samples = checks.integer(
+        self.num_samples = checks.count(
             "num_samples", size if num_samples is None else num_samples, 1, size * self.repeats
         )
         super().__init__(
@@ -61,6 +61,9 @@ class Repeated(SamplePlan):
         groups, within = np.divmod(positions, group_length)
         within %= np.where(groups < whole, self.batch_size, -(-rest // self.repeats))
         return permute(groups * self.batch_size + within, self.size, self.key("shuffle", epoch))
+
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        return map(int, self._picks(self.size, index))
 
     def settings(self) -> dict[str, Any]:
         return {

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.checks import Floats, Ints
 from unisample.data.labels import label_values, number_labels
 from unisample.errors import InvalidValueError, warn
@@ -38,12 +38,14 @@ class Weighted(SamplePlan):
     {1, 3}
     """
 
+    _labels: Ints | None = None  # of a balanced one
+
     def __init__(
         self,
         weights: Iterable[float],
         batch_size: int,
         *,
-        num_samples: int | None = None,
+        num_samples: float | None = None,
         replacement: bool = True,
         drop_last: bool = False,
         seed: int = 0,
@@ -51,7 +53,7 @@ class Weighted(SamplePlan):
         self.weights = _scaled(weights)
         self.replacement = checks.flag("replacement", replacement)
         most = len(self.weights) if replacement else int(np.count_nonzero(self.weights))
-        self.num_samples = checks.integer(
+        self.num_samples = checks.count(
             "num_samples", most if num_samples is None else num_samples, 1
         )
         if not replacement and self.num_samples > most:
@@ -70,7 +72,7 @@ class Weighted(SamplePlan):
         batch_size: int,
         *,
         label_weights: Mapping[Any, float] | None = None,
-        num_samples: int | None = None,
+        num_samples: float | None = None,
         replacement: bool = True,
         drop_last: bool = False,
         seed: int = 0,
@@ -85,7 +87,7 @@ class Weighted(SamplePlan):
         wanted = (
             1.0 if label_weights is None else label_values("label_weights", label_weights, numbered)
         )
-        return cls(
+        plan = cls(
             (wanted / numbered.sizes())[numbered.numbers],
             batch_size,
             num_samples=num_samples,
@@ -93,6 +95,8 @@ class Weighted(SamplePlan):
             drop_last=drop_last,
             seed=seed,
         )
+        plan._labels = numbered.numbers
+        return plan
 
     def samples(self, positions: Ints, epoch: int) -> Ints:
         if not self.replacement:
@@ -108,6 +112,11 @@ class Weighted(SamplePlan):
             behind = behind[ends.take(further) < points[behind]]
         found[behind] = np.searchsorted(ends, points[behind])
         return found
+
+    def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
+        labels = [] if self._labels is None else [self._labels == self._labels[index]]
+        for members in map(np.flatnonzero, [*labels, self.weights]):
+            yield from members[self._picks(len(members), index)].tolist()
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -148,7 +157,7 @@ class Weighted(SamplePlan):
 
 def _scaled(weights: Iterable[float]) -> Floats:
     """A read-only copy of the weights, with the largest at 1 so that no sum overflows."""
-    array = checks.vector("weights", weights, "biuf", "numbers")
+    array = per_sample.numbers("weights", weights)
     largest = array.max(initial=0)
     if not (array.min(initial=0) >= 0 and largest < np.inf):
         at = int(np.flatnonzero(~((array >= 0) & (array < np.inf)))[0])

@@ -9,8 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 
 from unisample import checks
 from unisample.errors import InvalidValueError, warn
+from unisample.sampling.iterator import Failed
 
 _T = TypeVar("_T")
+_TWO_PEEKS = (
+    "Two loops in a row were left after one batch, so both gave the same batch. To go on from "
+    "batch to batch, keep one iterator: batches = iter(loader); next(batches)."
+)
+_TWO_LOOPS = (
+    "Two loops over this loader were open at once, and a state that was saved then may be of the "
+    "one that does not train. Run that one on a loader of its own, or delete its iterator."
+)
 
 
 class EpochPosition(NamedTuple):
@@ -29,13 +38,19 @@ class Start:
 
 
 class Loop:
-    """One loop's progress. `position` is told the batches delivered, or None after the last."""
+    """One loop's progress. `position` is told the batches delivered, or None after the last.
 
-    __slots__ = ("delivered", "epoch", "finished", "open", "position")
+    Attributes:
+        is_saved: whether a state was taken of it since it last became the latest loop.
+        paused_at: the batches that it had delivered when a whole other loop last ran inside it.
+    """
+
+    __slots__ = ("delivered", "epoch", "finished", "is_saved", "open", "paused_at", "position")
 
     def __init__(self, epoch: int, position: Callable[[int | None], Any]) -> None:
         self.epoch, self.position = epoch, position
         self.delivered, self.open, self.finished = 0, True, False
+        self.is_saved, self.paused_at = False, 0
 
 
 class Cursor:
@@ -45,7 +60,7 @@ class Cursor:
         self._is_spent = is_spent
         self._next = Start(EpochPosition(0))
         self._latest: Loop | None = None
-        self._warned = False
+        self._warned: set[str] = set()
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next loop at this epoch's start, or at a position just loaded in it."""
@@ -79,27 +94,44 @@ class Cursor:
         loop = self._latest
         if loop is None:
             return self._next.place
+        loop.is_saved = True
         delivered = None if loop.finished else loop.delivered
         return EpochPosition(loop.epoch, loop.position(delivered))
 
     def follow(
-        self, place: EpochPosition, batches: Iterable[_T], position: Callable[[int | None], Any]
+        self,
+        place: EpochPosition,
+        batches: Iterable[_T],
+        position: Callable[[int | None], Any],
+        *,
+        is_bare: bool = False,
     ) -> Generator[_T, None, None]:
-        """Deliver the batches of a loop that starts at `place`, which `coming` just gave."""
+        """Deliver the batches of a loop that starts at `place`, which `coming` just gave.
+
+        `is_bare` is for a sampler that someone else's loader may read ahead of its loop.
+        """
         origin, outer = self._next, self._latest
         loop = Loop(place.epoch, position)
         try:
-            for loop.delivered, batch in enumerate(batches, 1):
-                if loop.delivered == 2:
+            for count, batch in enumerate(batches, 1):
+                if has_failed := type(batch) is Failed:
+                    yield batch  # it counts as passed only once the caller goes on
+                loop.delivered = count
+                if count == 2:
                     self._use_up(origin, place)
-                self._latest = loop
-                yield batch
+                if self._latest is not loop:
+                    self._take_over(loop)
+                if not has_failed:
+                    yield batch
             self._use_up(origin, place)
-            self._latest, loop.finished = loop, True
+            self._take_over(loop)
+            loop.finished = True
         finally:
             loop.open = False
             if loop.delivered == 1 and not loop.finished:
                 self._note_peek(origin, loop, outer)
+            elif self._latest is loop and not is_bare:
+                self._note_end(loop, outer)
 
     def _use_up(self, origin: Start, place: EpochPosition) -> None:
         if self._next is origin:
@@ -109,12 +141,36 @@ class Cursor:
         if self._latest is peek and outer is not None and outer.open:
             self._latest = outer  # a peek from inside a training loop is no part of its progress
         origin.peeks += 1
-        if origin.peeks == 2 and not self._warned:
-            self._warned = True
-            warn(
-                "Two loops in a row were left after one batch, so both gave the same batch. To go "
-                "on from batch to batch, keep one iterator: batches = iter(loader); next(batches)."
-            )
+        if origin.peeks == 2:
+            self._warn_once(_TWO_PEEKS)
+
+    def _take_over(self, loop: Loop) -> None:
+        other, self._latest = self._latest, loop
+        if other is not loop and other is not None and other.is_saved and loop.delivered > 1:
+            self._warn_once(_TWO_LOOPS)
+
+    def _note_end(self, loop: Loop, outer: Loop | None) -> None:
+        """A whole pass from inside the training loop is no part of the run either.
+
+        An iterator that was merely kept looks the same as a training loop. So the pass counts
+        after all if that iterator only had a peek, or has sat through a pass already, or if a
+        state was taken during the pass. Where this proves wrong for a saved state, it warns.
+        """
+        went_on = loop.paused_at and (loop.finished or loop.delivered > loop.paused_at)
+        if went_on and not (self._next.named or self._next.loaded):
+            self._next = Start(EpochPosition(loop.epoch + 1))  # as after a restart
+        if outer is None or not outer.open or outer.delivered < 2:
+            return
+        if outer.paused_at == outer.delivered:
+            if outer.is_saved:
+                self._warn_once(_TWO_LOOPS)
+        elif not loop.is_saved:
+            self._latest, outer.paused_at, outer.is_saved = outer, outer.delivered, False
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
 
 
 def never_empty(epoch: Generator[_T, None, None]) -> Generator[_T, None, None]:

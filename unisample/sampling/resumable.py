@@ -65,6 +65,11 @@ class Loader(Resumable, ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Any]: ...
 
+    @property
+    @abstractmethod
+    def skipped(self) -> list[tuple[int, BaseException]]:
+        """The index and the error of each sample that `max_errors` has let fail in this epoch."""
+
     @abstractmethod
     def close(self) -> None:
         """End persistent workers now, rather than when the loader is collected."""

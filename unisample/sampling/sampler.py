@@ -68,14 +68,16 @@ class Sampler:
         return self.steps().count
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return self.deliver(iter)
+        return self.deliver(iter, is_bare=True)
 
-    def deliver(self, load: Callable[[Steps], Iterable[_T]]) -> Generator[_T, None, None]:
+    def deliver(
+        self, load: Callable[[Steps], Iterable[_T]], *, is_bare: bool = False
+    ) -> Generator[_T, None, None]:
         """One loop, in which `load` turns the steps into batches, one for each, however early."""
         place = self._cursor.coming()
         steps = self._steps(place)
         position = functools.partial(_position, steps)  # a closure would not pickle
-        yield from self._cursor.follow(place, load(steps), position)
+        yield from self._cursor.follow(place, load(steps), position, is_bare=is_bare)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
@@ -90,9 +92,9 @@ class Sampler:
         """Go on from a state, on any backend and world size. A refused state changes nothing."""
         fingerprint, (epoch, saved) = read_state(state)
         plan = self.plan
-        check_same_plan(
-            fingerprint, plan.fingerprint(epoch, saved if checks.is_integer(saved) else 0)
-        )
+        saved = saved.item() if getattr(saved, "ndim", None) == 0 else saved
+        reached = int(saved) if checks.is_integer(saved) else 0
+        check_same_plan(fingerprint, plan.fingerprint(epoch, reached))
         position, end = whole_number("position", saved), epoch_length(plan, epoch)
         if position > end:
             raise StateError(

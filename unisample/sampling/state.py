@@ -42,6 +42,7 @@ def read_state(state: Any) -> tuple[Mapping[str, Any], EpochPosition]:
 
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:
     """An integer from a state."""
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
     if not checks.is_integer(value) or not minimum <= value <= checks.LARGEST:
         raise damaged(name, value)
     return int(value)
@@ -72,4 +73,9 @@ def _show(fingerprint: Mapping[str, Any], name: str) -> str:
 
     if name not in fingerprint:
         return "missing"
-    return json.dumps(fingerprint[name], sort_keys=True, default=repr)
+    return json.dumps(fingerprint[name], sort_keys=True, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    """Some checkpoint formats give numbers and lists back as NumPy's, or as tensors."""
+    return value.tolist() if hasattr(value, "tolist") else repr(value)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
+from unisample.sampling.iterator import Failed
 from unisample.streams.state import RankState
 from unisample.streams.worker_stream import StreamTask
 
@@ -41,6 +42,11 @@ class StreamLoop:
         steps = 0 if start.latest == start.starts else start.steps
         with contextlib.closing(answers(self._tasks())) as results:
             for turn, (batch, progress) in itertools.islice(enumerate(results), start.worker, None):
+                if has_failed := type(batch) is Failed:
+                    if progress is None:  # a source has failed, and the worker has lost its place
+                        batch.raise_once()
+                    if steps >= start.steps:
+                        yield batch  # the position moves only once the caller goes on
                 slot = self._slot(turn)
                 states = (*self.now.latest[:slot], progress.state, *self.now.latest[slot + 1 :])
                 steps += not progress.ended
@@ -55,7 +61,8 @@ class StreamLoop:
                 elif steps > start.steps:
                     if self._sharded and steps == self._length:
                         self._finish()
-                    yield batch
+                    if not has_failed:
+                        yield batch
         self._finish()
 
     def _finish(self) -> None:

@@ -43,7 +43,7 @@ class StreamMix(Resumable):
         sources: Iterable[Source],
         batch_size: int,
         *,
-        until: Rule | int | None = None,
+        until: Rule | float | None = None,
         drop_last: bool = False,
         seed: int = 0,
     ) -> None:

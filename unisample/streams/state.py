@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from unisample.plans.mixing.spec import MixSpec
 from unisample.sampling.state import damaged, whole_number
 from unisample.streams.blend import MixState
@@ -58,6 +60,7 @@ def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankSt
     """The position in a state, checked."""
 
     def row(value: Any, length: int | None = None) -> list[Any]:
+        value = value.tolist() if isinstance(value, np.ndarray) else value
         if not isinstance(value, (list, tuple)) or length not in (None, len(value)):
             raise damaged("position", value)
         return list(value)
@@ -87,6 +90,7 @@ def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankSt
         raise damaged("position", saved)
     starts, latest = (tuple(map(mix_state, row(saved[name], workers))) for name in _KEYS[:2])
     steps, worker, rank = whole([saved["steps"], saved["lane"], saved["rank"]])
-    if worker >= workers or {type(saved["done"]), type(saved["cut_short"])} != {bool}:
+    flags = saved["done"], saved["cut_short"]
+    if worker >= workers or not set(map(type, flags)) <= {bool, np.bool_}:
         raise damaged("position", saved)
-    return RankState(starts, latest, steps, worker, saved["done"], saved["cut_short"], rank)
+    return RankState(starts, latest, steps, worker, bool(flags[0]), bool(flags[1]), rank)

@@ -74,11 +74,15 @@ class StreamTask(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """A worker's state after a task; `ended` without a batch, and `idle` if no rank had one."""
+    """A worker's state after a task; `ended` without a batch, and `idle` if no rank had one.
+
+    `key` stands for the batch's place in the run.
+    """
 
     state: MixState
     ended: bool = False
     idle: bool = False
+    key: int = 0
 
 
 def first_worker(steps: Steps | None, workers: int, epoch: int) -> int:
@@ -101,11 +105,6 @@ class WorkerStream:
         self._setup, self._tail, self._count, self._sharded = setup, tail, count, setup.sharded
         self._blend: tuple[tuple[World, int], Blend] | None = None
         self._loops: dict[int, tuple[MixState | None, MixState]] = {}
-
-    def __call__(self, task: StreamTask, reseed: Callable[[int], None] | None) -> Any:
-        """The answer as a loader takes it, with each sample's source in the middle."""
-        batch, progress = self.answer(task, reseed)
-        return batch, batch and [n for n, part in enumerate(batch.parts) for _ in part], progress
 
     def answer(
         self, task: StreamTask, reseed: Callable[[int], None] | None = None
@@ -144,12 +143,13 @@ class WorkerStream:
             samples += self._spare(task, start, spare, piece)
         if not samples:
             return None, Progress(state, True, len(step) < piece or self._tail == "drop")
+        key = hashing.extend(key, world.rank)
         if reseed is not None:
-            reseed(hashing.extend(key, world.rank))
+            reseed(key)
         parts: list[list[Any]] = [[] for _ in setup.streams]
         for source, sample in samples:
             parts[source].append(sample)
-        return StreamBatch(parts), Progress(state)
+        return StreamBatch(parts), Progress(state, key=key)
 
     def _new_blend(self, task: StreamTask) -> Blend:
         setup, (rank, size), workers = self._setup, task.world, self._count

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,22 @@ class Tests(Suite):
         resumed = self.subject.loader(us.Batches(8, 2))
         resumed.load_state_dict(loader.state_dict())
         assert loop(resumed) == [[4, 5], [6, 7]]
+
+    @with_and_without_workers
+    def test_an_exception_that_is_caught_costs_one_batch(self, num_workers: int) -> None:
+        plan, dataset = us.Batches(8, 2), Failing(8, 3, KeyError)
+        loader = self.subject.loader(plan, dataset, num_workers=num_workers)
+        batches = iter(loader)
+        assert plain(next(batches)) == [0, 1]
+        with pytest.raises(KeyError):
+            next(batches)
+        assert plain(next(batches)) == [4, 5], "return feed.loop(...) from __iter__ as it is"
+        assert (loader.state_dict()["position"], loop(batches)) == (6, [[6, 7]])
+
+    @with_and_without_workers
+    def test_max_errors_lets_a_sample_fail(self, num_workers: int) -> None:
+        options: dict[str, Any] = {"num_workers": num_workers, "max_errors": 1, "tail": "exact"}
+        loader = self.subject.loader(us.Batches(4, 2), Failing(4, 1, RecordError), **options)
+        with pytest.warns(us.UnisampleWarning, match="Sample 1 .* left out"):
+            assert loop(loader) == [[0], [2, 3]]
+        assert [(index, type(error)) for index, error in loader.skipped] == [(1, RecordError)]

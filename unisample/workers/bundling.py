@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 from unisample.loading.failure import Failure
+from unisample.sampling.iterator import Failed
 from unisample.workers.pool import WorkerPool
 
 LARGEST = 16
@@ -31,13 +32,11 @@ class Bundled:
 
     def __call__(self, tasks: list[Any]) -> list[Any]:
         results = []
-        try:
-            for task in tasks:
+        for task in tasks:
+            try:
                 results.append(self._work(task))
-        except Exception as error:
-            if not results:
-                raise
-            results.append(Failure(error))
+            except Exception as error:
+                results.append(Failure(error))
         return results
 
 
@@ -61,21 +60,22 @@ def map_bundled(
         while True:
             began, waiting = time.perf_counter(), []
             for reply in islice(replies, count):
+                if type(reply) is Failed:  # it could not be sent, and may have held many batches
+                    reply.raise_once()
                 waiting.append(reply)
-                yield reply.pop(0)
+                yield _opened(reply.pop(0))
             if not waiting:
                 return
             taken = 1
             while waiting := [reply for reply in waiting if reply]:
                 taken += 1
                 for reply in waiting:
-                    if type(reply[0]) is Failure:
-                        try:
-                            reply[0].reraise()
-                        except Exception as error:
-                            replies.throw(error)  # so that the pool ends its workers
-                    yield reply.pop(0)
+                    yield _opened(reply.pop(0))
             rounds += 1
             if rounds >= _FIRST_ROUNDS:
                 fits = int(taken * _ROUND_SECONDS / max(time.perf_counter() - began, 1e-9))
                 size = max(1, min(fits, 2 * taken, LARGEST))
+
+
+def _opened(result: Any) -> Any:
+    return Failed(result.error()) if type(result) is Failure else result

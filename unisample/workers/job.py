@@ -81,7 +81,7 @@ class WorkerGroup(Protocol):
         """Give a worker a task. This never waits."""
 
     def receive(self, number: int, timeout: float) -> Any:
-        """A worker's next result, or what it raised. A `timeout` of 0 is none."""
+        """A worker's next result, which may be a `Failed`. A `timeout` of 0 is none."""
 
     def abandon(self) -> None:
         """Pass over the results of all tasks sent so far."""

@@ -50,7 +50,8 @@ class WorkerPool:
         that starts while another is unfinished gets workers of its own. If this loop starts
         processes, number `i` seeds `random` and `numpy.random` with `seed() + i`, or afresh.
 
-        Any exception ends the loop and its workers, persistent ones too.
+        An `Exception` from `work` is given as a `Failed`. A worker that dies, is stuck or can't
+        start raises an error, which ends the loop and its workers, persistent ones too.
         """
         backlog, options, count = _Backlog(tasks, self._threads), self.options, self.num_workers
         task = backlog.pop()

@@ -27,6 +27,10 @@ from unisample.workers.job import Current, Job, WorkerInfo, current
 from unisample.workers.transport import Sender
 
 
+class Fatal(Failure):
+    """What a worker can't go on after, unlike one task's exception."""
+
+
 def run(
     end: socket.socket, job: Job | None, number: int, count: int, seed: int, from_main_thread: bool
 ) -> None:
@@ -42,11 +46,11 @@ def run(
         if job is None:
             job = pickle.loads(_receive(channel))
             signals.reset_in_worker()  # unpickling may have imported a framework
-        sender = Sender(channel, job.hooks.reducers(), job.options.use_shared_memory)
+        sender = Sender(channel, job.hooks.reducers, job.options.use_shared_memory)
         _prepare(job, WorkerInfo(number, count, seed, job.dataset))
     except BaseException as error:
         add_note(error, f"Raised while worker {number} was starting.")
-        reply = pickle.dumps(Failure(error))
+        reply = pickle.dumps(Fatal(error))
         while _receive(channel):
             channel.send(b"", reply)
         return
@@ -59,7 +63,7 @@ def _answer(work: Callable[[Any], Any], task: bytearray, sender: Sender) -> None
     try:
         box = [work(pickle.loads(task))]
     except BaseException as error:
-        box = [Failure(error)]
+        box = [Failure(error) if isinstance(error, Exception) else Fatal(error)]
     try:
         sender.send(box)
     except Exception as error:

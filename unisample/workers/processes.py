@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from unisample.errors import InvalidTypeError, WorkerError
 from unisample.loading.failure import Failure
+from unisample.sampling.iterator import Failed
 from unisample.workers import process_main, signals
 from unisample.workers.channel import Channel
 from unisample.workers.job import GRACE, Job, timed_out
@@ -119,10 +120,10 @@ class WorkerProcesses:
             if not worker.unwanted:
                 break
             worker.unwanted -= 1
-        if type(reply) is Failure:
+        if type(reply) is process_main.Fatal:
             self.stop()
-            reply.reraise()
-        return reply
+            raise reply.error()
+        return Failed(reply.error()) if type(reply) is Failure else reply
 
     def abandon(self) -> None:
         for worker in self._workers:

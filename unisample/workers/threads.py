@@ -13,6 +13,7 @@ from collections import deque
 from concurrent import futures
 from typing import Any
 
+from unisample.sampling.iterator import attempt
 from unisample.workers.job import GRACE, Job, WorkerInfo, current, timed_out
 
 # A task and where its result goes, or None to end.
@@ -79,7 +80,7 @@ def _serve(job: Job, info: WorkerInfo, inbox: _Inbox) -> None:
                     if job.options.worker_init_fn is not None:
                         job.options.worker_init_fn(info.id)
                     current.info, is_ready = None if job.hides_info else info, True
-                future.set_result(job.work(task))
+                future.set_result(attempt(job.work, task))
             except BaseException as error:
                 future.set_exception(error)
         del item, task, future  # or this thread would keep a batch that the loop has let go

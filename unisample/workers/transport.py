@@ -79,9 +79,12 @@ class _Segment:
 class Sender:
     """The worker's end."""
 
-    def __init__(self, channel: Channel, reducers: Reducers, use_shared_memory: bool) -> None:
+    def __init__(
+        self, channel: Channel, reducers: Callable[[], Reducers], use_shared_memory: bool
+    ) -> None:
         self._channel, self._may_share = channel, use_shared_memory and PASSES_FILES
-        self._reducers = {**copyreg.dispatch_table, np.ndarray: _reduce_array, **reducers}
+        self._own_reducers = {**copyreg.dispatch_table, np.ndarray: _reduce_array}
+        self._reducers = reducers  # asked each time, since a dataset may import a framework
         self._segments: dict[int, _Segment] = {}
         self._numbers = itertools.count()
         self._allocated: list[_Segment] = []
@@ -117,7 +120,7 @@ class Sender:
 
         stream = io.BytesIO()
         pickler = pickle.Pickler(stream, 5, buffer_callback=stays_in_band)
-        pickler.dispatch_table = self._reducers
+        pickler.dispatch_table = {**self._own_reducers, **self._reducers()}
         pickler.dump(box.pop())
         del pickler
         body = stream.getvalue()

@@ -10,6 +10,7 @@ import pytest
 
 import unisample as us
 from tests.backends.jittor.datasets import Made
+from tests.sampling.test_iterator import caught, failing
 from tests.workers.processes import workers
 from unisample.errors import UnisampleError, UnisampleWarning
 
@@ -303,3 +304,36 @@ def test_no_grad_in_a_thread_is_refused_and_works_in_the_loop(jt):
     assert not jt.flags.no_grad
     with jt.no_grad():
         assert (lists(load(int)), jt.flags.no_grad) == ([[0, 1], [2, 3]], True)
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_an_exception_costs_one_batch(api, num_workers):
+    loader = api.DataLoader(failing(3, 900, size=1000), num_workers=num_workers)
+    assert len(iter(loader)) == 1000
+    assert caught(iter(loader)) == [KeyError if n in (3, 900) else [n] for n in range(1000)]
+    endless = iter(
+        api.DataLoader(failing(0, size=2), num_workers=num_workers).set_attrs(endless=True)
+    )
+    for _ in range(3):
+        with pytest.raises(KeyError):
+            next(endless)
+        assert next(endless).tolist() == [1]
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_an_iterable_dataset_goes_on_after_an_exception_if_it_can(api, num_workers):
+    class Mapped(api.IterableDataset):
+        def __iter__(self):
+            return map(failing(5).__getitem__, range(10))
+
+    loader = api.DataLoader(Mapped(), 4, num_workers=num_workers)
+    assert caught(iter(loader)) == [[0, 1, 2, 3], KeyError, [6, 7, 8, 9]]
+
+
+def test_a_generator_that_an_exception_has_ended_gets_a_warning(api):
+    class Generated(api.IterableDataset):
+        def __iter__(self):
+            yield from map(failing(5).__getitem__, range(10))
+
+    with pytest.warns(us.UnisampleWarning, match="index 5 .* the rest of it is lost"):
+        assert caught(iter(api.DataLoader(Generated(), 4))) == [[0, 1, 2, 3], KeyError]

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import unisample as us
+from tests.backends import native
 from tests.backends.native import Made, NativeLoaderTests, described, expected, large, lists
 from tests.workers import processes
+from tests.workers.processes import output_of
 
 pytestmark = pytest.mark.needs("paddle")
 
@@ -95,7 +97,7 @@ class TestLoader(NativeLoaderTests):
             {"places": ["cpu", "cpu"]},
             {"return_list": False},
             {"use_shared_memory": "no"},
-            {"use_buffer_reader": True},
+            {"use_buffer_reader": "yes"},
             {"reader_buffer_size": 0},
         ],
         ids=str,
@@ -117,3 +119,25 @@ class TestLoader(NativeLoaderTests):
                 list(self.loader())
         finally:
             paddle.disable_static()
+
+
+def test_autotuning_is_no_matter(tmp_path):
+    source = """
+        import paddle, unisample as us
+        paddle.incubate.autotune.set_config({"dataloader": {"enable": True}})
+        loader = us.loader(range(4), us.Batches(4, 2), backend="paddle", places="cpu")
+        print(loader.num_workers, [batch.tolist() for batch in loader])
+    """
+    assert output_of(tmp_path, source).endswith("0 [[0, 1], [2, 3]]\n")
+
+
+def test_the_buffered_reader_without_workers():
+    read = []
+    dataset = native.Made(lambda index: read.append(index) or index, 8)
+    options = {"backend": "paddle", "use_buffer_reader": True}
+    loader = us.loader(dataset, us.Batches(8), reader_buffer_size=3, **options)
+    batches = iter(loader)
+    assert (next(batches).tolist(), read, loader.state_dict()["position"]) == ([0], [0, 1, 2, 3], 1)
+    assert native.lists(batches) == [[n] for n in range(1, 8)]
+    one_shot = us.loader(us.StreamMix([us.Source(iter(range(4)), 1)], 2), **options)
+    assert native.lists(one_shot) == [[0, 1], [2, 3]]

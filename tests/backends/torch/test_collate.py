@@ -105,11 +105,22 @@ def loaded(samples, **options):
     return batch
 
 
+def like_the_first(layout):
+    """torch refuses an array after a tensor, which we take as if it were a tensor too."""
+    if isinstance(layout, tuple):
+        return layout[0], list(map(like_the_first, layout[1]))
+    as_tensor = {"array": "tensor", "subclass": "tensor", "transposed": "strided tensor"}
+    if layout.first[0] in ("tensor", "strided tensor", "bfloat16") and layout.last[0] in as_tensor:
+        return types.SimpleNamespace(last=(as_tensor[layout.last[0]], *layout.last[1:]))
+    return layout
+
+
 def compare(layout, count, **options):
     from torch.utils.data import default_collate
 
     samples = [sample(layout, n, n == count - 1) for n in range(count)]
-    theirs = outcome(lambda: default_collate(samples))
+    samples_for_torch = [*samples[:-1], sample(like_the_first(layout), count - 1, True)]
+    theirs = outcome(lambda: default_collate(samples_for_torch if count > 1 else samples))
     assert outcome(lambda: loaded(samples, **options)) == theirs
 
 

@@ -13,7 +13,7 @@ import jittor as jt
 from unisample import checks
 from unisample.backends.jittor.sampler import BatchSampler
 from unisample.backends.jittor.tensors import to_var
-from unisample.backends.jittor.worker import JittorHooks, guard_gradients
+from unisample.backends.jittor.worker import Hooks, guard_gradients
 from unisample.backends.options import JittorOptions
 from unisample.backends.pooled import PooledLoader
 from unisample.errors import InvalidValueError, warn
@@ -23,6 +23,7 @@ from unisample.loading.seeding import unseeded_draw
 from unisample.loading.structure import map_arrays
 from unisample.order import hashing
 from unisample.sampling.cursor import never_empty
+from unisample.sampling.iterator import LoopIterator
 from unisample.workers.options import WorkerOptions, refuse_unused
 
 _OPTIONS = JittorOptions.__annotations__
@@ -74,6 +75,9 @@ class BaseLoader(_Dataset, Sized, ABC):
         return len(self)
 
     def __iter__(self) -> Iterator[Any]:
+        return LoopIterator(self._epochs(), self.__len__)
+
+    def _epochs(self) -> Generator[Any, None, None]:
         if (self.pin_memory or self.pin_memory_device) and not self._has_warned:
             self._has_warned = True
             warn(
@@ -130,7 +134,7 @@ class Loader(BaseLoader, PooledLoader):
         refuse_unused(options, self.feed.num_workers, self.feed.threads)
         options |= {name: checks.switch(name, options[name]) for name in _SWITCHES & options.keys()}
         self.__dict__.update(options | WorkerOptions.among(vars(self) | options)._asdict())
-        self._follow(self.feed, vars(self), JittorHooks())
+        self._follow(self.feed, vars(self), Hooks())
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -145,4 +149,4 @@ class Loader(BaseLoader, PooledLoader):
         if self.feed.threads:
             guard_gradients()
         workers = self._workers(lambda: seed % checks.LARGEST)
-        return self.feed.loop(workers, self._converter(is_ours=is_ours))
+        return self.feed.loop(workers, self._converter(is_ours=is_ours)).results

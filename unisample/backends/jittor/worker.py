@@ -12,10 +12,11 @@ from typing import Any
 import jittor as jt
 import jittor_utils
 
+from unisample.backends.frameworks import FrameworkHooks
 from unisample.backends.jittor.tensors import reduce_var
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
-from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
+from unisample.workers.job import Reducers, WorkerInfo
 from unisample.world import ALONE, World
 
 # Where it finds this variable, importing Jittor joins the MPI job.
@@ -27,11 +28,6 @@ def process_group() -> World | None:
     if jt.in_mpi:
         return World(jt.rank, jt.world_size)
     return ALONE if jt.world_size > 1 else None  # inside `jt.single_process_scope`
-
-
-def seed_jittor(seed: int) -> None:
-    """Seed Jittor's generator, which takes 31 bits."""
-    jt.set_seed(hashing.key("jittor", seed) >> 33)
 
 
 @functools.cache
@@ -50,11 +46,15 @@ def guard_gradients() -> None:
     jt.flag_scope.__enter__ = guarded
 
 
-class JittorHooks(WorkerHooks):
+class Hooks(FrameworkHooks):
     """Workers compute on the CPU, on one thread, and stay out of the MPI job."""
 
     def __init__(self) -> None:
         self._world = jt.rank, jt.world_size
+
+    @staticmethod
+    def seed(seed: int) -> None:
+        jt.set_seed(hashing.key("jittor", seed) >> 33)  # it takes 31 bits
 
     def reducers(self) -> Reducers:
         return {jt.Var: reduce_var}
@@ -73,11 +73,13 @@ class JittorHooks(WorkerHooks):
             if hidden is not None:
                 os.environ[_MPI_VARIABLE] = hidden
 
-    def prepare(self, info: WorkerInfo) -> None:
+    def confine(self) -> None:
         jt.jt_init_subprocess()  # turns CUDA off without calling it, which a fork must not do
         jt.flags.use_cuda_host_allocator = 0
         # The threads behind both of Jittor's parallel compilers stayed in the parent.
         jt.flags.use_parallel_op_compiler = 0
         jittor_utils.pool_size = 0
+
+    def prepare(self, info: WorkerInfo) -> None:
+        self.confine()
         jt.rank, jt.world_size = self._world
-        seed_jittor(info.seed)

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import paddle
 
-# The one private name: its `_worker_info` is the only way to make `get_worker_info` work.
-from paddle.io.dataloader import worker
-
 from unisample import checks
 from unisample.backends.paddle.sampler import BatchSampler
-from unisample.backends.paddle.tensors import move_tensors, reduce_tensor, to_tensor
+from unisample.backends.paddle.tensors import move_tensors, to_tensor
+from unisample.backends.paddle.worker import Hooks
 from unisample.backends.pooled import PooledLoader, in_background
 from unisample.errors import InvalidValueError
 from unisample.loading.collate import collate, map_arrays
 from unisample.loading.feed import Feed
-from unisample.loading.seeding import seed_numpy_as_frameworks_do
-from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
 from unisample.workers.options import WorkerOptions
+
+# For the base class, whose autotuning reads the batch size and then passes over an unknown sampler.
+_NO_BATCHES = SimpleNamespace(batch_size=1)
 
 
 class Loader(PooledLoader, paddle.io.DataLoader):
@@ -36,18 +36,15 @@ class Loader(PooledLoader, paddle.io.DataLoader):
         size = checks.integer("reader_buffer_size", options.get("reader_buffer_size", 2), 1)
         buffers = checks.switch("use_buffer_reader", options.get("use_buffer_reader", True))
         asked = [name for name in ("use_buffer_reader", "reader_buffer_size") if options.get(name)]
-        if asked and not feed.num_workers:
-            raise InvalidValueError(
-                f"{asked[0]}={options[asked[0]]} is for workers: without them nothing is read "
-                "ahead. Pass num_workers above 0 with it."
-            )
         # Not the dataset: the base class would refuse a batch sampler if that is also iterable.
-        super().__init__((), places=None if places is None else _place(places), batch_sampler=[])
+        super().__init__(
+            (), places=None if places is None else _place(places), batch_sampler=_NO_BATCHES
+        )
         self.__dict__.update(WorkerOptions.among(options)._asdict(), collate_fn=feed.collate_fn)
         self.use_buffer_reader, self.reader_buffer_size = buffers, size
         self.batch_sampler = None if feed.is_stream else BatchSampler(feed.sampler, feed.dataset)
-        self._is_placed, self._buffers_on_cpu = places is not None, bool(asked)
-        self._follow(feed, options, _Hooks())
+        self._is_placed, self._is_asked_to_buffer = places is not None, bool(asked)
+        self._follow(feed, options, Hooks())
 
     def __iter__(self) -> Iterator[Any]:
         if not paddle.in_dynamic_mode():
@@ -63,11 +60,20 @@ class Loader(PooledLoader, paddle.io.DataLoader):
             return move_tensors(batch, place) if self._is_placed and not is_ours else batch
 
         workers = self._workers(self._first_seed)
-        # On the CPU there is nothing to move, so a thread would only cost time.
-        has_use = self._buffers_on_cpu or not place.is_cpu_place()
-        if workers and self.use_buffer_reader and has_use:
-            return self.feed.loop(in_background(workers, convert, self.reader_buffer_size))
+        # On the CPU there is nothing to move, so a thread would only cost time. Without workers,
+        # reading ahead changes the order of the caller's random draws, and can use a stream up.
+        has_use = self._is_asked_to_buffer or (workers and not place.is_cpu_place())
+        if self.use_buffer_reader and has_use and (workers or not self.feed.is_stream):
+            ahead = in_background(workers or self.feed.here, convert, self.reader_buffer_size)
+            return self.feed.loop(ahead)
         return self.feed.loop(workers, convert)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A place does not pickle. It prints as "Place(gpu:0)".
+        return {**vars(self), "places": str(self.places[0]).removeprefix("Place(")[:-1]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, places=[_place(state["places"])])
 
     def _first_seed(self) -> int:
         generator = np.random.RandomState()
@@ -75,24 +81,9 @@ class Loader(PooledLoader, paddle.io.DataLoader):
         return self._seed_from(int(generator.randint(sys.maxsize, dtype=np.int64)))
 
 
-class _Hooks(WorkerHooks):
-    def reducers(self) -> Reducers:
-        return {paddle.Tensor: reduce_tensor}
-
-    def prepare(self, info: WorkerInfo) -> None:
-        paddle.set_device("cpu")  # a forked process can't use its parent's GPU
-        paddle.seed(info.seed)
-        seed_numpy_as_frameworks_do(info.seed - info.id, info.id)
-
-    def show(self, info: WorkerInfo | None) -> None:
-        # Paddle shows every worker the seed of the first.
-        fields = info and info._replace(seed=info.seed - info.id)._asdict()
-        worker._worker_info = fields and worker.WorkerInfo(**fields)
-
-
 def _place(places: Any) -> Any:
     try:
-        (place,) = paddle.io.DataLoader((), places=places, batch_sampler=[]).places
+        (place,) = paddle.io.DataLoader((), places=places, batch_sampler=_NO_BATCHES).places
     except (ValueError, TypeError, RuntimeError, AssertionError) as error:
         raise InvalidValueError(
             f"places={checks.show(places)} is not one place that this Paddle has. Pass one such as "

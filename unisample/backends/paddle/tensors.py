@@ -7,7 +7,7 @@ from typing import Any
 import paddle
 
 from unisample.loading.dtypes import COMMON_DTYPES, in_one_of
-from unisample.loading.structure import Array
+from unisample.loading.structure import Array, map_leaves
 
 
 def to_tensor(array: Array, place: Any, is_ours: bool) -> Any:
@@ -20,10 +20,9 @@ def move_tensors(batch: Any, place: Any) -> Any:
     """The batch with each tensor at that place."""
 
     def move(value: Any) -> Any:
-        stays = not isinstance(value, paddle.Tensor) or str(value.place) == str(place)
-        return value if stays else paddle.to_tensor(value, place=place)
+        return value if str(value.place) == str(place) else paddle.to_tensor(value, place=place)
 
-    return paddle.utils.map_structure(move, batch)
+    return map_leaves(batch, paddle.Tensor, move)
 
 
 def reduce_tensor(tensor: Any) -> tuple[Any, ...]:

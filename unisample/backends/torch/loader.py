@@ -10,16 +10,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from unisample import checks
 from unisample.backends.pooled import PooledLoader, in_background
-from unisample.backends.torch import private
 from unisample.backends.torch.sampler import BatchSampler, RankSampler
-from unisample.backends.torch.tensors import quicker_functions, reduce_tensor
+from unisample.backends.torch.tensors import pin_memory
 from unisample.backends.torch.trainers import accelerate, lightning
 from unisample.backends.torch.trainers.epochs import EpochsViaSampler
+from unisample.backends.torch.worker import Hooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.feed import Feed
-from unisample.loading.seeding import seed_numpy_as_frameworks_do
 from unisample.loading.tasks import Watcher
-from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
 from unisample.workers.options import WorkerOptions
 
 
@@ -44,7 +42,7 @@ class Loader(accelerate.Preparable, EpochsViaSampler, PooledLoader, DataLoader[A
         ranks = RankSampler(feed.sampler)
         batches = None if feed.is_stream else lightning.given(options) or BatchSampler.of(ranks)
         vars(self).update(sampler=ranks, batch_sampler=batches, collate_fn=feed.collate_fn)
-        self._follow(feed, options, _Hooks())
+        self._follow(feed, options, Hooks())
 
     def _loop(self, *watchers: Watcher) -> Any:
         workers, convert = self._workers(self._first_seed), None
@@ -52,9 +50,9 @@ class Loader(accelerate.Preparable, EpochsViaSampler, PooledLoader, DataLoader[A
             warn("pin_memory=True does nothing: torch has no accelerator to pin for. Leave it out.")
         elif self.pin_memory and workers is not None:
             start = functools.partial(_start_pinning, device, device.current_device())
-            workers = in_background(workers, private.pin_memory, 1, start)
+            workers = in_background(workers, pin_memory, 1, start)
         elif self.pin_memory:
-            convert = private.pin_memory
+            convert = pin_memory
         return self.feed.loop(workers, convert, [*watchers, *lightning.watchers(self)])
 
     def _first_seed(self) -> int:
@@ -62,22 +60,6 @@ class Loader(accelerate.Preparable, EpochsViaSampler, PooledLoader, DataLoader[A
             generator = torch.Generator().set_state(torch.get_rng_state())
             generator.manual_seed(self._seed_from(_draw(generator)))
         return _draw(generator)
-
-
-class _Hooks(WorkerHooks):
-    def reducers(self) -> Reducers:
-        return {torch.Tensor: reduce_tensor}
-
-    def prepare(self, info: WorkerInfo) -> None:
-        torch.set_num_threads(1)
-        torch.manual_seed(info.seed)
-        seed_numpy_as_frameworks_do(info.seed - info.id, info.id)
-        # So that a collate_fn which calls `default_collate` stacks into shared memory too.
-        if quicker := quicker_functions():
-            private.collate.default_collate_fn_map[torch.Tensor] = quicker[torch.Tensor]
-
-    def show(self, info: WorkerInfo | None) -> None:
-        private.worker._worker_info = info and private.worker.WorkerInfo(**info._asdict())
 
 
 def _draw(generator: torch.Generator) -> int:

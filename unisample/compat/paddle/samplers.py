@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sized
 from typing import Any
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.compat.foreign import ForeignOrder, is_sampler
 from unisample.compat.ordered import Ordered
 from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
@@ -74,7 +74,7 @@ def BatchSampler(
                 "Pass a list, a tuple, an array or a sampler with __len__."
             )
         size = checks.size_of(name, source) if name == "dataset" else None
-        listed = None if name == "dataset" else checks.integers(name, source)
+        listed = None if name == "dataset" else per_sample.integers(name, source)
         rank = world_on(backend).rank if seed is None else None
         plan = Unsharded(
             size, listed, batch_size, shuffle, drop_last, 0 if seed is None else seed, rank

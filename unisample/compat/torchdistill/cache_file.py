@@ -15,7 +15,7 @@ import numpy as np
 from unisample import checks
 from unisample.compat.torchdistill.torch_file import is_torch_file, read_torch_file
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.structure import tensor_as_array
+from unisample.tensors import tensor_as_array
 
 _STRUCTURE = "unisample_cache_1"
 _PLAIN = (type(None), bool, int, float, str)
@@ -83,7 +83,7 @@ def _pack(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return {"list" if isinstance(value, list) else "tuple": items}
     array = value
     if hasattr(value, "numpy"):
-        array = tensor_as_array(value.cpu() if hasattr(value, "cpu") else value)
+        array = tensor_as_array(value)
     if not isinstance(array, (np.ndarray, np.generic)) or array.dtype.hasobject:
         raise InvalidTypeError(
             f"{name}={checks.show(value)} can't be cached. Pass arrays, tensors, numbers, strings, "

@@ -8,10 +8,11 @@ from typing import Any
 
 from unisample import checks
 from unisample.compat.torchdistill.cache_file import load_cache
+from unisample.data.view import View, read_many
 from unisample.errors import InvalidTypeError, InvalidValueError
 
 
-class BaseDatasetWrapper:
+class BaseDatasetWrapper(View):
     """Turns each `(sample, target)` into `(sample, target, {})`, for a subclass to fill in.
 
     >>> BaseDatasetWrapper([("image", 3)])[0]
@@ -25,7 +26,16 @@ class BaseDatasetWrapper:
         return checks.length(self.org_dataset)
 
     def __getitem__(self, index: Any) -> tuple[Any, Any, dict[str, Any]]:
-        pair = self.org_dataset[index]
+        return self._triple(index, self.org_dataset[index])
+
+    def _sources(self) -> Sequence[Any]:
+        return [self.org_dataset]
+
+    def _read_many(self, indices: Sequence[Any]) -> list[Any]:
+        pairs = read_many(self.org_dataset, list(indices))
+        return [self._triple(index, pair) for index, pair in zip(indices, pairs, strict=True)]
+
+    def _triple(self, index: Any, pair: Any) -> tuple[Any, Any, dict[str, Any]]:
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise InvalidValueError(
                 f"{type(self).__name__} needs (sample, target) pairs, and sample {index} is "
@@ -81,17 +91,25 @@ class CacheableDataset(BaseDatasetWrapper):
 
     def __getitem__(self, index: Any) -> tuple[Any, Any, dict[str, Any]]:
         index = checks.index(index, len(self))
-        sample, target, supp = super().__getitem__(index)
+        return self._with_cache(index, super().__getitem__(index))
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[tuple[Any, Any, dict[str, Any]]]:
+        # Samples collate only if they have the same keys, and a teacher runs on whole batches.
+        samples = super().__getitems__(indices)
+        if not all("cached_data" in sample[2] for sample in samples):
+            for sample in samples:
+                sample[2].pop("cached_data", None)
+        return samples
+
+    def _read_many(self, indices: Sequence[Any]) -> list[Any]:
+        places = [checks.index(index, len(self)) for index in indices]
+        triples = zip(places, super()._read_many(places), strict=True)
+        return [self._with_cache(place, triple) for place, triple in triples]
+
+    def _with_cache(self, index: int, triple: Any) -> tuple[Any, Any, dict[str, Any]]:
+        sample, target, supp = triple
         path = os.path.join(self.cache_dir_path, self.idx2subpath_func(index) + self.ext)
         if os.path.exists(path):
             supp["cached_data"] = load_cache(path)
         supp["cache_file_path"] = path
         return sample, target, supp
-
-    def __getitems__(self, indices: Sequence[Any]) -> list[tuple[Any, Any, dict[str, Any]]]:
-        # Samples collate only if they have the same keys, and a teacher runs on whole batches.
-        samples = [self[index] for index in indices]
-        if not all("cached_data" in sample[2] for sample in samples):
-            for sample in samples:
-                sample[2].pop("cached_data", None)
-        return samples

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Number
 from typing import Any, Literal, get_args
 
 from unisample import checks
@@ -11,6 +12,7 @@ from unisample.order.weights import whole_weights
 from unisample.plans.mixing.source import Source
 
 Rule = Literal["main", "shortest", "longest", "each_once"]
+Schedule = Mapping[int, Sequence[float]] | Mapping[float, Sequence[float]]
 RULES: tuple[Rule, ...] = get_args(Rule)
 
 
@@ -19,7 +21,34 @@ def check_sources(sources: Iterable[Any]) -> tuple[Source, ...]:
     listed = checks.items("sources", sources)
     if not listed:
         raise InvalidValueError("sources=[] is empty. Pass at least one Source.")
+    for number, source in enumerate(listed):
+        _check_bare(f"sources[{number}]", source)
     return tuple(source if isinstance(source, Source) else Source(source) for source in listed)
+
+
+def _check_bare(name: str, source: Any) -> None:
+    """A dataset and its weight in a pair would pass for a dataset of two samples."""
+    if isinstance(source, Mapping):
+        looks_like_arguments = "weight" in source
+    elif isinstance(source, (tuple, list)) and len(source) in (2, 3):
+        is_word = [isinstance(item, (Number, str)) for item in source]
+        is_data = [hasattr(item, "__getitem__") or isinstance(item, Iterable) for item in source]
+        has_data = any(data and not word for data, word in zip(is_data, is_word, strict=True))
+        looks_like_arguments = any(is_word) and has_data
+        if type(source) is tuple and all(is_word) and checks.is_integer(source[0]):
+            warn(
+                f"{name}={checks.show(source)} counts as a dataset of {len(source)} samples. For a "
+                f"size and its weight write Source({source[0]}, {source[1]!r}); for a dataset, "
+                "pass a list."
+            )
+    else:
+        return
+    if looks_like_arguments:
+        weights = [item for item in source if isinstance(item, Number)]
+        raise InvalidTypeError(
+            f"{name} is a {type(source).__name__}, and would count as a dataset of {len(source)} "
+            f"samples. Write a dataset and its weight as Source(photos, {[*weights, 3][0]})."
+        )
 
 
 class MixSpec:
@@ -37,10 +66,10 @@ class MixSpec:
     def __init__(
         self,
         sources: Sequence[Source],
-        until: Rule | int | None,
+        until: Rule | float | None,
         default_weights: Sequence[int] | None = None,
         temperature: float = 1.0,
-        schedule: Mapping[int, Sequence[float]] | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
         self.sources = sources
         self.mains = [number for number, source in enumerate(sources) if source.main]
@@ -80,11 +109,11 @@ class MixSpec:
         """All that decides where an epoch ends, for a fingerprint."""
         return ["main", *self.mains] if self.until == "main" else self.until
 
-    def _check_until(self, until: Rule | int | None) -> Rule | int:
+    def _check_until(self, until: Rule | float | None) -> Rule | int:
         if until is None:
             return "main" if self.mains else "longest"
         if not isinstance(until, str):
-            return checks.integer("until", until, 1)
+            return checks.count("until", until, 1)
         if until == "main" and not self.mains:
             raise InvalidValueError('until="main", but no source is. Give one Source main=True.')
         return checks.choice("until", until, RULES)
@@ -108,7 +137,7 @@ class MixSpec:
             )
         return whole_weights(weights, self.temperature)
 
-    def _add_schedule(self, schedule: Mapping[int, Sequence[float]]) -> None:
+    def _add_schedule(self, schedule: Schedule) -> None:
         if not isinstance(schedule, Mapping):
             raise InvalidTypeError(
                 f"schedule={checks.show(schedule)} is not a mapping. "
@@ -120,7 +149,7 @@ class MixSpec:
                 "Pass a number of samples as until."
             )
         for point, weights in schedule.items():
-            name = f"schedule[{checks.integer('a point in schedule', point)}]"
+            name = f"schedule[{checks.count('a point in schedule', point)}]"
             listed = checks.items(name, weights)
             if len(listed) != len(self.sources):
                 raise InvalidValueError(

@@ -11,6 +11,7 @@ from typing import Any
 import jittor as jt
 
 from unisample import checks
+from unisample.backends.frameworks import WithOtherFrameworks
 from unisample.backends.jittor.loader import BaseLoader, Loader
 from unisample.backends.jittor.sampler import BatchSampler
 from unisample.backends.jittor.tensors import to_var
@@ -25,13 +26,15 @@ from unisample.backends.jittor.torch_api.pipeline import (
     sharing_world,
 )
 from unisample.backends.jittor.torch_api.reading import KeyReader, StreamReader, cut, until_all_end
-from unisample.backends.jittor.worker import JittorHooks
+from unisample.backends.jittor.worker import Hooks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.loading.collate import collate
+from unisample.loading.collation import Adopting, Tensors, own_collate
 from unisample.loading.structure import convert, map_arrays
 from unisample.order import hashing
 from unisample.plans.plan import count_batches
 from unisample.sampling.cursor import Cursor
+from unisample.sampling.iterator import attempt
 from unisample.sampling.sampler import Sampler
 from unisample.workers.bundling import Bundled, map_bundled
 from unisample.workers.pool import WorkerPool
@@ -39,6 +42,7 @@ from unisample.world import World
 
 # As on torch, these can't be assigned to, since the others are made from them.
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
+_TENSORS = Tensors("jittor")
 
 
 class DataLoader(BaseLoader):
@@ -125,13 +129,17 @@ class DataLoader(BaseLoader):
         rank_batch_size(options, sharing_world(options))
         sampler, batch_sampler = make_samplers(options)
         is_batched = options.batch_size is not None
-        collate_fn = options.collate_fn or (default_collate if is_batched else default_convert)
+        collate_fn = options.collate_fn or (
+            own_collate(options.dataset) or default_collate if is_batched else default_convert
+        )
         assemble = collate_fn
         if type(self).collate_batch is not DataLoader.collate_batch:
             assemble = self.collate_batch
         elif collate_fn is default_collate or collate_fn is default_convert:
             # Arrays, which cross to the training process without a copy, and become Vars there.
             assemble = collate if collate_fn is default_collate else convert
+        if assemble is not collate:
+            assemble = Adopting(assemble, _TENSORS)
         reader: KeyReader | StreamReader
         if is_iterable_dataset(options.dataset):
             reader = StreamReader(options.dataset, assemble, options.drop_last)
@@ -141,7 +149,7 @@ class DataLoader(BaseLoader):
         may_bundle = assemble is collate and may_read_ahead(options)
         work, pool = Bundled(reader) if may_bundle else reader, None
         if options.num_workers:
-            pool = WorkerPool(work, hooks=JittorHooks(), **options._asdict())
+            pool = WorkerPool(work, hooks=WithOtherFrameworks(Hooks()), **options._asdict())
 
         # A loop that is running keeps the former pool, which then ends with it.
         self._pool, self._reader, self._may_bundle = pool, reader, may_bundle
@@ -157,7 +165,7 @@ class DataLoader(BaseLoader):
 
     def _epoch(self) -> Generator[Any, None, None]:
         world, place = sharing_world(self._options), self._cursor.coming()
-        finish = self._converter(is_ours=self._owns_arrays)
+        finish = functools.partial(attempt, self._converter(is_ours=self._owns_arrays))
         with contextlib.closing(self._load(world, place.epoch)) as batches:
             if world.size == 1:
                 yield from map(finish, batches)
@@ -173,7 +181,7 @@ class DataLoader(BaseLoader):
 
             def read(tasks: Iterable[Any]) -> Generator[Any, None, None]:
                 if pool is None:
-                    return (reader(task) for task in tasks)
+                    return (attempt(reader, task) for task in tasks)
                 return map_bundled(pool, tasks, seed) if may_bundle else pool.map(tasks, seed=seed)
 
             if type(self.batch_sampler) is BatchSampler:
@@ -215,7 +223,7 @@ def default_collate(samples: Sequence[Any]) -> Any:
 
 def default_convert(sample: Any) -> Any:
     """What a `DataLoader` with `batch_size=None` and no `collate_fn` makes of a sample."""
-    return map_arrays(convert(sample), to_var)
+    return map_arrays(Adopting(convert, _TENSORS)(sample), to_var)
 
 
 def _as_list(keys: Any) -> Any:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from unisample.backends.jittor.torch_api.datasets import TensorDataset, take_rows
+from unisample.errors import warn
 from unisample.loading.collate import collate
 from unisample.loading.failure import add_note
 from unisample.loading.rows import rows_for
-from unisample.loading.samples import note_batch, read_each, read_samples
+from unisample.loading.samples import SampleReader, note_batch
 from unisample.loading.sharding import rank_batches
+from unisample.sampling.iterator import Failed, attempt
 from unisample.world import World
 
 
@@ -19,9 +23,10 @@ class KeyReader:
 
     def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], is_batched: bool) -> None:
         self._dataset, self._collate_fn, self._is_batched = dataset, collate_fn, is_batched
+        self._reader = SampleReader(dataset, rows_for(collate_fn))
         self._takes_rows = (
             collate_fn is collate
-            and not getattr(dataset, "__getitems__", None)
+            and not self._reader.in_bulk
             and type(dataset).__getitem__ is TensorDataset.__getitem__
         )
 
@@ -29,9 +34,9 @@ class KeyReader:
         if self._takes_rows and (rows := take_rows(self._dataset, task)):
             return rows
         if self._is_batched:
-            keys, samples = task, read_samples(self._dataset, task, rows_for(self._collate_fn))
+            keys, samples = task, self._reader(task)
         else:
-            keys, (samples,) = [task], read_each(self._dataset, [task])
+            keys, samples = [task], self._reader.one(task)
         try:
             return self._collate_fn(samples)
         except Exception as error:
@@ -52,27 +57,35 @@ class StreamReader:
         self._batches: Iterator[Any] = iter(())
 
     def batches(self, batch_size: int | None, world: World) -> Generator[Any, None, None]:
-        """One pass. `batch_size` is per rank."""
-        parts = cut(self._samples(), batch_size, self._drop_last, world)
-        for part in parts:  # not `map`, which takes a StopIteration from collate_fn for the end
-            yield self._collate_fn(part)
+        """One pass, with a `Failed` for each exception. `batch_size` is per rank."""
+        samples, counter = attempt(iter, self._dataset), itertools.count()
+        if type(samples) is Failed:
+            return (yield samples)
+        while True:
+            counted = (sample for sample, _ in zip(samples, counter, strict=False))
+            try:
+                for part in cut(counted, batch_size, self._drop_last, world):
+                    yield attempt(self._collate_fn, part)
+                return
+            except Exception as error:
+                at = next(counter)
+                add_note(error, f"Raised while loading the sample at index {at} of the stream.")
+                failed = Failed(error)
+            yield failed
+            if inspect.isgenerator(samples):
+                return warn(
+                    f"The exception at index {at} ended the generator that the dataset's __iter__ "
+                    "is, so the rest of it is lost. Catch the exception inside __iter__."
+                )
 
     def __call__(self, task: tuple[int, int | None, World]) -> Any:
         """The next batch of a loop, in a worker. A new loop number starts a new pass."""
         loop, batch_size, world = task
         if loop != self._loop:
             self._loop, self._batches = loop, self.batches(batch_size, world)
-        return next(self._batches, End)
-
-    def _samples(self) -> Iterator[Any]:
-        count = 0
-        try:
-            for sample in self._dataset:
-                yield sample
-                count += 1
-        except Exception as error:
-            add_note(error, f"Raised while loading the sample at index {count} of the stream.")
-            raise
+        if type(batch := next(self._batches, End)) is Failed:
+            batch.raise_once()
+        return batch
 
 
 def cut(

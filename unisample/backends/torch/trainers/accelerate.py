@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Generator
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from unisample.backends.torch.trainers import callers
 from unisample.errors import InvalidValueError, warn
 from unisample.loading.feed import Feed
+from unisample.sampling.iterator import LoopIterator, attempt
 from unisample.sampling.sampler import Sampler
 
 WRAPPERS = "accelerate.data_loader"
@@ -38,14 +40,14 @@ class Preparable:
 
     core: Any
     feed: Feed
-    _loop: Callable[..., Generator[Any, None, None]]
+    _loop: Callable[..., LoopIterator]
     _is_prepared = False
 
     def __iter__(self) -> Any:
         if not self._is_prepared:
             return self._loop()
         loop = _PreparedLoop(self.core)
-        return loop.follow(self._loop(loop.watch))
+        return LoopIterator(loop.follow(self._loop(loop.watch).results), self.core.__len__)
 
     @property
     def _is_accelerate_prepared(self) -> bool:
@@ -93,12 +95,11 @@ class _PreparedLoop:
                 "processes get the same batches. Leave rank and world_size out of us.loader, or "
                 "keep the loader out of accelerator.prepare."
             )
+        send = functools.partial(accelerate.utils.send_to_device, device=state.device)
         gradients._add_dataloader(self)
         try:
             for batch in batches:
-                if state.device.type != "cpu":
-                    batch = accelerate.utils.send_to_device(batch, state.device)
-                yield batch
+                yield batch if state.device.type == "cpu" else attempt(send, batch)
         finally:
             gradients._remove_dataloader(self)
             batches.close()

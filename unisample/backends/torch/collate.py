@@ -1,0 +1,106 @@
+"""torch's own collation, with a quicker way to stack and more kinds of samples."""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+
+from unisample.backends.torch import private
+from unisample.backends.torch.tensors import DTYPES, from_array, is_plain
+from unisample.loading.collate import (
+    LARGE_BATCH_BYTES,
+    collate_dataclasses,
+    form_of,
+    map_arrays,
+    stack_alike,
+)
+from unisample.loading.collate import collate as stack_any
+from unisample.loading.dtypes import in_one_of
+from unisample.loading.rows import StowedRow, take_rows
+from unisample.loading.structure import Array
+
+_ARRAYS = {np.ndarray, np.memmap}
+_TAKEN_OVER = (torch.Tensor, *_ARRAYS, tuple, list, dict)
+
+
+def collate(samples: list[Any]) -> Any:
+    """What `default_collate` gives, and for what it refuses, what other backends give."""
+    functions = {**private.collate.default_collate_fn_map, **quicker_functions()}
+    functions[_Unknown] = _collate_unknown
+    try:
+        return private.collate.collate(samples, collate_fn_map=functions)
+    except (ValueError, TypeError):  # such as a flipped view, or another byte order
+        samples = map_arrays(samples, lambda array: in_one_of(DTYPES, array, "torch").copy())
+    return private.collate.collate(samples, collate_fn_map=functions)
+
+
+def quicker_functions() -> dict[Any, Any]:
+    """Entries for `default_collate_fn_map`; none if the user's would miss what they take over."""
+    for kind, function in private.collate.default_collate_fn_map.items():
+        is_known = getattr(function, "__module__", None) in (private.collate.__name__, __name__)
+        if not is_known and any(issubclass(k, kind) for k in _TAKEN_OVER):
+            return {}
+    return {torch.Tensor: _stack_tensors, np.ndarray: _stack_arrays, StowedRow: _stack_arrays}
+
+
+class _Unknown(ABC):  # noqa: B024
+    """The types that torch does not know, and `unisample.loading.collate` does."""
+
+    @classmethod
+    def __subclasshook__(cls, kind: type) -> bool:
+        is_torchs = issubclass(kind, (torch.Tensor, np.ndarray, np.generic, Mapping, Sequence))
+        return not is_torchs and form_of(kind) is not None and not issubclass(kind, Number)
+
+
+def _collate_unknown(batch: Any, *, collate_fn_map: Any) -> Any:
+    def again(samples: list[Any], _name: str = "") -> Any:
+        return private.collate.collate(samples, collate_fn_map=collate_fn_map)
+
+    if form_of(type(batch[0])) == "a dataclass":
+        return collate_dataclasses(batch, again)
+    return torch.as_tensor(in_one_of(DTYPES, stack_any(batch), "torch"))
+
+
+def _as_row(field: Any) -> Array | None:
+    if type(field) not in (torch.Tensor, *_ARRAYS) or not quicker_functions():
+        return None
+    try:
+        return field.numpy() if type(field) is torch.Tensor else np.asarray(field)
+    except (TypeError, RuntimeError):  # such as bfloat16, or one that is sparse or on a GPU
+        return None
+
+
+def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    if set(map(type, batch)) != {torch.Tensor}:  # the sources of a mix may differ in this
+        others = np.ndarray, _Unknown
+        batch = [from_array(stack_any([r]))[0] if isinstance(r, others) else r for r in batch]
+    if not is_plain(first := batch[0]):
+        return private.collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+    if first.numel() * first.element_size() * len(batch) >= LARGE_BATCH_BYTES:
+        arrays = [_as_row(row) if type(row) is torch.Tensor else None for row in batch]
+        if all(a is not None for a in arrays) and (whole := stack_alike(arrays)) is not None:
+            return torch.from_numpy(whole)
+    return torch.stack(batch)  # in a worker torch's own would take shared memory of its own
+
+
+def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    kinds, first = set(map(type, batch)), batch[0]
+    whole = stack_alike(batch) if kinds <= _ARRAYS else None
+    if kinds == {StowedRow}:
+        whole = first.batch
+    if whole is None and any(issubclass(kind, _Unknown) for kind in kinds - {StowedRow}):
+        whole = stack_any(batch)
+    if whole is None:
+        rows = [row.numpy() if type(row) is StowedRow else row for row in batch]
+        return private.collate.collate_numpy_array_fn(rows, collate_fn_map=collate_fn_map)
+    # Only arrays go to torch's default device.
+    is_tensor = getattr(first, "kind", None) is torch.Tensor
+    return (torch.from_numpy if is_tensor else torch.as_tensor)(in_one_of(DTYPES, whole, "torch"))
+
+
+take_rows(collate, _as_row)

@@ -1,0 +1,112 @@
+"""Datasets that read from others, and bulk reads (`__getitems__`) through them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any
+
+from unisample import checks
+from unisample.errors import warn
+
+# The most fields that a collated batch is expected to have; see `_could_be_collated`.
+_FEW = 4
+
+
+class View:
+    """A subclass gives the datasets that it reads from, and its `__getitem__` for many keys."""
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        """The samples at `indices`, with one call to each source that has `__getitems__`."""
+        if _overrides_getitem(type(self), "_read_many"):
+            return [self[index] for index in indices]  # type: ignore[index]
+        return self._read_many(indices)
+
+    def _sources(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def _read_many(self, indices: Sequence[Any]) -> list[Any]:
+        raise NotImplementedError
+
+
+def reads_in_bulk(dataset: Any) -> bool:
+    """Whether the dataset has a `__getitems__` that is worth calling, and passes over no code.
+
+    One that a wrapper's `__getattr__` finds in the dataset inside would pass over the wrapper, and
+    an inherited one over a subclass's `__getitem__`.
+    """
+    kind = type(dataset)
+    if "__getitems__" in getattr(dataset, "__dict__", ()):
+        return callable(dataset.__getitems__)
+    if not callable(getattr(kind, "__getitems__", None)):
+        return False
+    owner = _owner(kind, "__getitems__")
+    if owner is View:
+        inherits = not _overrides_getitem(kind, "_read_many")
+        return inherits and any(map(reads_in_bulk, dataset._sources()))
+    if issubclass(owner, View) and "_read_many" in vars(owner):  # it minds overrides by itself
+        return True
+    if _overrides_getitem(kind, "__getitems__"):
+        return False
+    is_torchs_subset = (owner.__module__, owner.__name__) == ("torch.utils.data.dataset", "Subset")
+    return not is_torchs_subset or reads_in_bulk(dataset.dataset)
+
+
+def read_many(dataset: Any, keys: list[Any]) -> list[Any]:
+    """One sample for each key, for a `View`: in one call where that works, else one by one."""
+    if isinstance(dataset, View) and _owner(type(dataset), "__getitems__") is View:
+        return dataset.__getitems__(keys)
+    problem = None
+    if keys and reads_in_bulk(dataset):
+        try:
+            found = dataset.__getitems__(list(keys))
+        except Exception as error:
+            problem = f"raised {type(error).__name__}: {error}"
+        else:
+            if not _has_items(found, len(keys)):
+                problem = f"gave a {type(found).__name__} that is not one sample for each index"
+            elif not _could_be_collated(found):
+                return list(found)
+    samples = [dataset[key] for key in keys]
+    if problem:
+        warn(
+            f"{type(dataset).__name__}.__getitems__ {problem}, so the samples were read again one "
+            "by one. Make it return a list of samples, or set __getitems__ = None."
+        )
+    return samples
+
+
+def inner_key(key: Any, index: int) -> Any:
+    """`key` with another index in it. `MultiScale`'s keys are `(width, height, index)`."""
+    return (*key[:-1], index) if isinstance(key, tuple) else index
+
+
+def index_of(key: Any) -> Any:
+    """The index in a key."""
+    return key[-1] if isinstance(key, tuple) else key
+
+
+def sizes(dataset: Any) -> list[int]:
+    """A dataset's length, and those of all that it reads from, to tell when one has changed."""
+    inner = dataset._sources() if isinstance(dataset, View) else ()
+    return [checks.length(dataset), *(size for source in inner for size in sizes(source))]
+
+
+def _has_items(found: object, count: int) -> bool:
+    return isinstance(found, Sized) and not isinstance(found, Mapping) and len(found) == count
+
+
+def _could_be_collated(found: Any) -> bool:
+    """Some return `(inputs, labels)` already stacked, which for two keys looks like two samples."""
+    if not isinstance(found, (tuple, list)) or not 1 < len(found) <= _FEW:
+        return False
+    return all(tuple(getattr(item, "shape", ()))[:1] == (len(found),) for item in found)
+
+
+def _owner(kind: type, name: str) -> type:
+    return next((base for base in kind.__mro__ if name in vars(base)), object)
+
+
+def _overrides_getitem(kind: type, bulk_method: str) -> bool:
+    """Whether `__getitem__` is another than the one that the bulk method was written beside."""
+    original = getattr(_owner(kind, bulk_method), "__getitem__", None)
+    return original is not None and original is not getattr(kind, "__getitem__", None)

@@ -1,0 +1,61 @@
+"""What a dataset or a `collate_fn` can learn of the batch that it is making."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from unisample.order import hashing
+
+
+class BatchInfo:
+    """What `batch_info` returns.
+
+    Attributes:
+        epoch: the epoch that the batch belongs to.
+    """
+
+    __slots__ = ("_indices", "_key", "_rng", "epoch")
+
+    def __init__(self, epoch: int, key: int, indices: Sequence[Any] = ()) -> None:
+        self.epoch, self._key, self._indices = epoch, key, indices
+        self._rng: np.random.Generator | None = None
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """The batch's own generator, which repeats after a restart, with any kind of workers."""
+        if self._rng is None:
+            self._rng = np.random.default_rng(hashing.extend(batch_key(self), 3))
+        return self._rng
+
+    def __repr__(self) -> str:
+        return f"BatchInfo(epoch={self.epoch})"
+
+
+current_batch: ContextVar[BatchInfo | None] = ContextVar("current_batch", default=None)
+
+
+def batch_info() -> BatchInfo | None:
+    """Inside a dataset or a `collate_fn` of `loader`, the batch that is being made; else None.
+
+    >>> class Epochs(list):
+    ...     def __getitem__(self, index):
+    ...         return batch_info().epoch
+    >>> epochs = us.loader(Epochs([0, 0]), us.Batches(2, 2), backend="numpy")
+    >>> [batch.tolist() for _ in range(2) for batch in epochs], batch_info()
+    ([[0, 0], [1, 1]], None)
+    """
+    return current_batch.get()
+
+
+def batch_key(info: BatchInfo) -> int:
+    """What all of a batch's randomness is seeded from. Few batches need it, so it is made late."""
+    if not info._indices:
+        return info._key
+    import hashlib
+
+    digest = hashlib.blake2b(np.array(info._indices, "<i8").tobytes(), digest_size=8).digest()
+    return hashing.extend(info._key, int.from_bytes(digest, "little"))

@@ -1,0 +1,108 @@
+"""Which function makes a loader's batches, and what becomes of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from unisample.data.concat import Concat
+from unisample.data.subset import Subset
+from unisample.errors import warn
+from unisample.loading.structure import NUMERIC_KINDS, Array, map_leaves
+from unisample.tensors import tensor_as_array, tensor_types
+
+Sources = Literal["ids", "parts"]
+Collate = Callable[[list[Any]], Any]
+
+
+class Tensors(NamedTuple):
+    """Whose tensors a backend's batches hold, and what it makes of an array inside a worker."""
+
+    framework: str
+    from_array: Callable[[Array], Any] = np.asarray
+
+
+class Adopting:
+    """A function of the caller's, whose other frameworks' tensors become the backend's."""
+
+    def __init__(self, collate_fn: Collate, tensors: Tensors, arrays_too: bool = False) -> None:
+        self._collate_fn, self._tensors = collate_fn, tensors
+        self._arrays = (np.ndarray,) if arrays_too else ()
+
+    def __call__(self, samples: Any) -> Any:
+        batch = self._collate_fn(samples)
+        kinds = (*tensor_types(but=self._tensors.framework), *self._arrays)
+        return map_leaves(batch, kinds, self._adopt) if kinds else batch
+
+    def _adopt(self, value: Any) -> Any:
+        array = value if isinstance(value, np.ndarray) else tensor_as_array(value)
+        return self._tensors.from_array(array) if array.dtype.kind in NUMERIC_KINDS else value
+
+
+class Collation:
+    """How samples become a batch. `sources` is the loader's argument of that name.
+
+    Attributes:
+        collate_fn: the caller's function, else the dataset's own, else the backend's `default`.
+    """
+
+    def __init__(
+        self,
+        collate_fn: Collate | None,
+        dataset: Any,
+        default: Collate,
+        tensors: Tensors | None,
+        sources: Sources | None,
+        source_count: int,
+    ) -> None:
+        def finished(function: Collate) -> Collate:
+            if function is default or tensors is None:
+                return function
+            # Jittor's habit is to return arrays from `collate_batch`, and to get tensors.
+            return Adopting(function, tensors, arrays_too=function is not collate_fn)
+
+        self._default, self._sources = default, sources
+        datasets: Sequence[Any] = [dataset] * (source_count if sources == "parts" else 1)
+        if sources == "parts" and _is_plain(dataset, Concat):
+            datasets = dataset.datasets if len(dataset.datasets) == source_count else datasets
+        chosen = [collate_fn or own_collate(each) or default for each in datasets]
+        self.collate_fn, self._functions = chosen[0], list(map(finished, chosen))
+
+    def __call__(self, samples: list[Any], sources: Sequence[int] | None) -> Any:
+        if self._sources is None or sources is None:
+            return self._functions[0](samples)
+        if self._sources == "ids":
+            return [self._functions[0](samples), self._default(list(sources))]
+        parts: list[list[Any]] = [[] for _ in self._functions]
+        for source, sample in zip(sources, samples, strict=True):
+            parts[source].append(sample)
+        pairs = zip(self._functions, parts, strict=True)
+        return [function(part) if part else None for function, part in pairs]
+
+
+def own_collate(dataset: Any) -> Collate | None:
+    """A dataset's own `collate_batch`, also through a `Subset`, or a `Concat` of its like."""
+    method = getattr(dataset, "collate_batch", None)
+    if callable(method):
+        # Every one of Jittor's datasets inherits one, which is only Jittor's default.
+        return None if getattr(method, "__module__", None) == "jittor.dataset.dataset" else method
+    if _is_plain(dataset, Subset):
+        return own_collate(dataset.dataset)
+    if not _is_plain(dataset, Concat):
+        return None
+    methods = list(map(own_collate, dataset.datasets))
+    functions = [getattr(method, "__func__", method) for method in methods]
+    if all(function is functions[0] for function in functions):
+        return methods[0]
+    warn(
+        "The sources do not all have the same collate_batch, so none is used. Pass a collate_fn "
+        'for whole batches; or for a Mix sources="parts", which collates each by its own.'
+    )
+    return None
+
+
+def _is_plain(dataset: Any, view: type[Concat | Subset]) -> bool:
+    """Whether it is such a view, and gives its sources' samples as they are."""
+    return isinstance(dataset, view) and type(dataset).__getitem__ is view.__getitem__

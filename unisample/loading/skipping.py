@@ -1,0 +1,134 @@
+"""`max_errors`: reading past samples that fail, and keeping count of them."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from unisample.data.view import index_of, inner_key
+from unisample.errors import warn
+from unisample.loading.failure import Failure, add_note
+from unisample.loading.rows import Rows, would_stow
+from unisample.loading.samples import SampleReader
+from unisample.loading.structure import map_leaves
+from unisample.plans.plan import MOST_SUBSTITUTES, Plan
+from unisample.sampling.iterator import Failed
+
+# For each sample of a batch that failed, by its index: why, and the one in its place, if any.
+Failures = dict[int, tuple[Failure, int | None]]
+
+
+class SkippingReader:
+    """Reads a batch, with a substitute from `plan` for each sample that fails, or without it."""
+
+    def __init__(self, reader: SampleReader, plan: Plan | None) -> None:
+        self._reader, self._plan = reader, plan
+
+    def __call__(self, keys: Sequence[Any], epoch: int) -> tuple[list[Any], Failures]:
+        reader = self._reader
+        if reader.in_bulk:
+            with contextlib.suppress(Exception):
+                return _decoded(reader.dataset.__getitems__(list(keys))), {}
+        failures: Failures = {}
+        kept: list[Any] = []
+        samples, rows = [], None
+        # Rows are for a batch whose size is known.
+        as_array = None if self._plan is None else reader.as_array
+        for key, sample in self._each(keys, epoch, failures):
+            if not kept and as_array and would_stow(sample, as_array):
+                rows = Rows(len(keys), as_array)
+            samples.append(sample if rows is None else rows.stow(sample, len(kept)))
+            kept.append(key)
+        if reader.in_bulk and failures and kept:
+            # What a bulk read gives need not be what single reads give.
+            with contextlib.suppress(Exception):
+                samples = _decoded(reader.dataset.__getitems__(kept))
+        return samples, failures
+
+    def _each(self, keys: Sequence[Any], epoch: int, failures: Failures) -> Iterator[Any]:
+        """The key and the sample of each one that the batch will hold. It fills `failures`."""
+        for key in keys:
+            if (index := index_of(key)) not in failures:
+                try:
+                    found = key, _decoded(self._reader.one(key))
+                except Exception as error:
+                    failures[index] = Failure(error), None
+            if index in failures:
+                if self._plan is None:
+                    continue
+                found = self._substitute(self._plan, key, keys, epoch, failures)
+                failures[index] = failures[index][0], index_of(found[0])
+            yield found
+
+    def _substitute(
+        self, plan: Plan, key: Any, keys: Sequence[Any], epoch: int, failures: Failures
+    ) -> tuple[Any, Any]:
+        """The key and the sample of the first substitute that can be read."""
+        index = index_of(key)
+        others = plan.substitutes(index, list(map(index_of, keys)), epoch)
+        untried = (int(other) for other in others if other not in failures)
+        for other in itertools.islice(untried, MOST_SUBSTITUTES):
+            with contextlib.suppress(Exception):  # it is counted when its own turn comes
+                return inner_key(key, other), _decoded(self._reader.one(inner_key(key, other)))
+        error = failures[index][0].error()
+        add_note(
+            error,
+            f"max_errors can't replace sample {index}: no other that was tried in its place could "
+            "be read either. Check that its source is there and whole.",
+        )
+        raise error
+
+
+class Skipped:
+    """The samples that have failed in one epoch on this rank. Each counts once."""
+
+    def __init__(self, limit: int, epoch: int) -> None:
+        self._limit, self.epoch = limit, epoch
+        self._failures: dict[int, Failure] = {}
+
+    def listed(self) -> list[tuple[int, BaseException]]:
+        """Each one's index and error."""
+        return [(index, failure.error()) for index, failure in self._failures.items()]
+
+    def admit(self, failures: Failures) -> Failed | None:
+        """Count a batch's failures, and warn of each; or give the one that is too many."""
+        for index, (failure, substitute) in failures.items():
+            if index in self._failures:
+                continue
+            error = failure.error()
+            if len(self._failures) == self._limit:
+                add_note(
+                    error,
+                    f"Sample {index} is one more than max_errors={self._limit} lets fail in an "
+                    "epoch. loader.skipped lists the others. Mend them, or raise max_errors.",
+                )
+                return Failed(error)
+            self._failures[index] = failure
+            fate = "left out" if substitute is None else f"replaced by sample {substitute}"
+            warn(
+                f"Sample {index} failed in epoch {self.epoch} and is {fate} "
+                f"({len(self._failures)} of max_errors={self._limit}): "
+                f"{type(error).__name__}: {error}"
+            )
+        return None
+
+
+def without_left_out(failures: Failures, keys: list[Any], values: list[Any]) -> list[Any]:
+    """The values, one for each key, less those of the samples that were left out."""
+    left_out = {index for index, (_, substitute) in failures.items() if substitute is None}
+    return [value for key, value in zip(keys, values, strict=True) if index_of(key) not in left_out]
+
+
+def _decoded(samples: Any) -> Any:
+    """Pillow reads a file only when its pixels are wanted, which would be too late to skip it."""
+    if (pillow := sys.modules.get("PIL.Image")) is None:
+        return samples
+
+    def load(image: Any) -> Any:
+        image.load()
+        return image
+
+    return map_leaves(samples, pillow.Image, load)

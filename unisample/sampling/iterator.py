@@ -1,0 +1,83 @@
+"""What `iter(loader)` gives: a loop that goes on after an exception.
+
+An exception ends every generator that it passes through. So a batch's exception travels through
+those of a loop as a value, a `Failed`, and only the iterator at the very outside raises it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from unisample.errors import warn
+
+
+class Failed:
+    """Stands in a batch's place. Without an error, the step has nothing to deliver."""
+
+    def __init__(self, error: BaseException | None = None) -> None:
+        if isinstance(error, StopIteration):  # which the loop would take for its end
+            cause, error = error, RuntimeError("The dataset or collate_fn raised StopIteration.")
+            error.__cause__ = cause
+        self._errors = [] if error is None else [error]
+
+    def raise_once(self) -> None:
+        """Raise the error and let go of it, so that it and the loop can't keep each other alive."""
+        if self._errors:
+            raise self._errors.pop()
+
+
+def attempt(function: Callable[[Any], Any], value: Any) -> Any:
+    """`function(value)`, or a `Failed` if that raises or the value is one."""
+    if type(value) is Failed:
+        return value
+    try:
+        return function(value)
+    except Exception as error:
+        return Failed(error)
+
+
+class LoopIterator(Iterator[Any]):
+    """One loop's batches. `len()` is the loader's, and `close()` ends the loop and its workers."""
+
+    def __init__(self, results: Generator[Any, None, None], length: Callable[[], int]) -> None:
+        self.results, self._length = results, length
+        self._ended_by: str | None = None
+
+    def __next__(self) -> Any:
+        while True:
+            try:
+                result = next(self.results)
+            except StopIteration:
+                self._warn_if_cut_short()
+                raise
+            except BaseException as error:
+                self._ended_by = self._ended_by or type(error).__name__
+                raise
+            if type(result) is not Failed:
+                return result
+            try:
+                result.raise_once()
+            except BaseException:
+                del self  # the traceback keeps this frame, and must not keep the workers
+                raise
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """End the loop now, as dropping the iterator does."""
+        self._ended_by = None
+        self.results.close()
+
+    def _warn_if_cut_short(self) -> None:
+        if self._ended_by is not None:
+            name, self._ended_by = self._ended_by, None
+            warn(
+                f"This loop can't go on after the {name}, so the rest of its epoch was not "
+                "delivered. Start a new loop; on us.loader, loader.load_state_dict("
+                "loader.state_dict()) makes it go on from here."
+            )
