@@ -205,8 +205,8 @@ def hugging_face(first):
 
 @pytest.mark.needs("trainers")
 @pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
-@pytest.mark.parametrize(("wrap", "reads"), [(False, 0), (True, 3)])
-def test_hugging_faces_datasets(form, wrap, reads, monkeypatch):
+@pytest.mark.parametrize("wrap", [False, True])
+def test_hugging_faces_datasets(form, wrap, monkeypatch):
     """Alike, they are formatted together, which fails here if that library changes."""
     tables = [form(hugging_face(first)) for first in (0, 20, 40)]
     view = us.Concat([*tables[:2], us.Subset(tables[2], range(20)) if wrap else tables[2]])
@@ -214,7 +214,7 @@ def test_hugging_faces_datasets(form, wrap, reads, monkeypatch):
     singly = [view[index] for index in indices]
     original = type(tables[0]).__getitem__
     monkeypatch.setattr(type(tables[0]), "__getitem__", lambda *a: calls.append(1) or original(*a))
-    assert (repr(view.__getitems__(indices)), len(calls)) == (repr(singly), reads)
+    assert (repr(view.__getitems__(indices)), len(calls)) == (repr(singly), 0)
 
 
 @pytest.mark.needs("trainers")
@@ -228,3 +228,14 @@ def test_each_of_hugging_faces_datasets_keeps_its_own_format_and_transform():
     ):
         change()
         assert repr(view.__getitems__([1, 22])) == repr([first[1], second[2]])
+
+
+@pytest.mark.needs("trainers")
+@pytest.mark.parametrize("form", [None, "numpy", "torch"])
+@pytest.mark.parametrize("ids", [[2**24 + 1, None, 1], [[2**24 + 1], [None], [1]]])
+def test_a_null_changes_no_other_row(form, ids):
+    from datasets import Dataset
+
+    table = Dataset.from_dict({"id": ids}).with_format(form)
+    for view in (us.Subset(table, range(3)), us.Concat([table.select([0]), table.select([1, 2])])):
+        assert repr(view.__getitems__([0, 1, 2])) == repr([table[n] for n in range(3)])

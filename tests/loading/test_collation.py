@@ -181,3 +181,26 @@ def test_a_tensors_layout_crosses_from_a_worker():
     batch = only(images, "torch", collate_fn=channels_last, **FORKED)
     assert batch.stride() == channels_last(images).stride()
     assert torch.equal(batch, torch.stack(images))
+
+
+@pytest.mark.parametrize("collate_fn", [None, np.stack])
+def test_a_mask_of_one_bit_counts_as_ones(backend, collate_fn):
+    assert (
+        only([Image.new("1", (4, 4), 255)] * 2, backend, collate_fn=collate_fn).sum().item() == 32
+    )
+
+
+def test_collate_batch_behind_a_view_that_changes_the_samples_gets_a_warning():
+    class Sums(us.Subset):
+        def __getitem__(self, index):
+            return sum(super().__getitem__(index))
+
+    with pytest.warns(us.UnisampleWarning, match="Sums around it"):
+        assert plain(only(Sums(Padded(ROWS), [0, 1]), "numpy")) == [1, 5]
+
+
+@pytest.mark.needs("torch")
+def test_collate_batch_behind_torchs_subset():
+    from torch.utils.data import Subset
+
+    assert plain(only(Subset(Padded(ROWS), [0, 1]), "torch")) == [[1, 0], [2, 3]]

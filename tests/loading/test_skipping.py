@@ -174,3 +174,23 @@ def test_large_arrays(backend, tail, bad):
     )
     assert array(rows)[:, -1].tolist() == array(indices).tolist()
     assert (len(rows), set(array(indices).tolist())) == (3 + (tail == "pad"), {0, 1, 2, 3} - {bad})
+
+
+@quiet
+def test_a_substitute_follows_the_weights_and_keeps_p_labels():
+    assert replacements(us.Weighted([1, 1] + [1e-9] * 998, 4), 0) == {(0, 1)}
+    labels = np.arange(12) // 2
+    for batch in loop(loader_of(us.PK(labels, 2, 2, num_batches=12), 0, 1)):
+        assert labels[batch[0]] == labels[batch[1]] != labels[batch[2]] == labels[batch[3]]
+
+
+def test_the_limit_cannot_be_set_later(backend):
+    with pytest.raises(us.UnisampleError, match="max_errors can't be set"):
+        loader_of(us.Batches(4), backend=backend).max_errors = 3
+
+
+def test_an_image_that_was_closed_on_purpose_is_left_alone(tmp_path):
+    Image.new("L", (3, 2)).save(tmp_path / "0.png")
+    with Image.open(tmp_path / "0.png") as image:
+        options = {"max_errors": 1, "collate_fn": lambda images: images[0].size}
+    assert list(us.loader([image], us.Batches(1), backend="numpy", **options)) == [(3, 2)]

@@ -17,6 +17,7 @@ from unisample.workers.pool import WorkerPool
 
 # The feed is made of these, and would not notice a change.
 _FIXED = ("batch_sampler", "batch_size", "collate_fn", "dataset", "drop_last", "num_workers")
+_ARGUMENTS = ("max_errors", "seed_workers", "tail")
 
 
 class PooledLoader(Loader):
@@ -34,8 +35,8 @@ class PooledLoader(Loader):
             self._pool.close()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_fixed = name in (*_FIXED, "threads") and "_pool" in vars(self)
-        if is_fixed and value is not getattr(self, name, value):
+        is_changed = name in (*_FIXED, "threads") and value is not getattr(self, name, value)
+        if (is_changed or name in _ARGUMENTS) and "_pool" in vars(self):
             raise InvalidValueError(
                 f"{name} can't be set on a loader that follows a plan. Make another with us.loader."
             )

@@ -1,4 +1,4 @@
-"""Reading several of Hugging Face's Arrow-backed datasets at once. Neither library is imported.
+"""Reading Hugging Face's Arrow-backed datasets in bulk. Neither library is imported.
 
 Most of a small read's time goes into formatting, at a fixed price for each call. So the rows of
 sources that are alike are gathered first, and then formatted together.
@@ -11,34 +11,41 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-# The formats in which a row does not depend on the others. A transform is "custom".
+# The formats in which a row is the same beside any others, apart from nulls.
 _FORMATS = (None, "numpy", "torch")
 
 
 def read_together(sources: Sequence[Any], keys: Sequence[list[Any]]) -> list[list[Any]] | None:
-    """For each source, the samples at its keys; or None to read the sources one by one."""
+    """For each source, the samples at its keys; or None unless all are such datasets, and alike."""
     kind = getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", None)
-    if len(sources) < 2 or any(type(source) is not kind for source in sources):
+    if not sources or any(type(s) is not kind or "__getitems__" in vars(s) for s in sources):
         return None
     form, features = sources[0].format, sources[0].info.features
     is_alike = all(each.format == form and each.info.features == features for each in sources[1:])
     if is_alike and form["type"] in _FORMATS:
         with contextlib.suppress(Exception):  # the other way will show it, or find the bad sample
-            return _formatted(sources, keys, form, features)
+            return _formatted(list(zip(sources, keys, strict=True)), form, features)
     return None
 
 
-def _formatted(sources: Any, keys: Any, form: dict[str, Any], features: Any) -> list[Any]:
+def _formatted(pairs: list[Any], form: dict[str, Any], features: Any) -> list[list[Any]]:
     formatting = sys.modules["datasets.formatting"]
     # `_indices` is the one private name. It holds a shuffle or a selection, and has no public twin.
-    parts = [
-        formatting.query_table(s.data, k, s._indices) for s, k in zip(sources, keys, strict=True)
-    ]
-    table = sys.modules["pyarrow"].concat_tables(parts)
+    parts = [formatting.query_table(source.data, keys, source._indices) for source, keys in pairs]
+    table = sys.modules["pyarrow"].concat_tables(parts).combine_chunks()
+    columns = (chunk for name in form["columns"] for chunk in table[name].chunks)
+    if form["type"] and any(map(_has_nulls, columns)):  # one would make floats of its whole column
+        return [[source[key] for key in keys] for source, keys in pairs]
     formatter = formatting.get_formatter(form["type"], features=features, **form["format_kwargs"])
     chosen = None if form["columns"] == table.column_names else form["columns"]
-    columns = formatting.format_table(
+    batch = formatting.format_table(
         table, range(len(table)), formatter, chosen, form["output_all_columns"]
     )
-    samples = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return [[next(samples) for _ in each] for each in keys]
+    samples = (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
+    return [[next(samples) for _ in keys] for _, keys in pairs]
+
+
+def _has_nulls(array: Any) -> bool:
+    """Also in the items of its lists."""
+    is_list = hasattr(array, "value_lengths")
+    return bool(array.null_count) or (is_list and _has_nulls(array.flatten()))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 from unisample import checks
+from unisample.data.arrow import read_together
 from unisample.errors import warn
 
 # The most fields that a collated batch is expected to have; see `_could_be_collated`.
@@ -47,14 +48,28 @@ def reads_in_bulk(dataset: Any) -> bool:
         return True
     if _overrides_getitem(kind, "__getitems__"):
         return False
-    is_torchs_subset = (owner.__module__, owner.__name__) == ("torch.utils.data.dataset", "Subset")
-    return not is_torchs_subset or reads_in_bulk(dataset.dataset)
+    return not _is_torchs_subset(owner) or reads_in_bulk(dataset.dataset)
+
+
+def sources_of(dataset: Any) -> Sequence[Any]:
+    """The datasets that a `View`, or torch's `Subset`, reads from. Any other has none."""
+    if isinstance(dataset, View):
+        return dataset._sources()
+    return [dataset.dataset] if any(map(_is_torchs_subset, type(dataset).__mro__)) else []
+
+
+def passes_samples_on(dataset: Any) -> bool:
+    """Whether it is a `Concat` or a `Subset` that gives its sources' samples as they are."""
+    owner = _owner(type(dataset), "__getitem__")
+    return _is_torchs_subset(owner) or owner.__module__.startswith("unisample.data.")
 
 
 def read_many(dataset: Any, keys: list[Any]) -> list[Any]:
     """One sample for each key, for a `View`: in one call where that works, else one by one."""
     if isinstance(dataset, View) and _owner(type(dataset), "__getitems__") is View:
         return dataset.__getitems__(keys)
+    if (together := read_together([dataset], [keys])) is not None:
+        return together[0]
     problem = None
     if keys and reads_in_bulk(dataset):
         try:
@@ -100,6 +115,10 @@ def _could_be_collated(found: Any) -> bool:
     if not isinstance(found, (tuple, list)) or not 1 < len(found) <= _FEW:
         return False
     return all(tuple(getattr(item, "shape", ()))[:1] == (len(found),) for item in found)
+
+
+def _is_torchs_subset(kind: type) -> bool:
+    return (kind.__module__, kind.__name__) == ("torch.utils.data.dataset", "Subset")
 
 
 def _owner(kind: type, name: str) -> type:

@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from unisample.data.concat import Concat
-from unisample.data.subset import Subset
+from unisample.data.view import passes_samples_on, sources_of
 from unisample.errors import warn
 from unisample.loading.structure import NUMERIC_KINDS, Array, map_leaves
 from unisample.tensors import tensor_as_array, tensor_types
@@ -65,8 +64,8 @@ class Collation:
 
         self._default, self._sources = default, sources
         datasets: Sequence[Any] = [dataset] * (source_count if sources == "parts" else 1)
-        if sources == "parts" and _is_plain(dataset, Concat):
-            datasets = dataset.datasets if len(dataset.datasets) == source_count else datasets
+        if sources == "parts" and passes_samples_on(dataset):
+            datasets = inner if len(inner := sources_of(dataset)) == source_count else datasets
         chosen = [collate_fn or own_collate(each) or default for each in datasets]
         self.collate_fn, self._functions = chosen[0], list(map(finished, chosen))
 
@@ -88,21 +87,21 @@ def own_collate(dataset: Any) -> Collate | None:
     if callable(method):
         # Every one of Jittor's datasets inherits one, which is only Jittor's default.
         return None if getattr(method, "__module__", None) == "jittor.dataset.dataset" else method
-    if _is_plain(dataset, Subset):
-        return own_collate(dataset.dataset)
-    if not _is_plain(dataset, Concat):
+    methods = list(map(own_collate, sources_of(dataset)))
+    if not any(methods):
         return None
-    methods = list(map(own_collate, dataset.datasets))
     functions = [getattr(method, "__func__", method) for method in methods]
-    if all(function is functions[0] for function in functions):
+    if not passes_samples_on(dataset):
+        warn(
+            f"A dataset has a collate_batch, and the {type(dataset).__name__} around it changes "
+            "its samples, so it is not used. Pass it, or another function, as collate_fn."
+        )
+    elif any(function is not functions[0] for function in functions):
+        warn(
+            "The sources do not all have the same collate_batch, so none is used. Pass a "
+            'collate_fn for whole batches; or for a Mix sources="parts", which collates each by '
+            "its own."
+        )
+    else:
         return methods[0]
-    warn(
-        "The sources do not all have the same collate_batch, so none is used. Pass a collate_fn "
-        'for whole batches; or for a Mix sources="parts", which collates each by its own.'
-    )
     return None
-
-
-def _is_plain(dataset: Any, view: type[Concat | Subset]) -> bool:
-    """Whether it is such a view, and gives its sources' samples as they are."""
-    return isinstance(dataset, view) and type(dataset).__getitem__ is view.__getitem__

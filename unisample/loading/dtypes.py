@@ -20,7 +20,7 @@ COMMON_DTYPES = frozenset(
 def in_one_of(dtypes: Collection[np.dtype[Any]], array: Array, framework: str) -> Array:
     """The array in this machine's byte order, and signed and wider if that is what it takes."""
     if array.dtype in dtypes:
-        return array
+        return with_plain_bools(array)
     if (native := array.dtype.newbyteorder("=")) in dtypes:
         return array.astype(native)
     if array.dtype.kind == "u" and int(array.max(initial=0)) < 2**63:
@@ -29,3 +29,9 @@ def in_one_of(dtypes: Collection[np.dtype[Any]], array: Array, framework: str) -
         f"A batch holds an array of {array.dtype}, whose values fit no tensor of {framework}'s. "
         "Return int64 or float64 from the dataset."
     )
+
+
+def with_plain_bools(array: Array) -> Array:
+    """Pillow's True is the byte 255, which Paddle and Jittor would count as that number."""
+    is_odd = array.dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1
+    return np.asarray(array.view(np.uint8) != 0) if is_odd else array

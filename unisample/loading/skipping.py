@@ -103,7 +103,8 @@ class Skipped:
                 add_note(
                     error,
                     f"Sample {index} is one more than max_errors={self._limit} lets fail in an "
-                    "epoch. loader.skipped lists the others. Mend them, or raise max_errors.",
+                    "epoch. loader.skipped lists the others. Mend them, or make a loader "
+                    "with a higher one.",
                 )
                 return Failed(error)
             self._failures[index] = failure
@@ -128,7 +129,8 @@ def _decoded(samples: Any) -> Any:
         return samples
 
     def load(image: Any) -> Any:
-        image.load()
+        if getattr(image, "fp", None) is not None:  # else it is decoded, or was closed on purpose
+            image.load()
         return image
 
     return map_leaves(samples, pillow.Image, load)

@@ -16,7 +16,7 @@ from unisample.order.permutation import permute, shuffled
 from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
-from unisample.plans.plan import Plan
+from unisample.plans.plan import MOST_SUBSTITUTES, Plan
 
 
 class PK(Plan):
@@ -93,9 +93,12 @@ class PK(Plan):
         return Chunk(indices, np.full(len(numbers), self.p * self.k, dtype=np.int64))
 
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
-        label = self._labels[index]
-        members = self._members[self._bounds[label] : self._bounds[label + 1]]
-        yield from members[self._picks(len(members), index)].tolist()
+        own, taken = int(self._labels[index]), set(self._labels[list(batch)].tolist())
+        # If none of its label can be read, another label takes that one's place in the batch.
+        others = self._picks(len(self._weights), own).tolist()
+        for label in [own, *(n for n in others if n not in taken and self._weights[n])]:
+            members = self._members[self._bounds[label] : self._bounds[label + 1]]
+            yield from members[self._picks(len(members), index)[: MOST_SUBSTITUTES // 2]].tolist()
         yield from super().substitutes(index, batch, epoch)
 
     def settings(self) -> dict[str, Any]:

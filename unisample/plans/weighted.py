@@ -13,7 +13,7 @@ from unisample.data.labels import label_values, number_labels
 from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
 from unisample.order.sorting import stable_order
-from unisample.plans.plan import SamplePlan
+from unisample.plans.plan import MOST_SUBSTITUTES, SamplePlan
 
 # Tables are built in pieces that stay in the processor's cache.
 _PIECE = 2**15
@@ -100,7 +100,7 @@ class Weighted(SamplePlan):
 
     def samples(self, positions: Ints, epoch: int) -> Ints:
         if not self.replacement:
-            return self.cached("order", lambda: self._race(epoch), epoch)[positions]
+            return self.cached("order", lambda: self._order(epoch), epoch)[positions]
         ends, guide = self.cached("table", self._table)
         points = hashing.uniform(self.key("draws", epoch), positions)
         points *= ends[-1]
@@ -116,7 +116,9 @@ class Weighted(SamplePlan):
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
         labels = [] if self._labels is None else [self._labels == self._labels[index]]
         for members in map(np.flatnonzero, [*labels, self.weights]):
-            yield from members[self._picks(len(members), index)].tolist()
+            yield from self._race(
+                members, self.key("substitutes", index), MOST_SUBSTITUTES
+            ).tolist()
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -141,18 +143,21 @@ class Weighted(SamplePlan):
             guide[cells[0] + 1 : cells[-1] + 2] += counts.astype(guide.dtype)
         return ends, np.cumsum(guide, out=guide)
 
-    def _race(self, epoch: int) -> Ints:
+    def _order(self, epoch: int) -> Ints:
+        return self._race(np.flatnonzero(self.weights), self.key("race", epoch), self.num_samples)
+
+    def _race(self, samples: np.ndarray[Any, Any], key: int, count: int) -> Ints:
         """Each sample waits an exponential time at the rate of its weight; the earliest win."""
-        runners = np.flatnonzero(self.weights).astype(np.int64)
+        runners = samples.astype(np.int64, copy=False)
         times = np.empty(len(runners))
         for start in range(0, len(runners), _PIECE):
             some = runners[start : start + _PIECE]
-            waits = hashing.exponential(self.key("race", epoch), some)
+            waits = hashing.exponential(key, some)
             times[start : start + _PIECE] = waits / self.weights[some]
         # Positive floats sort as their bits do. The last bits make room for the index.
         keys = times.view(np.int64)
         keys >>= len(runners).bit_length()
-        return runners.take(stable_order(keys)[: self.num_samples])
+        return runners.take(stable_order(keys)[:count])
 
 
 def _scaled(weights: Iterable[float]) -> Floats:

@@ -8,6 +8,7 @@ import jittor as jt
 import numpy as np
 
 from unisample.errors import InvalidTypeError
+from unisample.loading.dtypes import with_plain_bools
 from unisample.loading.structure import Array
 
 # Jittor reads any other byte order or float as one of these, without a word.
@@ -28,7 +29,7 @@ def to_var(array: Array, *, is_ours: bool = False, stop_grad: bool = True) -> An
         is_wide = array.dtype.kind == "f" and array.itemsize > 4
         array = array.astype(np.float32 if is_wide else array.dtype.newbyteorder("="), order="C")
         is_ours = True
-    return _make_var(array, is_ours, stop_grad)
+    return _make_var(with_plain_bools(array), is_ours, stop_grad)
 
 
 def reduce_var(var: Any) -> tuple[Any, ...]:
