@@ -41,12 +41,13 @@ def leaf(kind, dtype, shape, number):
         "bool": lambda: number % 2 == 0,
         "text": lambda: f"é{number}",
         "bytes": lambda: bytes([number]),
+        "ids": lambda: [*range(9), number, *array.real.ravel()[:1].tolist()],
         "none": lambda: None,
     }[kind]()
 
 
 KINDS = ["array", "transposed", "scalar", "tensor", "strided tensor", "bfloat16", "subclass"]
-KINDS += ["array", "tensor", "int", "float", "bool", "text", "bytes", "none"]
+KINDS += ["array", "tensor", "int", "float", "bool", "text", "bytes", "ids", "none"]
 CONTAINERS = {
     "tuple": tuple,
     "list": list,

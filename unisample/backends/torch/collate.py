@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC
 from collections.abc import Mapping, Sequence
 from numbers import Number
@@ -25,7 +26,7 @@ from unisample.loading.rows import StowedRow, take_rows
 from unisample.loading.structure import Array
 
 _ARRAYS = {np.ndarray, np.memmap}
-_TAKEN_OVER = (torch.Tensor, *_ARRAYS, tuple, list, dict)
+_TAKEN_OVER = (torch.Tensor, *_ARRAYS, tuple, list, dict, int)
 
 
 def collate(samples: list[Any]) -> Any:
@@ -45,7 +46,8 @@ def quicker_functions() -> dict[Any, Any]:
         is_known = getattr(function, "__module__", None) in (private.collate.__name__, __name__)
         if not is_known and any(issubclass(k, kind) for k in _TAKEN_OVER):
             return {}
-    return {torch.Tensor: _stack_tensors, np.ndarray: _stack_arrays, StowedRow: _stack_arrays}
+    stacks = {torch.Tensor: _stack_tensors, np.ndarray: _stack_arrays, StowedRow: _stack_arrays}
+    return {**stacks, list: _transpose_lists}
 
 
 class _Unknown(ABC):  # noqa: B024
@@ -86,6 +88,16 @@ def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
         if all(a is not None for a in arrays) and (whole := stack_alike(arrays)) is not None:
             return torch.from_numpy(whole)
     return torch.stack(batch)  # in a worker torch's own would take shared memory of its own
+
+
+def _transpose_lists(batch: Any, *, collate_fn_map: Any) -> Any:
+    """Rows of token ids become one tensor for each place, which torch makes number by number."""
+    if type(first := batch[0]) is list and len(first) > 8 and set(map(type, first)) == {int}:
+        with contextlib.suppress(ValueError):  # rows of different lengths
+            if (table := np.array(batch)).dtype == np.int64 and table.ndim == 2:
+                return [torch.as_tensor(column) for column in table.T.copy()]
+    others = {kind: function for kind, function in collate_fn_map.items() if kind is not list}
+    return private.collate.collate(batch, collate_fn_map=others)
 
 
 def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
