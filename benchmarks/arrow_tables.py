@@ -58,4 +58,6 @@ def measure(rounds: int) -> Iterator[Row]:
         for form, name in [(None, "Python"), ("torch", "torch")]:
             for workers in (0, 2):
                 formatted = [part.with_format(form) for part in parts]
-                yield from rows_of(3 * rounds, formatted, name, workers)
+                # Without workers the gap is small. With them torch's loader can take 10 s an epoch.
+                turns = min(rounds, 3) if workers else 3 * rounds
+                yield from rows_of(turns, formatted, name, workers)
