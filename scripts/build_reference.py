@@ -25,6 +25,7 @@ MODULES = (
     "unisample.compat.paddle",
     "unisample.compat.paddleclas",
     "unisample.compat.torchdistill",
+    "unisample.integrations.transformers",
     "unisample.testing",
 )
 # With the members that belong to the API. unisample makes the objects of those that have a list.

@@ -21,14 +21,18 @@ settings.register_profile(
 settings.load_profile("quick")
 
 BACKENDS = ("numpy", "torch", "paddle", "jittor")
-TRAINERS = ("accelerate", "lightning", "torchdata", "datasets")
+GROUPS = {
+    "trainers": ("accelerate", "lightning", "torchdata", "datasets"),
+    "transformers": ("torch", "transformers", "accelerate", "datasets"),
+    "trl": ("trl", "sentence_transformers"),
+}
 
 
 def _under_test():
     if "UNISAMPLE_TEST" in os.environ:
         return set(os.environ["UNISAMPLE_TEST"].split(","))
     found = {"portability", *filter(importlib.util.find_spec, BACKENDS)}
-    return found | ({"trainers"} if all(map(importlib.util.find_spec, TRAINERS)) else set())
+    return found | {n for n, needed in GROUPS.items() if all(map(importlib.util.find_spec, needed))}
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.needs(name)) for name in BACKENDS])

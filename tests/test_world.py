@@ -1,10 +1,16 @@
+import pickle
+
 import pytest
 
 import unisample as us
+from unisample.compat import paddle, paddleclas, torch, torchdistill
 from unisample.sampling.sampler import Sampler
+from unisample.testing.subject import loop
 from unisample.world import World, find_world
 
 SRUN = {"SLURM_PROCID": 2, "SLURM_NTASKS": 8, "SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_ID": 0}
+PTY = {**SRUN, "SLURM_PROCID": 0, "SLURM_PTY_PORT": 4000}
+POD, PADDLE = {"RANK": 0, "WORLD_SIZE": 1}, {"PADDLE_TRAINER_ID": 1, "PADDLE_TRAINERS_NUM": 2}
 
 
 @pytest.fixture
@@ -21,10 +27,15 @@ def environment(monkeypatch):
     [
         ({}, (0, 1)),
         ({"RANK": 1, "WORLD_SIZE": 3}, (1, 3)),
-        ({"WORLD_SIZE": 3}, (0, 1)),
+        ({"WORLD_SIZE": 1, "LOCAL_RANK": 0}, (0, 1)),
         ({"PADDLE_TRAINER_ID": 1, "PADDLE_TRAINERS_NUM": 2}, (1, 2)),
         ({"OMPI_COMM_WORLD_RANK": 3, "OMPI_COMM_WORLD_SIZE": 4}, (3, 4)),
         ({"PMI_RANK": 3, "PMI_SIZE": 4}, (3, 4)),
+        ({"MV2_COMM_WORLD_RANK": 1, "MV2_COMM_WORLD_SIZE": 2}, (1, 2)),
+        ({**PTY, "PMI_RANK": 0, "PMI_SIZE": 4}, (0, 1)),
+        ({**PTY, "PMI_RANK": 1, "PMI_SIZE": 2, "MPI_LOCALNRANKS": 2}, (1, 2)),
+        ({**POD, **PADDLE, "PADDLE_RANK_IN_NODE": 1}, (1, 2)),
+        ({**POD, **PADDLE, "TORCHELASTIC_RUN_ID": "none"}, (0, 1)),
         (SRUN, (2, 4)),
         ({**SRUN, "RANK": 9, "WORLD_SIZE": 16}, (9, 16)),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8, "SLURM_JOB_ID": 5}, (0, 1)),
@@ -65,3 +76,71 @@ def test_bad_variables(environment, variables, message):
     environment(variables)
     with pytest.raises(us.UnisampleError, match=message):
         us.batch_sampler(us.Batches(8, 2), backend="numpy")
+
+
+def test_a_backends_own_launcher_comes_first(environment, backend):
+    environment({**POD, **PADDLE, "MV2_COMM_WORLD_RANK": 2, "MV2_COMM_WORLD_SIZE": 3})
+    own = {"paddle": [[1], [3]], "jittor": [[2], [1]]}.get(backend, [[0], [1], [2], [3]])
+    assert list(us.batch_sampler(us.Batches(4), backend=backend)) == own
+
+
+@pytest.mark.parametrize("sign", ["WORLD_SIZE=3", "LOCAL_RANK=1", "RANK=2", "PMI_SIZE=2"])
+def test_signs_of_other_processes_without_a_rank_are_an_error(environment, sign):
+    environment(dict([sign.split("=")]))
+    mix = us.StreamMix([us.Source(range(4), 1)], 2)
+    early = [
+        us.batch_sampler(us.Batches(4, 2), backend="numpy"),
+        us.loader(mix, backend="numpy"),
+        *(make(range(4), "numpy") for make in PORTED.values()),
+    ]
+    for made in early:
+        with pytest.raises(us.UnisampleError, match=f"{sign}.*world_size=1"):
+            next(iter(made))
+    with pytest.raises(us.UnisampleError, match="Pass the same generator_seed"):
+        us.split_dataset(range(10))
+    assert len(us.batch_sampler(us.Batches(4, 2), backend="numpy", world_size=1)) == 2
+
+
+class Labelled(list):
+    labels = property(lambda self: [n % 4 for n in self])
+
+
+def paddleclas_loader(data, backend):
+    section = {"sampler": {"name": "DistributedBatchSampler", "batch_size": 2, "shuffle": True}}
+    return paddleclas.build_loader(data, section, backend=backend)
+
+
+PORTED = {
+    "torch": lambda data, backend: torch.DistributedSampler(data, backend=backend),
+    "paddle": lambda data, b: paddle.DistributedBatchSampler(data, 2, shuffle=True, backend=b),
+    "unsharded": lambda data, b: paddle.BatchSampler(data, shuffle=True, batch_size=2, backend=b),
+    "PK": lambda data, backend: paddleclas.PKSampler(Labelled(data), 2, 1, backend=backend),
+    "paddleclas": paddleclas_loader,
+    "grouped": lambda data, backend: torchdistill.GroupedBatchSampler(
+        torch.DistributedSampler(data, backend=backend), [0] * len(data), 2, backend=backend
+    ),
+    "torchdistill": lambda data, backend: torchdistill.build_data_loader(
+        data, {"kwargs": {"batch_size": 2}}, True, backend=backend
+    ),
+}
+
+
+@pytest.mark.parametrize("make", PORTED.values(), ids=PORTED)
+def test_ported_samplers_look_when_they_are_used(environment, backend, make):
+    early, alone = make(range(13), backend), loop(make(range(13), backend))
+    environment({"RANK": 1, "WORLD_SIZE": 2})
+    late = make(range(13), backend)
+    for name in ("rank", "num_replicas", "nranks", "local_rank", "num_samples", "total_size"):
+        assert getattr(early, name, None) == getattr(late, name, None)
+    copied = pickle.loads(pickle.dumps(early))
+    assert len(early) == len(late)
+    assert loop(early) == loop(copied) == loop(late) != alone
+
+
+@pytest.mark.needs("jittor")
+def test_jittors_distributed_sampler_does_too(environment):
+    from unisample.backends.jittor import DistributedSampler
+
+    early = DistributedSampler(range(4), shuffle=False)
+    environment({"RANK": 1, "WORLD_SIZE": 2})
+    assert (list(early), len(early), early.rank, early.total_size) == ([1, 3], 2, 1, 4)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args, overload
 
 from unisample import checks
-from unisample.backends.discovery import load_backend
+from unisample.backends.discovery import load_backend, lookup_of
 from unisample.backends.frameworks import seed_frameworks
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.collation import Collation, Sources
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from unisample.backends.torch.loader import Loader as TorchLoader
     from unisample.backends.torch.sampler import BatchSampler as TorchBatchSampler
 
-    _AnyPlan = Plan | StreamMix | None
+    _AnyPlan = Plan | StreamMix | Sampler | None
 
     class _Ranks(TypedDict, total=False):
         rank: int | None
@@ -99,9 +99,14 @@ def batch_sampler(
     [[4, 5, 6, 7], [9]]
     """
     adapter = load_backend(backend)
-    group = adapter.process_group
+    group = lookup_of(adapter)
     sampler = Sampler(plan, rank=rank, world_size=world_size, tail=tail, process_group=group)
-    made: BatchSampler = adapter.batch_sampler(sampler)
+    return adapt_sampler(sampler, backend)
+
+
+def adapt_sampler(sampler: Sampler, backend: str | None) -> BatchSampler:
+    """A core sampler as a backend's own kind."""
+    made: BatchSampler = load_backend(backend).batch_sampler(sampler)
     BatchSampler.register(type(made))  # an outside backend's class need not inherit from ours
     return made
 
@@ -124,7 +129,7 @@ def loader(
 ) -> Loader: ...
 def loader(
     dataset: Any,
-    plan: Plan | StreamMix | None = None,
+    plan: Plan | StreamMix | Sampler | None = None,
     *,
     backend: str | None = None,
     rank: int | None = None,
@@ -177,6 +182,10 @@ def loader(
         plan = dataset
     if plan is None:
         raise InvalidTypeError("plan is missing. Pass one, such as Batches(dataset, batch_size).")
+    core = plan if isinstance(plan, Sampler) else None
+    plan = plan.plan if isinstance(plan, Sampler) else plan
+    if core is not None and (rank, world_size, tail) != (None, None, None):
+        raise InvalidValueError("A sampler has its own rank, world_size and tail. Leave those out.")
     mix = plan if isinstance(plan, (Mix, StreamMix)) else None
     if sources and mix is None:
         raise InvalidValueError(
@@ -186,7 +195,7 @@ def loader(
     tensors, count = getattr(adapter, "tensors", None), len(mix.sources) if mix else 0
     collation = Collation(collate_fn, dataset, adapter.collate, tensors, sources, count)
     where: dict[str, Any] = {"rank": rank, "world_size": world_size, "tail": tail}
-    where["process_group"] = adapter.process_group
+    where["process_group"] = lookup_of(adapter)
     tasks: Tasks
     if isinstance(plan, StreamMix):
         if dataset is not None and dataset is not plan:
@@ -201,7 +210,7 @@ def loader(
             StreamSampler(plan.setup, num_workers=num_workers, threads=threads, **where)
         )
     else:
-        sampler = Sampler(plan, **where)
+        sampler = Sampler(plan, **where) if core is None else core
         size = checks.length(checks.dataset("dataset", dataset))
         if not plan.fits(size):
             raise InvalidValueError(

@@ -22,9 +22,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _command(framework, ranks):
+def _command(framework, ranks, node):
     if framework == "torch":
-        where = f"--master-addr 127.0.0.1 --local-addr 127.0.0.1 --master-port {free_port()}"
+        where = "--master-addr 127.0.0.1 --local-addr 127.0.0.1 "
+        where += node or f"--master-port {free_port()}"
         return [
             sys.executable,
             *f"-m torch.distributed.run --nproc-per-node {ranks} {where}".split(),
@@ -39,8 +40,8 @@ def _command(framework, ranks):
 class Launch:
     """A launcher and everything under it, all of which is killed on the way out."""
 
-    def __init__(self, framework, ranks, folder, script, *arguments):
-        self._folder, self._log = folder, folder / f"{framework}.log"
+    def __init__(self, framework, ranks, folder, script, *arguments, node=""):
+        self._folder, self._log = folder, folder / f"{framework}{node[-1:]}.log"
         environment = {
             **os.environ,
             "GLOO_SOCKET_IFNAME": "lo",
@@ -50,7 +51,7 @@ class Launch:
         }
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*_command(framework, ranks), str(script), *map(str, arguments)],
+                [*_command(framework, ranks, node), str(script), *map(str, arguments)],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -1,13 +1,15 @@
 """Two processes under each real launcher. One launch answers all the tests of a framework."""
 
+import contextlib
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import unisample as us
 from tests.distributed import rank_checks
-from tests.distributed.launchers import FRAMEWORKS, launch, reports
+from tests.distributed.launchers import FRAMEWORKS, Launch, free_port, launch, reports
 from tests.distributed.rank_checks import MIX
 from tests.trainers import paddle_fit
 
@@ -76,3 +78,32 @@ def test_two_ranks_train_as_one_that_accumulates_two_batches(ranks):
 def test_paddle_model_fit_shards_once(launched, way):
     seen = interleaved(*(rank["fit"][way] for rank in launched("paddle")))
     assert seen == [batch for epoch in one_process(paddle_fit.PLAN, 2) for batch in epoch]
+
+
+SHARES = Path(__file__).with_name("shares.py")
+
+
+def shares(ranks):
+    whole = [[n, n + 1] for n in range(0, 16, 2)]
+    return [[whole[rank::ranks]] * 4 for rank in range(ranks)]
+
+
+@pytest.mark.needs("torch", "trainers")
+def test_two_torchrun_nodes_with_two_processes_each(tmp_path):
+    where = f"--master-port {free_port()} --nnodes 2 --node-rank"
+    with contextlib.ExitStack() as stack:
+        nodes = [
+            stack.enter_context(Launch("torch", 2, tmp_path, SHARES, "torch", node=f"{where} {n}"))
+            for n in range(2)
+        ]
+        for node in nodes:
+            assert node.process.wait(280) == 0, node.output()
+    assert reports(tmp_path, 4) == shares(4)
+
+
+@pytest.mark.needs("paddle")
+def test_paddles_launcher_in_a_pod_that_sets_rank(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    launch("paddle", 2, tmp_path, SHARES, "paddle")
+    assert reports(tmp_path, 2) == shares(2)

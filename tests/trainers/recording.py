@@ -4,6 +4,7 @@ import logging
 
 import lightning
 import torch
+import torchmetrics
 from lightning.pytorch.callbacks import BasePredictionWriter
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
@@ -28,6 +29,16 @@ class Recording(lightning.LightningModule):
 class Validating(Recording):
     def validation_step(self, batch):
         pass
+
+
+class Averaging(Recording):
+    def __init__(self):
+        super().__init__()
+        self.mean = torchmetrics.MeanMetric()
+
+    def validation_step(self, batch):
+        self.mean.update(batch.float())
+        self.log("mean", self.mean)
 
 
 class Hooked(Recording):
@@ -76,6 +87,11 @@ def predict(loader, *, hook=False, **options):
     writer = Writer("epoch")
     arguments = (Hooked(loader),) if hook else (Recording(), loader())
     return [trainer(callbacks=[writer], **options).predict(*arguments), writer.indices]
+
+
+def mean(loader, **options):
+    """The mean of the values that `validate` saw."""
+    return trainer(**options).validate(Averaging(), loader, verbose=False)[0]["mean"]
 
 
 def checkpoints(folder, **when):

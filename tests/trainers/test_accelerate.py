@@ -1,10 +1,14 @@
 """accelerate in one process."""
 
+import random
+
 import pytest
 
 import unisample as us
-from tests.backends.native import expected
+from tests.backends.native import Made, expected
+from tests.sampling.test_iterator import caught, failing
 from tests.trainers.two_ranks import PLAN, bare, lists, loader
+from unisample.testing.subject import loop, plain
 
 pytestmark = pytest.mark.needs("torch", "trainers")
 
@@ -59,3 +63,67 @@ def test_skip_first_batches_works_unless_a_state_has_skipped_them(accelerator):
     prepared.load_state_dict(state_after(3, 0))
     with pytest.raises(us.UnisampleError, match="skip_first_batches"):
         list(accelerator.skip_first_batches(prepared, 3))
+
+
+def test_skip_first_batches_keeps_all_that_the_loader_does(accelerator):
+    def noisy(index):
+        return index, random.random(), us.batch_info().epoch
+
+    def make():
+        plan = us.Mix([40, 24], 4)
+        options = {"num_workers": 1, "multiprocessing_context": "fork", "sources": "ids"}
+        return accelerator.prepare(us.loader(Made(noisy, 64), plan, backend="torch", **options))
+
+    unbroken, prepared, seen, stepped = make(), make(), [], []
+    whole = [loop(unbroken), loop(unbroken)]
+    skipped = accelerator.skip_first_batches(prepared, 11)
+    assert (len(skipped), len(skipped.dataset), plain(next(iter(skipped)))) == (5, 64, whole[0][11])
+    for batch in skipped:
+        with accelerator.accumulate():
+            seen.append(plain(batch))
+            stepped.append(accelerator.sync_gradients)
+    assert (seen, stepped) == (whole[0][11:], [False, False, True, False, True])
+    assert prepared.state_dict()["position"] == 64
+    assert loop(accelerator.skip_first_batches(prepared, 2)) == whole[1][2:]
+
+
+def test_an_exception_costs_one_batch_when_prepared_and_when_skipping(accelerator):
+    prepared = accelerator.prepare(us.loader(failing(2, size=4), us.Batches(4), backend="torch"))
+    assert caught(iter(prepared)) == [[0], [1], KeyError, [3]]
+    assert caught(iter(accelerator.skip_first_batches(prepared, 1))) == [[1], KeyError, [3]]
+
+
+def test_a_stream_tells_of_its_last_batch_and_is_not_skipped(accelerator):
+    mix = us.StreamMix([us.Source(range(9), 1)], 2, until=5)
+    prepared = accelerator.prepare(us.loader(mix, backend="torch"))
+    assert [prepared.end_of_dataloader for _ in prepared] == [False, False, True]
+    with pytest.raises(us.UnisampleError, match="load_state_dict"):
+        list(accelerator.skip_first_batches(prepared, 1))
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_non_blocking_and_device_placement(accelerator, non_blocking):
+    import accelerate
+    import torch
+
+    class Batch:
+        def __init__(self, samples):
+            pass
+
+        def to(self, device, non_blocking):
+            return device.type, non_blocking
+
+    accelerate.PartialState().device = torch.device("meta")
+    accelerator.dataloader_config.non_blocking = non_blocking
+    prepared = accelerator.prepare(loader(collate_fn=Batch))
+    assert (next(iter(prepared)), prepared.batch_size) == (("meta", non_blocking), 4)
+    unplaced = accelerator.prepare_data_loader(loader(), device_placement=False)
+    assert (next(iter(unplaced)).is_meta, unplaced.device) == (False, None)
+
+
+def test_even_batches_follows_the_tail():
+    sampler = loader().batch_sampler
+    sampler.even_batches = True
+    assert (sampler.even_batches, loader(tail="exact").batch_sampler.even_batches) == (True, False)
+    with pytest.raises(us.UnisampleError, match='tail="exact"'):
+        sampler.even_batches = False

@@ -88,3 +88,15 @@ def test_fabrics_count_of_loops_does_not_undo_a_loaded_state():
     wrapped = lightning.Fabric(accelerator="cpu").setup_dataloaders(second)
     second.load_state_dict(first.state_dict())
     assert lists(wrapped) + lists(wrapped) == RUN[5:]
+
+
+def test_fabrics_recipe_resumes_and_survives_a_peek(tmp_path):
+    import lightning
+
+    fabric, first, second = lightning.Fabric(accelerator="cpu"), loader(), loader()
+    next(iter(first))
+    for step, _ in enumerate(map(fabric.to_device, first), 1):
+        if step == 3:
+            fabric.save(tmp_path / "run.ckpt", {"loader": first})
+    fabric.load(tmp_path / "run.ckpt", {"loader": second})
+    assert [batch.tolist() for batch in second] == expected(0, PLAN)[3:]

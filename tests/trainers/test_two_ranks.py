@@ -3,18 +3,28 @@
 import pytest
 
 from tests.backends.native import expected
-from tests.distributed.launchers import launch, reports
+from tests.distributed.launchers import ROOT, launch, reports
 from tests.trainers import two_ranks
 from tests.trainers.two_ranks import PLAN
+from tests.workers.processes import output_of
 
 pytestmark = pytest.mark.needs("torch", "trainers")
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
+def saved(tmp_path_factory):
+    from tests.trainers import recording
+
     folder = tmp_path_factory.mktemp("trainers")
+    saving = recording.checkpoints(folder / "alone", every_n_train_steps=4)
+    recording.fit(two_ranks.loader, max_epochs=1, callbacks=[saving])
     launch("torch", 2, folder, two_ranks.__file__)
-    return reports(folder, 2)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def ranks(saved):
+    return reports(saved, 2)
 
 
 def share(rank, *epochs):
@@ -37,8 +47,18 @@ def test_accelerate_warns_of_a_loader_that_nobody_shards(ranks):
     assert "same batches" in ranks[1]["accelerate"]["whole"]
 
 
-def test_gather_for_metrics_warns_of_padding(ranks):
+def test_gather_for_metrics_cuts_the_padding_off_or_warns(ranks):
+    assert ranks[0]["accelerate"]["gathered"] == [list(range(size)) for size in (13, 16, 17)]
     assert "repeats 1" in ranks[0]["accelerate"]["padded"][0]
+
+
+def test_a_prepared_loader_has_the_attributes_of_accelerates_own(ranks):
+    own, ours = ranks[1]["accelerate"]["attributes"]
+    assert ours == own
+
+
+def test_tensor_parallel_ranks_get_the_same_batches(ranks):
+    assert [found["accelerate"]["tensor parallel"] for found in ranks] == [expected(0, PLAN)] * 2
 
 
 def test_accelerates_checkpoint_holds_the_loaders_state(ranks):
@@ -74,3 +94,54 @@ def test_lightning_resumes_in_mid_epoch_and_at_an_epochs_end(ranks):
     for rank, found in enumerate(ranks):
         assert found["lightning"]["middle"] == share(rank, 0, 1, 2)[11:]
         assert found["lightning"]["end"] == share(rank, 2)
+
+
+def test_lightning_on_more_devices_is_refused_and_the_way_out_works(ranks):
+    halved = two_ranks.sized(2)
+    for rank, found in enumerate(ranks):
+        refusal, batches = found["lightning"]["from one device"]
+        assert "Set the plan's batch_size" in refusal
+        whole = [batch for epoch in range(3) for batch in expected(epoch, halved)]
+        assert batches == whole[8:][rank::2]
+
+
+def test_lightning_on_fewer_devices_loses_nothing_or_is_refused(saved):
+    from tests.trainers import recording
+
+    def resumed(name):
+        return two_ranks.outcome(
+            lambda: recording.fit(two_ranks.loader, saved / name, max_epochs=3)
+        )
+
+    whole = [batch for epoch in range(3) for batch in expected(epoch, PLAN)]
+    assert (resumed("middle/11.ckpt"), resumed("end/16.ckpt")) == (whole[22:], whole[32:])
+    assert "Set the plan's batch_size" in resumed("last/8.ckpt")
+
+
+def test_lightnings_validation_mean_is_exact_by_the_recipe(ranks):
+    assert [found["lightning"]["mean"] for found in ranks] == [6, 6]
+
+
+def test_made_before_lightning_has_started_its_processes(tmp_path):
+    source = f"""
+        import sys
+        sys.path.insert(0, {str(ROOT)!r})
+        import torch, unisample as us
+        from tests.distributed.launchers import report
+        from tests.trainers import recording
+        from unisample.compat.torch import DistributedSampler
+
+        sampler = DistributedSampler(range(8), shuffle=False)
+        ported = torch.utils.data.DataLoader(range(8), 2, sampler=sampler)
+        plain = us.loader(range(8), us.Batches(8, 2), backend="numpy", collate_fn=torch.tensor)
+        early = [len(ported), len(plain), next(iter(plain)).tolist()]
+        seen = [recording.fit(lambda: each, devices=2, max_epochs=1) for each in (ported, plain)]
+        report(torch.distributed.get_rank(), [early, *seen])
+        torch.distributed.barrier()
+    """
+    launcher = ["env", "-C", str(tmp_path), "GLOO_SOCKET_IFNAME=lo"]
+    output_of(tmp_path, source, launcher=launcher)
+    assert reports(tmp_path, 2) == [
+        [[4, 4, [0, 1]], [[0, 2], [4, 6]], [[0, 1], [4, 5]]],
+        [[4, 4, [0, 1]], [[1, 3], [5, 7]], [[2, 3], [6, 7]]],
+    ]

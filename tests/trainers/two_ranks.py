@@ -21,6 +21,10 @@ def bare(plan=PLAN, **options):
     return torch.utils.data.DataLoader(range(plan.size), batch_sampler=sampler)
 
 
+def sized(batch_size):
+    return us.Batches(64, batch_size, shuffle=True, seed=5)
+
+
 def lists(batches):
     return [batch.tolist() for batch in batches]
 
@@ -36,6 +40,7 @@ def outcome(run):
 
 
 def with_accelerate():
+    import torch
     from accelerate import Accelerator
     from accelerate.data_loader import prepare_data_loader
 
@@ -49,12 +54,26 @@ def with_accelerate():
     found["dispatched"] = outcome(lambda: lists(prepare_data_loader(bare(), **dispatching)))
     found["whole"] = outcome(lambda: lists(accelerator.prepare(loader(rank=0, world_size=1))))
 
-    padded = accelerator.prepare(loader(UNEVEN))
+    def gathered(plan):
+        padded = accelerator.prepare(loader(plan))
+        return [n for batch in padded for n in accelerator.gather_for_metrics(batch).tolist()]
+
+    found["gathered"] = [gathered(us.Batches(size, 4)) for size in (13, 16, 17)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for batch in padded:
-            accelerator.gather_for_metrics(batch)
+        gathered(us.Mix([8, 5], 4))
     found["padded"] = [str(w.message) for w in caught if w.category is us.UnisampleWarning]
+    own = accelerator.prepare(torch.utils.data.DataLoader(range(64), 4))
+    names = ("total_batch_size", "total_dataset_length", "end_of_dataloader", "device")
+    found["attributes"] = [
+        [[repr(getattr(each, name)) for name in names] for _ in each]
+        for each in (own, accelerator.prepare(loader()))
+    ]
+    # accelerate makes a mesh only for GPUs, so this one is put where it would stand.
+    mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
+    accelerator.state.device_mesh = mesh
+    found["tensor parallel"] = outcome(lambda: lists(accelerator.prepare(loader())))
+    accelerator.state.device_mesh = None
 
     accelerator = Accelerator(cpu=True)
     prepared = accelerator.prepare(loader())
@@ -85,7 +104,13 @@ def with_lightning():
     working = functools.partial(loader, num_workers=1)
     fit(working, callbacks=[recording.checkpoints("middle", every_n_train_steps=11)])
     fit(loader, callbacks=[recording.checkpoints("end")])
+    fit(loader, callbacks=[recording.checkpoints("last", every_n_train_steps=8)])
     found["middle"], found["end"] = fit(working, "middle/11.ckpt"), fit(loader, "end/16.ckpt")
+    found["from one device"] = [
+        outcome(lambda size=size: fit(lambda: loader(sized(size)), "alone/4.ckpt"))
+        for size in (4, 2)
+    ]
+    found["mean"] = recording.mean(loader(us.Batches(13, 4), tail="exact"), devices=2)
     return found
 
 

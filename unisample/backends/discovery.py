@@ -9,11 +9,13 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from unisample import checks
 from unisample.backends.protocol import Backend
 from unisample.errors import InvalidValueError, MissingDependencyError
+from unisample.world import World, look_around
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -53,6 +55,12 @@ def load_backend(name: str | None = None) -> Backend:
     else:
         name = _imported(entries)
     return _load(name, entries[name])
+
+
+def lookup_of(backend: Backend) -> Callable[[], World | None]:
+    """What finds the rank on a backend, with its own process group and launcher first."""
+    tensors = getattr(backend, "tensors", None)
+    return functools.partial(look_around, backend.process_group, tensors and tensors.framework)
 
 
 @functools.lru_cache(maxsize=1)

@@ -47,8 +47,9 @@ class NumpyBackend:
 
     options = names_of(NumpyOptions)
 
-    def process_group(self) -> None:
-        """There is none; the rank comes from the launcher."""
+    @staticmethod
+    def process_group() -> None:
+        """It has none of its own."""
 
     def seed(self, seed: int) -> None:
         """`numpy.random` is seeded on every backend, and there is no other generator."""

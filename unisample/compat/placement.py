@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from unisample import api, checks
-from unisample.backends.discovery import available_backends, load_backend
+from unisample.backends.discovery import available_backends, load_backend, lookup_of
+from unisample.compat.section import located
 from unisample.plans.plan import Plan
+from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
-from unisample.world import World, find_world
+from unisample.world import Locator, World
 
 
 def sampler_backend(backend: str | None, home: str) -> str | None:
@@ -22,40 +24,71 @@ def sampler_backend(backend: str | None, home: str) -> str | None:
 
 def backend_group(backend: str | None) -> Callable[[], World | None] | None:
     """What tells a named backend's rank. None names no backend, and imports no framework."""
-    return None if backend is None else load_backend(backend).process_group
+    return None if backend is None else lookup_of(load_backend(backend))
 
 
-def world_on(
+def locator_on(
     backend: str | None, rank: int | None = None, num_replicas: int | None = None
-) -> World:
-    """The rank and world size, settled now, since other projects' orders depend on them."""
+) -> Locator:
+    """What finds the rank and world size on a backend."""
     if num_replicas is not None:
         checks.integer("num_replicas", num_replicas, 1)
-    return find_world(rank, num_replicas, load_backend(backend).process_group)
+    return Locator(rank, num_replicas, lookup_of(load_backend(backend)))
 
 
 class Placement(NamedTuple):
-    """What a signature or a config comes down to. On `ALONE` it is not sharded."""
+    """What a signature or a config comes down to in one world. On `ALONE` it is not sharded."""
 
     plan: Plan
     world: World
     tail: Tail | None = None
 
-    def batch_sampler(self, backend: str | None, **attributes: Any) -> Any:
-        """The backend's batch sampler, with `plan` and the original's `attributes` on it."""
-        sampler = api.batch_sampler(self.plan, backend=backend, **self._where())
-        for name, value in {
-            "plan": self.plan,
-            "batch_size": self.plan.batch_size,
-            **attributes,
-        }.items():
-            if not hasattr(sampler, name):
-                setattr(sampler, name, value)
-        return sampler
 
-    def loader(self, dataset: Any, backend: str | None, **options: Any) -> Any:
-        """The backend's loader."""
-        return api.loader(dataset, self.plan, backend=backend, **self._where(), **options)
+class PlacedSampler(Sampler):
+    """A sampler whose plan depends on the world, as other projects' orders do.
 
-    def _where(self) -> dict[str, Any]:
-        return {"rank": self.world.rank, "world_size": self.world.size, "tail": self.tail}
+    It is placed anew when the world has changed, so it may be made before the process group
+    starts. `place` must pickle, for the sampler to. `path` is its config's, for errors.
+    """
+
+    def __init__(
+        self, place: Callable[[World], Placement], locator: Locator, path: str = ""
+    ) -> None:
+        self._place, self._finder = place, locator
+        self._placed_in = locator.guess()
+        plan, world, tail = place(self._placed_in)
+        with located(path):
+            super().__init__(plan, rank=world.rank, world_size=world.size, tail=tail)
+
+    @property
+    def plan(self) -> Plan:
+        self._follow(self._finder.guess())
+        return self._plan
+
+    @plan.setter
+    def plan(self, plan: Plan) -> None:
+        self._plan = plan
+
+    @property
+    def world(self) -> World:
+        self._follow(self._finder.find())
+        return super().world
+
+    def _confirm(self) -> None:
+        self._finder.confirm()
+
+    def _follow(self, found: World) -> None:
+        if found != self._placed_in:
+            self._plan, world, _ = self._place(found)
+            self._placed_in, self._locator, self._checked = found, Locator(*world), None
+
+
+def as_batch_sampler(core: Sampler, backend: str | None, **attributes: Any) -> Any:
+    """The backend's batch sampler, with the original's `attributes` on it."""
+    sampler = api.adapt_sampler(core, backend)
+    for name, value in {"batch_size": core.plan.batch_size, **attributes}.items():
+        if not hasattr(sampler, name):
+            setattr(sampler, name, value)
+    if not hasattr(sampler, "plan"):  # an outside backend's
+        vars(sampler)["plan"] = core.plan
+    return sampler

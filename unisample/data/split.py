@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,9 @@ from unisample.data.subset import Subset
 from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
 from unisample.errors import InvalidValueError, warn
 from unisample.order.weights import whole_weights
-from unisample.world import World, find_world
+from unisample.world import Locator, World, look_around
+from unisample.world.groups import torch_processes
+from unisample.world.launchers import sign_of_others
 
 
 def split_dataset(
@@ -87,21 +88,15 @@ def split_seed(
     """The given seed, or a new one where no other rank has to agree on it."""
     if seed is not None:
         return torch_seed(name, seed)
-    world = find_world(process_group=process_group or _spawned_world)
-    if world.size > 1:
+    # Every process must agree, also those that share their batches.
+    world = torch_processes() or Locator(process_group=process_group).guess()
+    if world.size > 1 or (look_around(process_group) is None and sign_of_others()):
+        count = f"{world.size} " if world.size > 1 else ""
         raise InvalidValueError(
-            f"{name}=None would give each of the {world.size} ranks another split, so that some "
+            f"{name}=None would give each of the {count}ranks another split, so that some "
             f"train on what others validate on. Pass the same {name} on every rank."
         )
     return int.from_bytes(os.urandom(4), "big")
-
-
-def _spawned_world() -> World | None:
-    # Of all the ways to start ranks, only torch's spawn leaves no trace in the environment.
-    group = sys.modules.get("torch.distributed")
-    if group is not None and group.is_available() and group.is_initialized():
-        return World(group.get_rank(), group.get_world_size())
-    return None
 
 
 def _counts(lengths: list[Any], size: int) -> list[int]:

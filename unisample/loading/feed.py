@@ -68,7 +68,8 @@ class Feed:
                 It may read ahead, and the tasks may never end. None does the work right here.
             convert: turns a batch into the framework's form, in this process.
             watchers: each is told a plan's batch's indices, and whether it is this rank's last,
-                just before the batch is delivered.
+                just before the batch is delivered. For a stream, each source's count takes the
+                place of the indices.
         """
 
         def answers(tasks: Iterable[Any]) -> Generator[tuple[Any, Any], None, None]:

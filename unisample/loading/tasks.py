@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from unisample.data.view import sizes
@@ -26,7 +26,8 @@ from unisample.streams.worker_stream import StreamTask, WorkerStream
 
 # Seeds a worker's generators from a key. None leaves them alone.
 Reseed = Callable[[int], None] | None
-# Told a batch's indices, and whether it is this rank's last, just before it is delivered.
+# Told a batch's indices, and whether it is this rank's last, just before it is delivered. For a
+# stream it is told how many samples each source gave.
 Watcher = Callable[[list[Any], bool], object]
 # A task's samples, if it has any; their sources; and what its sampler wants to hear back.
 Read = tuple[list[Any] | None, list[int] | None, object]
@@ -135,7 +136,7 @@ def _begin(task: PlanTask, reseed: Reseed) -> None:
 
 
 class StreamTasks:
-    """The `Tasks` of a `StreamMix`. It has no indices and no known last batch to tell watchers."""
+    """The `Tasks` of a `StreamMix`. Its last batch is known only with an int `until`."""
 
     is_stream = True
 
@@ -145,11 +146,21 @@ class StreamTasks:
         self.read: TaskReader = _as_read if sampler.reads_once else _ReadStream(self._stream)
 
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
-        if self.sampler.reads_once:  # in the loop's thread, and the workers only collate
-            return self.sampler.deliver(
-                lambda tasks: answers(_read_step(self._stream, task, None) for task in tasks)
-            )
-        return self.sampler.deliver(answers)
+        counts: list[int] = []
+
+        def heard(tasks: Iterable[Any]) -> Generator[Any, None, None]:
+            if self.sampler.reads_once:  # in the loop's thread, and the workers only collate
+                tasks = (_read_step(self._stream, task, None) for task in tasks)
+            with contextlib.closing(answers(tasks)) as results:
+                for batch, progress in results:
+                    counts[:] = progress.counts if progress else ()
+                    yield batch, progress
+
+        with contextlib.closing(self.sampler.deliver(heard)) as batches:
+            for batch in batches:
+                for watcher in watchers if type(batch) is not Failed else ():
+                    watcher(counts, self.sampler.has_length and not self.sampler.remaining())
+                yield batch
 
 
 class _ReadStream:

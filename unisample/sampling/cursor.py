@@ -54,10 +54,16 @@ class Loop:
 
 
 class Cursor:
-    """Counts what loops deliver. `is_spent` says whether nothing is left of an epoch at a place."""
+    """Counts what loops deliver.
 
-    def __init__(self, is_spent: Callable[[EpochPosition], bool]) -> None:
-        self._is_spent = is_spent
+    `is_spent` says whether nothing is left of an epoch at a place. `confirm` may refuse a loop
+    that turns out to be more than a peek.
+    """
+
+    def __init__(
+        self, is_spent: Callable[[EpochPosition], bool], confirm: Callable[[], None] | None = None
+    ) -> None:
+        self._is_spent, self._confirm = is_spent, confirm
         self._next = Start(EpochPosition(0))
         self._latest: Loop | None = None
         self._warned: set[str] = set()
@@ -89,12 +95,12 @@ class Cursor:
         loop = self._latest
         return self.coming().epoch if loop is None or not loop.open else loop.epoch
 
-    def place(self) -> EpochPosition:
+    def place(self, *, is_saved: bool = True) -> EpochPosition:
         """How far the latest loop came, else where the next will start."""
         loop = self._latest
         if loop is None:
             return self._next.place
-        loop.is_saved = True
+        loop.is_saved |= is_saved
         delivered = None if loop.finished else loop.delivered
         return EpochPosition(loop.epoch, loop.position(delivered))
 
@@ -116,9 +122,9 @@ class Cursor:
             for count, batch in enumerate(batches, 1):
                 if has_failed := type(batch) is Failed:
                     yield batch  # it counts as passed only once the caller goes on
-                loop.delivered = count
                 if count == 2:
                     self._use_up(origin, place)
+                loop.delivered = count
                 if self._latest is not loop:
                     self._take_over(loop)
                 if not has_failed:
@@ -135,6 +141,8 @@ class Cursor:
 
     def _use_up(self, origin: Start, place: EpochPosition) -> None:
         if self._next is origin:
+            if self._confirm is not None:
+                self._confirm()
             self._next = Start(EpochPosition(place.epoch + 1))
 
     def _note_peek(self, origin: Start, peek: Loop, outer: Loop | None) -> None:

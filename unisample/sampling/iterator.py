@@ -21,6 +21,7 @@ class Failed:
         if isinstance(error, StopIteration):  # which the loop would take for its end
             cause, error = error, RuntimeError("The dataset or collate_fn raised StopIteration.")
             error.__cause__ = cause
+        self.is_empty = error is None
         self._errors = [] if error is None else [error]
 
     def raise_once(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 
 class Resumable:
@@ -41,6 +41,14 @@ class BatchSampler(Resumable, ABC):
     def __iter__(self) -> Iterator[list[Any]]:
         batches: Iterator[list[Any]] = iter(self.core)
         return batches
+
+    if not TYPE_CHECKING:  # or a type checker would take any name
+
+        def __getattr__(self, name: str) -> Any:
+            # A ported sampler's follow the world, so they can't be copied once and for all.
+            if name not in ("plan", "nranks", "local_rank", "num_samples", "total_size"):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return getattr(self.core, name)
 
     def __repr__(self) -> str:
         return f"BatchSampler({self.core!r})"

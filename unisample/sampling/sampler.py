@@ -13,7 +13,7 @@ from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.resumable import BatchSampler
 from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
-from unisample.world import ALONE, World, find_world
+from unisample.world import ALONE, Locator, World, find_world
 
 _T = TypeVar("_T")
 
@@ -41,15 +41,15 @@ class Sampler:
             )
         self.plan = plan
         self.tail = choose_tail(tail, plan.drop_last, plan.each_once)
-        self._given = (rank, world_size, process_group)
+        self._locator = Locator(rank, world_size, process_group)
         self._checked: World | None = None
-        self._cursor = Cursor(self._is_spent)
-        self._check(find_world(*self._given))
+        self._cursor = Cursor(self._is_spent, self._confirm)
+        self._check(self._locator.guess())
 
     @property
     def world(self) -> World:
         """This process's rank and the world size, as they are now."""
-        world = find_world(*self._given)
+        world = self._locator.find()
         if world != self._checked:
             self._check(world)
         return world
@@ -81,6 +81,19 @@ class Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
+        self._cursor.set_epoch(epoch)
+
+    def remaining(self) -> int:
+        """This rank's steps between the place of a saved state and the end of its epoch."""
+        return self._steps(self._cursor.place(is_saved=False)).count
+
+    def coming(self) -> Steps:
+        """This rank's steps in the next loop."""
+        return self._steps(self._cursor.coming())
+
+    def start_at(self, epoch: int, position: int) -> None:
+        """Make the next loop start there, even if nothing is left of that epoch."""
+        self._cursor.load(EpochPosition(epoch, position))
         self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -121,14 +134,18 @@ class Sampler:
             )
 
     def __repr__(self) -> str:
-        rank, size = self.world
+        rank, size = self._locator.guess()
         return f"<rank {rank} of {size}, tail={self.tail!r}, epoch {self.epoch} of {self.plan!r}>"
 
     def _steps(self, place: EpochPosition) -> Steps:
         return Steps(self.plan, self.world, self.tail, place.epoch, place.position or 0)
 
+    def _confirm(self) -> None:
+        self._locator.confirm()
+
     def _is_spent(self, place: EpochPosition) -> bool:
-        return not self._steps(place).overall
+        world = self._locator.guess()
+        return not Steps(self.plan, world, self.tail, place.epoch, place.position or 0).overall
 
     def _check(self, world: World) -> None:
         plan = self.plan

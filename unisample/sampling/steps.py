@@ -81,6 +81,10 @@ class Steps:
         spares = (reached - self._kept) // self._piece % self.world.size
         return self._kept, spares * self._piece if self._tail == "pad" else 0
 
+    def last_step(self) -> tuple[int, int]:
+        """This rank's own samples, or whole batches, in a step that is not full; and its spare."""
+        return len(self._own) * self._piece, (self._spare is not None) * self._piece
+
     def numbers(self) -> range:
         """The number in the epoch of each of this rank's batches."""
         first = self._position // self._unit + self.world.rank

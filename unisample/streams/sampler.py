@@ -11,12 +11,12 @@ from unisample.errors import InvalidTypeError, InvalidValueError, StateError
 from unisample.plans.fingerprint import summarise
 from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.state import check_same_plan, read_state, write_state
-from unisample.sampling.steps import Tail, choose_tail
+from unisample.sampling.steps import Steps, Tail, choose_tail
 from unisample.streams.loop import Answers, StreamLoop
 from unisample.streams.reader import is_factory
 from unisample.streams.state import RankState, read_position, write_position
 from unisample.streams.worker_stream import Setup, StreamTask, WorkerStream, first_worker
-from unisample.world import World, find_world
+from unisample.world import Locator, World
 
 
 class StreamSampler:
@@ -33,7 +33,7 @@ class StreamSampler:
         num_workers: int = 0,
         threads: bool = False,
     ) -> None:
-        self._setup, self._given = setup, (rank, world_size, process_group)
+        self._setup, self._locator = setup, Locator(rank, world_size, process_group)
         # No item may come twice, so nothing is padded unless that is asked for.
         exact = not setup.drop_last or setup.spec.until == "each_once"
         self.tail = choose_tail(tail, setup.drop_last, exact)
@@ -43,15 +43,16 @@ class StreamSampler:
         self._count = 1 if self.reads_once else max(1, num_workers)
         self._states = self._count if setup.sharded else 1
         self.worker_stream = WorkerStream(setup, self.tail, self._count)
-        self._cursor = Cursor(_is_done)
+        self._cursor = Cursor(_is_done, self._locator.confirm)
         self._beginnings: dict[int, RankState] = {}
         self._loops, self._warned = 0, False
+        self.has_length = isinstance(setup.spec.until, int)
         self._check(num_workers, threads)
 
     @property
     def world(self) -> World:
         """This process's rank and the world size, as they are now."""
-        return find_world(*self._given)
+        return self._locator.find()
 
     @property
     def epoch(self) -> int:
@@ -66,6 +67,17 @@ class StreamSampler:
                 "Pass a number of samples as until."
             )
         return steps.count
+
+    def remaining(self) -> int:
+        """This rank's steps between the place of a saved state and the end of its epoch."""
+        whole, place = len(self), self._cursor.place(is_saved=False)
+        position, steps = self._position(place), self._setup.steps(self.world, self.tail)
+        if position.done:
+            return 0
+        state = position.latest[0]
+        if self._setup.sharded or steps is None or state is None or state.epoch != place.epoch:
+            return whole - position.steps
+        return Steps(steps.plan, self.world, self.tail, 0, state.taken).count
 
     def steps(self) -> NoReturn:
         """Refused: what `Sampler` gives here is indices."""
@@ -180,7 +192,7 @@ class StreamSampler:
 
     def _check(self, num_workers: int, threads: bool) -> None:
         setup = self._setup
-        steps = setup.steps(self.world, self.tail)
+        steps = setup.steps(self._locator.guess(), self.tail)
         if steps is not None and not steps.overall:
             raise self._no_step(f"until={setup.spec.until}")
         if steps is None and setup.sharded and self.tail == "pad":

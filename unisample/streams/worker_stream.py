@@ -76,13 +76,14 @@ class StreamTask(NamedTuple):
 class Progress(NamedTuple):
     """A worker's state after a task; `ended` without a batch, and `idle` if no rank had one.
 
-    `key` stands for the batch's place in the run.
+    `key` stands for the batch's place in the run, and `counts` are its samples of each source.
     """
 
     state: MixState
     ended: bool = False
     idle: bool = False
     key: int = 0
+    counts: tuple[int, ...] = ()
 
 
 def first_worker(steps: Steps | None, workers: int, epoch: int) -> int:
@@ -149,7 +150,7 @@ class WorkerStream:
         parts: list[list[Any]] = [[] for _ in setup.streams]
         for source, sample in samples:
             parts[source].append(sample)
-        return StreamBatch(parts), Progress(state, key=key)
+        return StreamBatch(parts), Progress(state, key=key, counts=tuple(map(len, parts)))
 
     def _new_blend(self, task: StreamTask) -> Blend:
         setup, (rank, size), workers = self._setup, task.world, self._count

@@ -5,6 +5,7 @@ from unisample.backends.jittor.torch_api import *  # noqa: F403
 from unisample.backends.options import JittorOptions, names_of
 from unisample.loading.collate import collate
 from unisample.loading.collation import Tensors
+from unisample.world.groups import jittor_group
 
 __all__ = ["backend"]
 __all__ += torch_api.__all__
@@ -14,7 +15,7 @@ class JittorBackend:
     """See `Backend`."""
 
     options = names_of(JittorOptions)
-    process_group, seed = staticmethod(worker.process_group), staticmethod(worker.Hooks.seed)
+    process_group, seed = staticmethod(jittor_group), staticmethod(worker.Hooks.seed)
     # Arrays cross from a worker without a copy, and become Vars in the training process.
     collate, tensors = staticmethod(collate), Tensors("jittor")
     batch_sampler, loader = sampler.BatchSampler, loader.Loader

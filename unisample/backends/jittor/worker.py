@@ -1,4 +1,4 @@
-"""Jittor's ranks and seed, and what it takes for `Var`s to work inside a worker."""
+"""What it takes for `Var`s to work inside a worker."""
 
 from __future__ import annotations
 
@@ -17,17 +17,9 @@ from unisample.backends.jittor.tensors import reduce_var
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
 from unisample.workers.job import Reducers, WorkerInfo
-from unisample.world import ALONE, World
 
 # Where it finds this variable, importing Jittor joins the MPI job.
 _MPI_VARIABLE = "OMPI_COMM_WORLD_SIZE"
-
-
-def process_group() -> World | None:
-    """The MPI world, or None if `mpirun` did not start this process."""
-    if jt.in_mpi:
-        return World(jt.rank, jt.world_size)
-    return ALONE if jt.world_size > 1 else None  # inside `jt.single_process_scope`
 
 
 @functools.cache

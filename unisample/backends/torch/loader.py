@@ -18,6 +18,7 @@ from unisample.backends.torch.worker import Hooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.feed import Feed
 from unisample.loading.tasks import Watcher
+from unisample.sampling.iterator import LoopIterator
 from unisample.workers.options import WorkerOptions
 
 
@@ -42,9 +43,13 @@ class Loader(accelerate.Preparable, EpochsViaSampler, PooledLoader, DataLoader[A
         ranks = RankSampler(feed.sampler)
         batches = None if feed.is_stream else lightning.given(options) or BatchSampler.of(ranks)
         vars(self).update(sampler=ranks, batch_sampler=batches, collate_fn=feed.collate_fn)
+        # DeepSpeed's "auto" reads it.
+        vars(self)["batch_size"] = (
+            feed.dataset if feed.is_stream else feed.sampler.plan
+        ).batch_size
         self._follow(feed, options, Hooks())
 
-    def _loop(self, *watchers: Watcher) -> Any:
+    def _loop(self, *watchers: Watcher) -> LoopIterator:
         workers, convert = self._workers(self._first_seed), None
         if self.pin_memory and (device := _accelerator()) is None:
             warn("pin_memory=True does nothing: torch has no accelerator to pin for. Leave it out.")

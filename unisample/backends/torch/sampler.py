@@ -8,9 +8,11 @@ from typing import Any
 
 from torch.utils import data
 
-from unisample.backends.torch.trainers import accelerate, lightning, torchdata
+from unisample.backends.torch.trainers import accelerate, lightning, torchdata, transformers
 from unisample.backends.torch.trainers.epochs import Epochs, EpochsViaSampler
+from unisample.errors import InvalidValueError
 from unisample.sampling import resumable
+from unisample.sampling.sampler import Sampler
 
 
 class RankSampler(Epochs, data.DistributedSampler[Any]):
@@ -24,6 +26,10 @@ class RankSampler(Epochs, data.DistributedSampler[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         """This rank's indices in the current or coming epoch. It moves nothing on."""
+        self.catch_up()
+        if isinstance(self.core, Sampler):
+            accelerate.check_wrappers(self.core)
+            transformers.check(self.core)
         return itertools.chain.from_iterable(self.core.steps())
 
 
@@ -32,6 +38,23 @@ class BatchSampler(
 ):
     """Yields this rank's batches of a plan. `BatchSampler.of` makes one."""
 
+    @property
+    def even_batches(self) -> bool:
+        """Whether all ranks take the same steps. accelerate's `join_uneven_inputs` sets it."""
+        return bool(self.core.tail != "exact")
+
+    @even_batches.setter
+    def even_batches(self, value: bool) -> None:
+        if bool(value) != self.even_batches:
+            tail = "pad" if value else "exact"
+            raise InvalidValueError(
+                f'even_batches={value} can\'t change a loader with tail="{self.core.tail}". '
+                f'Pass tail="{tail}" to us.loader.'
+            )
+
     def __iter__(self) -> Iterator[list[int]]:
+        transformers.check_not_batched()
+        self.sampler.catch_up()
         accelerate.check_wrappers(self.core)
+        transformers.check(self.core)
         return torchdata.Batches.of(self.core)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+import functools
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 from unisample import checks, per_sample
 from unisample.compat.foreign import ForeignOrder, is_sampler
 from unisample.compat.ordered import Ordered
 from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
-from unisample.compat.placement import Placement, sampler_backend, world_on
+from unisample.compat.placement import (
+    PlacedSampler,
+    Placement,
+    as_batch_sampler,
+    locator_on,
+    sampler_backend,
+)
 from unisample.compat.torch.samplers import RandomSampler
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.plan import Plan
-from unisample.world import ALONE
+from unisample.sampling.sampler import Sampler
+from unisample.world import ALONE, World
 
 
 def BatchSampler(
@@ -51,7 +59,6 @@ def BatchSampler(
         )
     [name], backend = given, sampler_backend(backend, "paddle")
     source: Any = arguments[name]
-    plan: Plan
     if name != "dataset" and is_sampler(source):
         if checks.flag("shuffle", shuffle):
             raise InvalidValueError(
@@ -66,7 +73,7 @@ def BatchSampler(
             isinstance(source, RandomSampler) and type(source).__iter__ is RandomSampler.__iter__
         )
         order = source.order if is_ours else ForeignOrder(name, source, None)
-        plan = Ordered(order, batch_size, drop_last)
+        core = Sampler(Ordered(order, batch_size, drop_last), world_size=1)
     else:
         if name != "dataset" and not hasattr(source, "__len__"):
             raise InvalidTypeError(
@@ -75,11 +82,16 @@ def BatchSampler(
             )
         size = checks.size_of(name, source) if name == "dataset" else None
         listed = None if name == "dataset" else per_sample.integers(name, source)
-        rank = world_on(backend).rank if seed is None else None
-        plan = Unsharded(
-            size, listed, batch_size, shuffle, drop_last, 0 if seed is None else seed, rank
-        )
-    return Placement(plan, ALONE).batch_sampler(backend, shuffle=shuffle, drop_last=drop_last)
+        make = functools.partial(Unsharded, size, listed, batch_size, shuffle, drop_last)
+        if seed is None:
+            core = PlacedSampler(functools.partial(_own_order, make), locator_on(backend))
+        else:
+            core = Sampler(make(seed, None), world_size=1)
+    return as_batch_sampler(core, backend, shuffle=shuffle, drop_last=drop_last)
+
+
+def _own_order(make: Callable[[int, int], Plan], world: World) -> Placement:
+    return Placement(make(0, world.rank), ALONE)
 
 
 def DistributedBatchSampler(
@@ -107,16 +119,20 @@ def DistributedBatchSampler(
     [[3, 4, 5], [0]]
     """
     backend = sampler_backend(backend, "paddle")
-    world = world_on(backend, rank, num_replicas)
-    size = checks.size_of("dataset", dataset)
-    order = PaddleDistributed(size, world.size, checks.flag("shuffle", shuffle))
-    return Placement(Ordered(order, batch_size, drop_last), world).batch_sampler(
-        backend,
-        dataset=dataset,
-        shuffle=shuffle,
-        drop_last=drop_last,
-        nranks=world.size,
-        local_rank=world.rank,
-        num_samples=order.total // world.size,
-        total_size=order.total,
-    )
+    size, shuffle = checks.size_of("dataset", dataset), checks.flag("shuffle", shuffle)
+    place = functools.partial(_distributed, size, batch_size, shuffle, drop_last)
+    core = _Distributed(place, locator_on(backend, rank, num_replicas))
+    return as_batch_sampler(core, backend, dataset=dataset, shuffle=shuffle, drop_last=drop_last)
+
+
+def _distributed(size: int, batch_size: int, shuffle: bool, drop: bool, world: World) -> Placement:
+    return Placement(Ordered(PaddleDistributed(size, world.size, shuffle), batch_size, drop), world)
+
+
+class _Distributed(PlacedSampler):
+    """With the original's attributes, on any backend."""
+
+    nranks = property(lambda self: self.world.size)
+    local_rank = property(lambda self: self.world.rank)
+    total_size = property(lambda self: self.plan.order.total)
+    num_samples = property(lambda self: self.total_size // self.nranks)

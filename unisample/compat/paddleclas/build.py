@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from unisample import checks
-from unisample.backends.discovery import load_backend
+from unisample import api, checks
+from unisample.backends.discovery import load_backend, lookup_of
 from unisample.compat.paddleclas.samplers import Request, evaluated, place
-from unisample.compat.placement import sampler_backend
+from unisample.compat.placement import PlacedSampler, Placement, as_batch_sampler, sampler_backend
 from unisample.compat.section import Section, located
 from unisample.errors import InvalidValueError, warn
-from unisample.world import find_world
+from unisample.world import Locator, World
 
 
 def build_sampler(
@@ -68,15 +69,17 @@ def build_loader(
     if collate_fn is None and isinstance(own, Mapping) and own.get("batch_transform_ops"):
         warn("section.dataset.batch_transform_ops are not applied. Pass them as collate_fn.")
     adapter = load_backend(backend)
-    extras = {"num_workers": options.integer("num_workers", 0, 0), "collate_fn": collate_fn}
+    extras: dict[str, Any] = {
+        "num_workers": options.integer("num_workers", 0, 0),
+        "collate_fn": collate_fn,
+    }
     is_shared = options.flag("use_shared_memory", True)
     if "use_shared_memory" in adapter.options:  # the other backends choose their own transport
         extras["use_shared_memory"] = is_shared
     config = evaluated(whole.section("sampler"))
-    world = find_world(rank, world_size, adapter.process_group)
-    placement = place(Request(checks.dataset("dataset", dataset), config, world, checks.seed(seed)))
+    core = _core(checks.dataset("dataset", dataset), config, seed, rank, world_size, backend)
     with located(config.path):
-        return placement.loader(dataset, backend, **extras)
+        return api.loader(dataset, core, backend=backend, **extras)
 
 
 def MixSampler(
@@ -151,7 +154,22 @@ def _sampler(
     backend: str | None,
 ) -> Any:
     backend = sampler_backend(backend, "paddle")
-    world = find_world(rank, world_size, load_backend(backend).process_group)
-    placement = place(Request(dataset, evaluated(config), world, checks.seed(seed)))
-    with located(config.path):
-        return placement.batch_sampler(backend, dataset=dataset)
+    core = _core(dataset, evaluated(config), seed, rank, world_size, backend)
+    return as_batch_sampler(core, backend, dataset=dataset)
+
+
+def _core(
+    dataset: Any,
+    config: Section,
+    seed: int,
+    rank: int | None,
+    world_size: int | None,
+    backend: str | None,
+) -> PlacedSampler:
+    locator = Locator(rank, world_size, lookup_of(load_backend(backend)))
+    placing = functools.partial(_place, dataset, config, checks.seed(seed))
+    return PlacedSampler(placing, locator, config.path)
+
+
+def _place(dataset: Any, config: Section, seed: int, world: World) -> Placement:
+    return place(Request(dataset, config, world, seed))

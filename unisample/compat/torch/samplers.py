@@ -10,12 +10,13 @@ from typing import Any
 from unisample import checks
 from unisample.backends.discovery import load_backend
 from unisample.compat.ordered import Order, Ordered, Sequential
-from unisample.compat.placement import sampler_backend, world_on
+from unisample.compat.placement import locator_on, sampler_backend
 from unisample.compat.torch.generator import given_seed
 from unisample.compat.torch.orders import TorchDistributed, TorchRandom
 from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
 from unisample.errors import InvalidValueError
 from unisample.plans.plan import Plan
+from unisample.world.locator import Located
 
 # The module in which each built-in backend's framework keeps its sampler classes.
 _SAMPLER_MODULES = {
@@ -32,7 +33,7 @@ class IndexSampler:
     indices a second time.
     """
 
-    order: Order
+    _order: Order
     _native_name = "Sampler"
     _made_from: tuple[type, str] | None = None
 
@@ -40,6 +41,10 @@ class IndexSampler:
         home = type(load_backend(sampler_backend(backend, "torch"))).__module__
         modules = [module for name, module in _SAMPLER_MODULES.items() if home.startswith(name)]
         return _blank(cls, modules[0]) if modules and not cls._made_from else object.__new__(cls)
+
+    @property
+    def order(self) -> Order:
+        return self._order
 
     def batches(self, batch_size: int, drop_last: bool = False) -> Plan:
         """The plan of the batches that torch's `DataLoader` makes of this sampler.
@@ -79,7 +84,7 @@ class SequentialSampler(IndexSampler):
 
     def __init__(self, data_source: Sized, *, backend: str | None = None) -> None:
         self.data_source = data_source
-        self.order = Sequential(checks.size_of("data_source", data_source))
+        self._order = Sequential(checks.size_of("data_source", data_source))
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))
@@ -126,21 +131,21 @@ class RandomSampler(IndexSampler):
         self.num_samples = checks.integer(
             "num_samples", size if num_samples is None else num_samples, 1
         )
-        self.order = TorchRandom(
+        self._order = self._random = TorchRandom(
             size, self.num_samples, self.seed, self.replacement, checks.flag("in_loader", in_loader)
         )
         self._draws = TorchDraws(self.seed)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop the one that torch's gives after this many finished loops."""
-        self._draws.seek(self.order.start(checks.integer("epoch", epoch)))
+        self._draws.seek(self._random.start(checks.integer("epoch", epoch)))
 
     def __iter__(self) -> Iterator[int]:
-        for indices in self.order.passes(self._draws):
+        for indices in self._random.passes(self._draws):
             yield from indices.tolist()
 
 
-class DistributedSampler(IndexSampler):
+class DistributedSampler(Located, IndexSampler):
     """What torch's gives. As there, the order changes only with `set_epoch`.
 
     Args:
@@ -169,24 +174,29 @@ class DistributedSampler(IndexSampler):
         *,
         backend: str | None = None,
     ) -> None:
-        size = checks.size_of("dataset", dataset)
+        self._size = checks.size_of("dataset", dataset)
         self.dataset, self.epoch = dataset, 0
-        self.rank, self.num_replicas = world_on(
-            sampler_backend(backend, "torch"), rank, num_replicas
-        )
+        self._locate(locator_on(sampler_backend(backend, "torch"), rank, num_replicas))
         self.shuffle, self.seed = checks.flag("shuffle", shuffle), torch_seed("seed", seed)
         self.drop_last = checks.flag("drop_last", drop_last)
         if self.shuffle:
-            torch_size("dataset", size)
-        self.order = TorchDistributed(
-            size, self.num_replicas, self.shuffle, self.seed, self.drop_last
-        )
-        self.num_samples, self.total_size = len(self), self.order.total
+            torch_size("dataset", self._size)
+
+    @property
+    def order(self) -> Order:
+        replicas = self._locator.guess().size
+        return TorchDistributed(self._size, replicas, self.shuffle, self.seed, self.drop_last)
+
+    def __len__(self) -> int:
+        return self.order.total // self.num_replicas
+
+    num_samples = property(__len__)
+    total_size = property(lambda self: self.order.total)
 
     def set_epoch(self, epoch: int) -> None:
         """Give this epoch's order from now on."""
         self.epoch = checks.integer("epoch", epoch)
 
     def __iter__(self) -> Iterator[int]:
-        own: list[int] = self.order.indices(self.epoch)[self.rank :: self.num_replicas].tolist()
-        return iter(own)
+        yield from self.order.indices(self.epoch)[self.rank :: self.num_replicas].tolist()
+        self._locator.confirm()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from unisample import checks
+from unisample import api, checks
 from unisample.backends.discovery import load_backend
-from unisample.compat.placement import Placement
+from unisample.compat.placement import PlacedSampler, Placement
 from unisample.compat.section import Section, located
 from unisample.compat.torchdistill import registries
 from unisample.compat.torchdistill.batches import batch_plan, index_sampler
@@ -19,6 +20,7 @@ from unisample.compat.torchdistill.forms import (
     loader_options,
     spelling,
 )
+from unisample.compat.torchdistill.grouped import locator_of
 from unisample.compat.torchdistill.resolving import call, resolved
 from unisample.compat.torchdistill.supplement import (
     BaseDatasetWrapper,
@@ -117,9 +119,9 @@ def _build(
     options = loader_options(config, dataset)
     dataset = _wrap(checks.dataset("dataset", dataset), config)
     sampler = index_sampler(dataset, config, options, shards, seed, backend)
-    plan, world = batch_plan(dataset, sampler, config, options, seed)
-    if accelerator is not None:
-        world = _accelerated(accelerator, sampler, config)
+    own = None if accelerator is None else _accelerated(accelerator, sampler, config)
+    place = functools.partial(_place, (dataset, sampler, config, options, seed), own)
+    core = PlacedSampler(place, locator_of(sampler), config.path)
     extras = {key: options.get(key) for key in WORKER_KEYS if key in options}
     if options.flag("pin_memory") and "pin_memory" in adapter.options:
         extras["pin_memory"] = True
@@ -128,9 +130,14 @@ def _build(
         collate_fn = registries.COLLATE_FUNCS.find(config.name("collate_fn"), collate_fn)
     workers = options.integer("num_workers", 0, 0)
     with located(config.path):
-        return Placement(plan, world or ALONE).loader(
-            dataset, backend, num_workers=workers, collate_fn=collate_fn, **extras
+        return api.loader(
+            dataset, core, backend=backend, num_workers=workers, collate_fn=collate_fn, **extras
         )
+
+
+def _place(arguments: tuple[Any, ...], accelerators: World | None, _found: World) -> Placement:
+    plan, world = batch_plan(*arguments)
+    return Placement(plan, accelerators or world or ALONE)
 
 
 def _accelerated(accelerator: Any, sampler: Any, config: Section) -> World:

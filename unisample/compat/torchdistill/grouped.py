@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+import functools
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,15 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.compat.foreign import ForeignOrder
 from unisample.compat.ordered import Order, OrderPlan
-from unisample.compat.placement import Placement, sampler_backend
+from unisample.compat.placement import PlacedSampler, Placement, as_batch_sampler, sampler_backend
 from unisample.compat.torch.samplers import DistributedSampler, IndexSampler
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError
 from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
-from unisample.world import ALONE, World
+from unisample.plans.plan import Plan
+from unisample.world import ALONE, Locator, World
 
 
 class Grouped(OrderPlan):
@@ -95,9 +97,27 @@ def GroupedBatchSampler(
     [[1, 2], [0, 3], [5, 1]]
     """
     groups = number_labels("group_ids", group_ids).numbers
-    order, world = order_of("sampler", sampler, len(groups), None)
-    placement = Placement(Grouped(order, groups, batch_size), world or ALONE)
-    return placement.batch_sampler(sampler_backend(backend, "torch"))
+    plan_of = functools.partial(Grouped, group_ids=groups, batch_size=batch_size)
+    return batches_over(sampler, len(groups), plan_of, backend)
+
+
+def batches_over(
+    sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], backend: str | None
+) -> Any:
+    """The backend's batch sampler for a plan over an index sampler's order."""
+    place = functools.partial(_place, sampler, size, plan_of)
+    core = PlacedSampler(place, locator_of(sampler))
+    return as_batch_sampler(core, sampler_backend(backend, "torch"))
+
+
+def locator_of(sampler: Any) -> Locator:
+    """What an index sampler's order depends on."""
+    return sampler._locator if isinstance(sampler, DistributedSampler) else Locator(0, 1)
+
+
+def _place(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], _: World) -> Placement:
+    order, world = order_of("sampler", sampler, size, None)
+    return Placement(plan_of(order), world or ALONE)
 
 
 def order_of(
@@ -108,5 +128,5 @@ def order_of(
     if not isinstance(sampler, IndexSampler) or type(sampler).__module__ != IndexSampler.__module__:
         return ForeignOrder(name, sampler, size, set_epoch), None
     if isinstance(sampler, DistributedSampler):
-        return sampler.order, World(sampler.rank, sampler.num_replicas)
+        return sampler.order, locator_of(sampler).guess()
     return sampler.order, None

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from unisample.compat.ordered import Ordered
-from unisample.compat.placement import Placement, sampler_backend
 from unisample.compat.registry import Registry
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
-from unisample.compat.torchdistill.grouped import GroupedBatchSampler, order_of
+from unisample.compat.torchdistill.grouped import GroupedBatchSampler, batches_over
 from unisample.compat.torchdistill.supplement import (
     BaseDatasetWrapper,
     CacheableDataset,
     default_idx2subpath,
 )
-from unisample.world import ALONE
 
 WRAPPERS = Registry("register_dataset_wrapper")
 BATCH_SAMPLERS = Registry("register_batch_sampler")
@@ -66,9 +65,8 @@ def plain_batches(
     sampler: Iterable[int], batch_size: int, drop_last: bool = False, *, backend: str | None = None
 ) -> Any:
     """torch's `BatchSampler`."""
-    order, world = order_of("sampler", sampler, None, None)
-    placement = Placement(Ordered(order, batch_size, drop_last), world or ALONE)
-    return placement.batch_sampler(sampler_backend(backend, "torch"))
+    plan_of = functools.partial(Ordered, batch_size=batch_size, drop_last=drop_last)
+    return batches_over(sampler, None, plan_of, backend)
 
 
 def coco_collate_fn(samples: Sequence[Any]) -> tuple[Any, ...]:

@@ -7,9 +7,9 @@ from typing import Any
 from unisample.backends.jittor.torch_api import samplers
 from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
 from unisample.backends.jittor.torch_api.options import Options
-from unisample.backends.jittor.worker import process_group
 from unisample.errors import InvalidValueError
 from unisample.world import ALONE, World
+from unisample.world.groups import jittor_group
 
 
 def make_samplers(options: Options) -> tuple[Any, Any]:
@@ -43,7 +43,7 @@ def may_read_ahead(options: Options) -> bool:
 def sharing_world(options: Options) -> World:
     """The ranks that a loader divides its batches among."""
     is_sharded = options.batch_sampler is not None or samplers.is_distributed(options.sampler)
-    return ALONE if is_sharded or not options.shard else process_group() or ALONE
+    return ALONE if is_sharded or not options.shard else jittor_group() or ALONE
 
 
 def rank_batch_size(options: Options, world: World) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, Generic, TypeVar
@@ -11,7 +12,6 @@ import numpy as np
 
 from unisample import checks
 from unisample.backends.jittor.torch_api.generator import SharedSeeds, check_generator, draw_seed
-from unisample.backends.jittor.worker import process_group
 from unisample.checks import Ints
 from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError, InvalidValueError
@@ -19,7 +19,9 @@ from unisample.loading.sharding import rank_batches
 from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.plans.plan import count_batches
-from unisample.world import ALONE, find_world
+from unisample.world import ALONE, Locator, look_around
+from unisample.world.groups import jittor_group
+from unisample.world.locator import Located
 
 _T_co = TypeVar("_T_co", covariant=True)
 _CHUNK = 2**14
@@ -144,7 +146,7 @@ class BatchSampler(Sampler[list[Any]]):
         return rank_batches(self.sampler, self.batch_size, self.drop_last, ALONE)
 
 
-class DistributedSampler(Sampler[int]):
+class DistributedSampler(Located, Sampler[int]):
     """Every `num_replicas`-th index of an order that all ranks share, from the `rank`-th.
 
     The order changes only with `set_epoch`. The end is topped up from the start, or with
@@ -163,26 +165,33 @@ class DistributedSampler(Sampler[int]):
         self.dataset = _sized("dataset", dataset)
         if num_replicas is not None:
             checks.integer("num_replicas", num_replicas, 1)
-        self.rank, self.num_replicas = find_world(rank, num_replicas, process_group)
+        self._locate(
+            Locator(rank, num_replicas, functools.partial(look_around, jittor_group, "jittor"))
+        )
         self.shuffle = checks.flag("shuffle", shuffle)
         self.seed = torch_seed("seed", seed)
         self.drop_last = checks.flag("drop_last", drop_last)
         self.epoch = 0
-        self.num_samples = count_batches(checks.length(dataset), self.num_replicas, drop_last)
-        self.total_size = self.num_samples * self.num_replicas
+        self._size = checks.length(dataset)
+
+    num_samples = property(
+        lambda self: count_batches(self._size, self.num_replicas, self.drop_last)
+    )
+    total_size = property(lambda self: self.num_samples * self.num_replicas)
 
     def set_epoch(self, epoch: int) -> None:
         """Give this epoch's order from now on."""
         self.epoch = checks.integer("epoch", epoch)
 
     def __len__(self) -> int:
-        return self.num_samples
+        return int(self.num_samples)
 
     def __iter__(self) -> Iterator[int]:
         size, key = checks.length(self.dataset), hashing.key("shuffle", self.seed, self.epoch)
+        rank, count = self._locator.find()
 
         def indices(steps: Ints) -> Ints:
-            positions = (steps * self.num_replicas + self.rank) % size
+            positions = (steps * count + rank) % size
             return permute(positions, size, key) if self.shuffle else positions
 
         return _lazily(self.num_samples, indices)
@@ -190,7 +199,10 @@ class DistributedSampler(Sampler[int]):
 
 def is_distributed(sampler: object) -> bool:
     """Whether a sampler gives one rank's share, by the names that such samplers use."""
-    return any(hasattr(sampler, name) for name in ("num_replicas", "world_size", "nranks"))
+    return any(
+        name in dir(sampler) or hasattr(sampler, name)
+        for name in ("num_replicas", "world_size", "nranks")
+    )
 
 
 def iterable(name: str, value: Any) -> Any:

@@ -31,6 +31,15 @@ class Epochs:
             self.lead = self.core.epoch - epoch
         self.core.set_epoch(epoch + self.lead)
 
+    def catch_up(self) -> None:
+        """Take the epoch of a wrapper that could not pass it on, unless the caller has set one."""
+        if (epoch := accelerate.hidden_epoch()) is None:
+            return
+        if self.lead is None and not self.core.epoch:
+            self.lead = 0
+        if self.lead is not None:
+            self.core.set_epoch(epoch + self.lead)
+
     epoch = property(lambda self: self.core.epoch, set_epoch)
 
 
@@ -45,3 +54,4 @@ class EpochsViaSampler(Resumable):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.core.load_state_dict(state)
         self.sampler.lead = None
+        lightning.check_restart(self.core)

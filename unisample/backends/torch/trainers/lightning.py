@@ -13,6 +13,7 @@ from unisample.loading.tasks import Watcher
 
 WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 _BUILDERS = ("lightning.pytorch.utilities.data", "pytorch_lightning.utilities.data")
+_FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 _T = TypeVar("_T", bound="Rebuildable")
 
 
@@ -64,6 +65,26 @@ def given(options: Mapping[str, Any]) -> Any:
             "batches in each epoch. Use a plan with shuffle=False."
         )
     return rebuilt
+
+
+def check_restart(core: Any) -> None:
+    """Lightning ends a resumed epoch by its own count of steps, which other devices upset."""
+    frame = next(callers(*_FIT_LOOPS), None)
+    if frame is None or frame.f_code.co_name != "_load_combined_loader_states":
+        return
+    trainer = frame.f_locals["self"].trainer
+    is_alone = not isinstance(trainer.train_dataloader, (list, tuple, Mapping))
+    if not (is_alone and trainer.limit_train_batches == 1.0 and getattr(core, "has_length", True)):
+        return
+    done, left = trainer.fit_loop.epoch_loop.batch_progress.current.ready, core.remaining()
+    # With none left, it would take those steps off the next epoch.
+    if done > len(core) - left if left else done < len(core):
+        raise InvalidValueError(
+            f"The checkpoint is {done} steps into its epoch, and on {core.world.size} device(s) "
+            f"its samples make {len(core) - left}, so Lightning would leave some out. Set the "
+            "plan's batch_size so that it times the devices stays as it was, or resume from a "
+            "checkpoint of an epoch's end."
+        )
 
 
 def watchers(loader: Any) -> list[Watcher]:

@@ -1,0 +1,1 @@
+"""Classes for one trainer each. A module here imports its trainer."""
