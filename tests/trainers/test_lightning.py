@@ -93,10 +93,10 @@ def test_fabrics_count_of_loops_does_not_undo_a_loaded_state():
 def test_fabrics_recipe_resumes_and_survives_a_peek(tmp_path):
     import lightning
 
-    fabric, first, second = lightning.Fabric(accelerator="cpu"), loader(), loader()
+    fabric, first, second = lightning.Fabric(accelerator="cpu"), loader(PLAN), loader(PLAN)
     next(iter(first))
     for step, _ in enumerate(map(fabric.to_device, first), 1):
-        if step == 3:
+        if step == 2:
             fabric.save(tmp_path / "run.ckpt", {"loader": first})
     fabric.load(tmp_path / "run.ckpt", {"loader": second})
-    assert [batch.tolist() for batch in second] == expected(0, PLAN)[3:]
+    assert [batch.tolist() for batch in second] == expected(0, PLAN)[2:]

@@ -33,7 +33,7 @@ def locator_on(
     """What finds the rank and world size on a backend."""
     if num_replicas is not None:
         checks.integer("num_replicas", num_replicas, 1)
-    return Locator(rank, num_replicas, lookup_of(load_backend(backend)))
+    return Locator(rank, num_replicas, lookup_of(load_backend(backend))).remembering()
 
 
 class Placement(NamedTuple):

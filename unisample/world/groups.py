@@ -8,6 +8,11 @@ import sys
 from unisample.world.ranks import ALONE, World
 
 
+def any_group() -> World | None:
+    """The rank in whichever framework's group runs."""
+    return torch_group() or paddle_group() or jittor_group()
+
+
 def torch_processes() -> World | None:
     """This process among all of `torch.distributed`'s."""
     group = sys.modules.get("torch.distributed")

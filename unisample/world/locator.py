@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -35,6 +36,15 @@ class Locator(NamedTuple):
     def confirm(self) -> None:
         """Refuse any sign of other processes without a rank, since an epoch is being used up."""
         self._look(refuse=True)
+
+    def remembering(self) -> Locator:
+        """One that keeps a rank among several that it finds now, until a process group runs.
+
+        Ported samplers do: their originals read the launcher's variables only when they are made.
+        """
+        if (world := self.guess()).size == 1 or None not in (self.rank, self.world_size):
+            return self
+        return self._replace(process_group=functools.partial(_group_or, world))
 
     def _look(self, *, refuse: bool) -> World:
         rank, size = self.rank, self.world_size
@@ -81,10 +91,11 @@ def find_world(
 
 def look_around(own: ProcessGroup | None = None, framework: str | None = None) -> World | None:
     """A backend's `own` group, any other that runs, its framework's launcher, then the others."""
-    for group in (own, groups.torch_group, groups.paddle_group, groups.jittor_group):
-        if group is not None and (world := group()) is not None:
-            return world
-    return launchers.launcher_world(framework)
+    return (own and own()) or groups.any_group() or launchers.launcher_world(framework)
+
+
+def _group_or(world: World) -> World:
+    return groups.any_group() or world
 
 
 class Located:
@@ -93,8 +104,7 @@ class Located:
     _locator: Locator
 
     def _locate(self, locator: Locator) -> None:
-        locator.guess()  # checks the arguments
-        self._locator = locator
+        self._locator = locator.remembering()
 
     @property
     def rank(self) -> int:

@@ -166,7 +166,7 @@ def _core(
     world_size: int | None,
     backend: str | None,
 ) -> PlacedSampler:
-    locator = Locator(rank, world_size, lookup_of(load_backend(backend)))
+    locator = Locator(rank, world_size, lookup_of(load_backend(backend))).remembering()
     placing = functools.partial(_place, dataset, config, checks.seed(seed))
     return PlacedSampler(placing, locator, config.path)
 

@@ -73,7 +73,6 @@ class Preparable:
     batch_size: int | None
     _loop: Callable[..., LoopIterator]
     _is_prepared = _non_blocking = _only_trains = False
-    _skipped_to: tuple[int, int] | None = None
 
     def __iter__(self) -> Any:
         if (accelerator := self._check_trainer()) is not None and not self._is_prepared:
@@ -112,7 +111,8 @@ class Preparable:
     def _prepare(self, accelerator: Any, device_placement: bool | None) -> None:
         places = accelerator.device_placement if device_placement is None else device_placement
         self._is_prepared, self._non_blocking = True, accelerator.non_blocking
-        vars(self).update(device=accelerator.device if places else None, end_of_dataloader=False)
+        device = sys.modules["accelerate"].PartialState().device
+        vars(self).update(device=device if places else None, end_of_dataloader=False)
         vars(self)["total_batch_size"] = self.batch_size and self.batch_size * self.core.world.size
         if not self.feed.is_stream:
             vars(self)["total_dataset_length"] = checks.length(self.feed.dataset)
@@ -128,11 +128,9 @@ class Preparable:
                 "load_state_dict, or use PlanTrainer for a transformers.Trainer."
             )
         steps = self.core.coming()
-        if not (position := steps.position_after(0)):
-            self._skipped_to = steps.epoch, steps.position_after(count)
-            self.core.start_at(*self._skipped_to)
-        elif self._skipped_to != (steps.epoch, position):  # as it is after a peek
+        if steps.position_after(0):
             raise _skipped_twice()
+        self.core.start_at(steps.epoch, steps.position_after(count))
 
 
 class _Relay:
@@ -144,6 +142,7 @@ class _Relay:
 
     def __init__(self, loader: Any, count: int) -> None:
         self._loader, self._count = loader, count
+        self._skipped_to: object = None
 
     def part(self, name: str) -> Any:
         """What `skip_first_batches` is given for one of the loader's attributes."""
@@ -160,12 +159,17 @@ class _Relay:
     def __iter__(self) -> Iterator[Any]:
         check_wrappers(self._loader.core, skips_itself=True)
         self._loader._check_trainer()
-        if self._count:
+        if self._count and self._skipped_to != self._start():  # a peek leaves it there
             self._loader._skip(self._count)
+            self._skipped_to = self._start()
         yield from [None] * self._count
         for result in iter(self._loader).results:
             if not (type(result) is Failed and result.is_empty):
                 yield result
+
+    def _start(self) -> object:
+        steps = self._loader.core.coming() if isinstance(self._loader.core, Sampler) else None
+        return () if steps is None else (steps.epoch, steps.position_after(0))
 
 
 class _Delivered:
