@@ -1,9 +1,10 @@
 """Trainer runs that record what they were given. As a script, what each of two ranks does."""
 
+import os
 import random
 
 import torch
-from transformers import PrinterCallback, Trainer, TrainingArguments
+from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, Trainer, TrainingArguments
 
 import unisample as us
 from tests.distributed.launchers import report
@@ -132,6 +133,16 @@ def predicted(make_loader=None):
     return [result.predictions.tolist(), result.metrics["test_loss"]]
 
 
+def language_losses():
+    """A model's loss on a few rows, where the trainer also weighs the ranks by their tokens."""
+    torch.manual_seed(0)
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=1))
+    rows = [{"input_ids": [n, 19 - n, 3], "labels": [n, 19 - n, 3]} for n in range(13)]
+    args = arguments("evaluated", per_device_eval_batch_size=4)
+    trainer = PlanTrainer(model, args, train_plan=mix())
+    return [trainer.evaluate(rows[:count])["eval_loss"] for count in (3, 4, 5, 13)]
+
+
 def thirteen(_trainer, data, **options):
     return us.loader(data, us.Batches(data, 4), backend="torch", **options)
 
@@ -151,6 +162,7 @@ def on_two_ranks():
         found[way] = [plain(way, way)]
         if not isinstance(found[way][0], str):
             found[way].append(plain("again", way, f"{way}/checkpoint-15"))
+    found["language"] = language_losses()
     found["predicted"] = {
         "own": predicted(),
         "loader": predicted(lambda self, data: self.accelerator.prepare(thirteen(self, data))),
@@ -161,6 +173,7 @@ def on_two_ranks():
 
 
 if __name__ == "__main__":
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"  # 4.57 can't load an optimizer to "cpu:0"
     findings = on_two_ranks()
     report(torch.distributed.get_rank(), findings)
     torch.distributed.barrier()

@@ -183,6 +183,16 @@ def test_bad_input(runs, tmp_path, arguments, options, message):
         runs.PlanTrainer(runs.Recording(), args, **{"train_plan": runs.mix(), **arguments})
 
 
+def test_a_collator_with_a_seed_of_its_own_gets_a_warning(runs, tmp_path):
+    from transformers import ByT5Tokenizer, DataCollatorForLanguageModeling
+
+    collator = DataCollatorForLanguageModeling(ByT5Tokenizer(mask_token="<extra_id_0>"), seed=3)
+    with pytest.warns(us.UnisampleWarning, match="Leave seed out"):
+        runs.PlanTrainer(
+            runs.Recording(), runs.arguments(tmp_path), collator, train_plan=runs.mix()
+        )
+
+
 def test_unequal_steps_are_refused(ranks):
     assert "training would hang" in ranks[0]["exact"]
 
@@ -191,6 +201,7 @@ def test_evaluation_counts_each_sample_once(runs, ranks):
     rows, loss = runs.predicted()
     assert rows == list(range(13))
     for found in ranks:
+        assert found["language"] == pytest.approx(runs.language_losses())
         assert found["predicted"]["own"] == [rows, pytest.approx(loss)]
         assert found["predicted"]["loader"][0] == found["predicted"]["unprepared"][0] == rows
         assert "the trainer's own loader" in found["predicted"]["exact"]

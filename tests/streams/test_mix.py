@@ -336,3 +336,17 @@ def once(shard):
 def test_bad_input(make, message):
     with quietly(), pytest.raises(us.UnisampleError, match=message):
         make()
+
+
+@pytest.mark.parametrize("wrap", [list, Seekable, Parts])
+@pytest.mark.parametrize("until", [2, 6])
+def test_a_loop_that_is_left_at_its_only_batch_which_is_the_last(wrap, until):
+    def make():
+        return load(us.StreamMix([S(wrap(range(20)), 1)], 2, until=until))
+
+    saver, resumed = make(), make()
+    list(itertools.islice(saver, until // 2 - 1))
+    resumed.load_state_dict(saver.state_dict())
+    assert list(itertools.islice(resumed, 1)) == [[until - 2, until - 1]]
+    resumed.set_epoch(1)
+    assert next(iter(resumed)) == [until, until + 1]

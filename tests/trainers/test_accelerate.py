@@ -57,12 +57,13 @@ def test_accelerates_count_of_loops_does_not_undo_a_loaded_state(accelerator, st
     assert lists(prepared) == expected(7, PLAN)
 
 
-def test_skip_first_batches_works_unless_a_state_has_skipped_them(accelerator):
+@pytest.mark.parametrize("steps", [3, 16])
+def test_skip_first_batches_works_unless_a_state_has_skipped_them(accelerator, steps):
     prepared = accelerator.prepare(loader())
     assert lists(accelerator.skip_first_batches(prepared, 3)) == expected(0, PLAN)[3:]
-    prepared.load_state_dict(state_after(3, 0))
+    prepared.load_state_dict(state_after(steps, 0))
     with pytest.raises(us.UnisampleError, match="skip_first_batches"):
-        list(accelerator.skip_first_batches(prepared, 3))
+        list(accelerator.skip_first_batches(prepared, steps))
 
 
 def test_skip_first_batches_keeps_all_that_the_loader_does(accelerator):

@@ -90,6 +90,10 @@ class Cursor:
             return EpochPosition(start.place.epoch + 1)
         return start.place
 
+    def is_resumed(self) -> bool:
+        """Whether the next loop goes on from a loaded position past an epoch's start."""
+        return self._next.loaded and bool(self._next.place.position)
+
     def epoch(self) -> int:
         """The epoch of the loop that is running, else of the next one."""
         loop = self._latest

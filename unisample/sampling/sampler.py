@@ -87,6 +87,10 @@ class Sampler:
         """This rank's steps between the place of a saved state and the end of its epoch."""
         return self._steps(self._cursor.place(is_saved=False)).count
 
+    def is_resumed(self) -> bool:
+        """Whether the next loop goes on from a loaded position past an epoch's start."""
+        return self._cursor.is_resumed()
+
     def coming(self) -> Steps:
         """This rank's steps in the next loop."""
         return self._steps(self._cursor.coming())

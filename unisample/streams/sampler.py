@@ -100,7 +100,8 @@ class StreamSampler:
             if not is_empty or resumed is None or resumed.done:
                 whole = itertools.chain(first, batches)
                 for count, batch in enumerate(self._cursor.follow(place, whole, loop.position)):
-                    if count:  # a peek must leave no trace
+                    # A peek must leave no trace. But trainers leave a loop at its last batch.
+                    if count or (self.has_length and not self.remaining()):
                         self._remember(place.epoch, loop.now)
                     yield batch
                 self._remember(place.epoch, loop.now)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import itertools
 import math
@@ -15,7 +16,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from unisample import api, checks
 from unisample.backends.torch import backend
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.integrations.transformers import checkpoint, trl
 from unisample.integrations.transformers.loader import TrainingLoader
 from unisample.plans.mix import Mix
@@ -44,6 +45,8 @@ class PlanTrainer(Trainer):
         loader_options: further arguments of `unisample.loader`, such as `max_errors`.
         **kwargs: the trainer's. The workers and the collator come from these.
     """
+
+    args: Any
 
     def __init__(
         self,
@@ -126,11 +129,17 @@ class PlanTrainer(Trainer):
         step, size = self.accelerator.gradient_state, self.args.eval_batch_size
         is_last = self.args.world_size > 1 and step.in_dataloader and step.end_of_dataloader
         rows = {len(value) for value in inputs.values() if torch.is_tensor(value) and value.ndim}
-        if loss is not None and is_last and max(step.remainder, 0) % size and rows == {size}:
-            # Every rank runs it again, since a sharded model needs them all.
+        if loss is not None and is_last and step.remainder > 0 and rows == {size}:
+            # Every rank runs it again, since a sharded model needs them all. Each needs its own
+            # mean, which the trainer then weighs by that rank's real samples.
             real = min(max(step.remainder - self.args.process_index * size, 1), size)
             kept = {name: _first(value, real, size) for name, value in inputs.items()}
-            loss = super().prediction_step(model, kept, *args, **kwargs)[0]
+            own, self.args = self.args, copy.copy(self.args)
+            self.args.average_tokens_across_devices = False
+            try:
+                loss = super().prediction_step(model, kept, *args, **kwargs)[0]
+            finally:
+                self.args = own
         return loss, *rest
 
     def _training_loader(self) -> TrainingLoader:
@@ -163,6 +172,11 @@ class PlanTrainer(Trainer):
                     "The trainer takes each batch to be from one dataset of its DatasetDict. Pass "
                     'a Mix of those datasets, in their order, with by="batch".'
                 )
+        if getattr(self.data_collator, "seed", None):
+            warn(
+                f"The collator's seed={self.data_collator.seed} gives it a generator of its own, "
+                "which no checkpoint holds, so its masks differ after a resume. Leave seed out."
+            )
         if args.data_seed not in (None, plan.seed):
             raise InvalidValueError(
                 f"data_seed={args.data_seed} does not reach train_plan. Pass it as the plan's seed."

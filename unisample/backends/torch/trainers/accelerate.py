@@ -44,7 +44,7 @@ def check_wrappers(core: Sampler, *, skips_itself: bool = False) -> None:
             "us.batch_sampler(plan, rank=0, world_size=1)."
         )
     skipping = None if skips_itself else wrappers.get("SkipBatchSampler")
-    if skipping is not None and skipping.skip_batches and core.coming().position_after(0):
+    if skipping is not None and skipping.skip_batches and core.is_resumed():
         raise _skipped_twice()
 
 
@@ -127,9 +127,9 @@ class Preparable:
                 "skip_first_batches can't skip in a StreamMix. Resume by the loader's "
                 "load_state_dict, or use PlanTrainer for a transformers.Trainer."
             )
-        steps = self.core.coming()
-        if steps.position_after(0):
+        if self.core.is_resumed():
             raise _skipped_twice()
+        steps = self.core.coming()
         self.core.start_at(steps.epoch, steps.position_after(count))
 
 

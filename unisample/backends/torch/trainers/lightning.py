@@ -83,7 +83,7 @@ def check_restart(core: Any) -> None:
             f"The checkpoint is {done} steps into its epoch, and on {core.world.size} device(s) "
             f"its samples make {len(core) - left}, so Lightning would leave some out. Set the "
             "plan's batch_size so that it times the devices stays as it was, or resume from a "
-            "checkpoint of an epoch's end."
+            "checkpoint that was saved by epoch, and not by every_n_train_steps."
         )
 
 
