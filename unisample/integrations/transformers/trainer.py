@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import itertools
-import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -14,24 +12,13 @@ import torch
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
-from unisample import api, checks
-from unisample.backends.torch import backend
-from unisample.errors import InvalidTypeError, InvalidValueError, warn
-from unisample.integrations.transformers import checkpoint, trl
+from unisample import checks
+from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.integrations.transformers import checkpoint, options, trl
 from unisample.integrations.transformers.loader import TrainingLoader
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
-from unisample.sampling.steps import Steps
 from unisample.streams.mix import StreamMix
-
-# The arguments that would choose the batches, each with the value that chooses nothing.
-_THE_PLANS = {
-    "auto_find_batch_size": False,
-    "batch_sampler": "batch_sampler",
-    "group_by_length": False,
-    "train_sampling_strategy": "random",
-}
-_DEFAULT_BATCH_SIZE = 8
 
 
 class PlanTrainer(Trainer):
@@ -81,7 +68,7 @@ class PlanTrainer(Trainer):
             self.train_dataset = dataset
         elif trl.is_trl(self):
             trl.check_rows_kept(given, self.train_dataset)
-        self._check_arguments()
+        options.check_arguments(self.args, train_plan, self.train_dataset, self.data_collator)
         self.add_callback(_AtTrainBegin(self))
         # So that a plan which does not fit, or a bad option, is refused now.
         self._make_loader(range(self._size()) if not is_stream else dataset, None)
@@ -151,59 +138,9 @@ class PlanTrainer(Trainer):
         parts = dataset.values() if isinstance(dataset, Mapping) else [dataset]  # a DatasetDict
         return sum(map(checks.length, parts))
 
-    def _check_arguments(self) -> None:
-        args, plan = self.args, self.train_plan
-        for name, neutral in _THE_PLANS.items():
-            if getattr(args, name, neutral) != neutral:
-                raise InvalidValueError(
-                    f"{name}={getattr(args, name)!r} would choose the batches, which train_plan "
-                    "does. Leave it out; the plan Buckets groups by length."
-                )
-        sizes = (_DEFAULT_BATCH_SIZE, args.per_device_train_batch_size)
-        if sizes[0] != sizes[1] and plan.batch_size not in (None, args.train_batch_size):
-            raise InvalidValueError(
-                f"per_device_train_batch_size={sizes[1]} is not train_plan's batch_size, "
-                f"{plan.batch_size}. Make them equal, or leave the argument out."
-            )
-        if isinstance(self.train_dataset, Mapping) and len(self.train_dataset) > 1:
-            lengths = tuple(map(checks.length, self.train_dataset.values()))
-            if not (isinstance(plan, Mix) and plan.by == "batch" and plan.sizes == lengths):
-                raise InvalidValueError(
-                    "The trainer takes each batch to be from one dataset of its DatasetDict. Pass "
-                    'a Mix of those datasets, in their order, with by="batch".'
-                )
-        if getattr(self.data_collator, "seed", None):
-            warn(
-                f"The collator's seed={self.data_collator.seed} gives it a generator of its own, "
-                "which no checkpoint holds, so its masks differ after a resume. Leave seed out."
-            )
-        if args.data_seed not in (None, plan.seed):
-            raise InvalidValueError(
-                f"data_seed={args.data_seed} does not reach train_plan. Pass it as the plan's seed."
-            )
-
     def _make_loader(self, dataset: Any, collate_fn: Any) -> TrainingLoader:
-        args, plan = self.args, self.train_plan
-        options: dict[str, Any] = {
-            "collate_fn": collate_fn,
-            "num_workers": args.dataloader_num_workers,
-            "prefetch_factor": args.dataloader_prefetch_factor,
-            "persistent_workers": args.dataloader_persistent_workers,
-            "multiprocessing_context": getattr(args, "dataloader_multiprocessing_context", None),
-            "in_order": getattr(args, "dataloader_in_order", True),
-            "pin_memory": args.dataloader_pin_memory and args.device.type not in ("cpu", "mps"),
-            "tail": _tail(plan, args.dataloader_drop_last),
-            **self._loader_options,
-        }
-        feed = api.loader(dataset, plan, backend="torch", **options).feed
-        if options["tail"] == "exact" and feed.sampler.world.size > 1:
-            raise InvalidValueError(
-                'tail="exact" gives the ranks unequal steps, and training would hang. Leave it out.'
-            )
-        endless = _needs_to_be_endless(feed.sampler, plan, args)
-        own = {name: value for name, value in options.items() if name in backend.options}
-        mix = plan if isinstance(plan, (Mix, StreamMix)) else None
-        return TrainingLoader(feed, mix, endless, **own)
+        own = {"collate_fn": collate_fn, **self._loader_options}
+        return options.make_loader(self.args, self.train_plan, dataset, own)
 
 
 class _AtTrainBegin(TrainerCallback):
@@ -231,37 +168,6 @@ def _by_name(kind: type, args: tuple[Any, ...]) -> dict[str, Any]:
     return (
         next(s for s in signatures if "train_dataset" in s.parameters).bind_partial(*args).arguments
     )
-
-
-def _tail(plan: Plan | StreamMix, drop_last: bool) -> str | None:
-    """One that gives all ranks equal steps. Callable streams without a length have no last."""
-    if drop_last or plan.drop_last:
-        return "drop"
-    is_open = isinstance(plan, StreamMix) and plan.setup.sharded and isinstance(plan.until, str)
-    return None if is_open else "pad"
-
-
-def _needs_to_be_endless(sampler: Any, plan: Plan | StreamMix, args: Any) -> bool:
-    if isinstance(plan, StreamMix):
-        if not sampler.has_length and args.max_steps <= 0:
-            raise InvalidValueError(
-                f"A StreamMix with until={plan.until!r} has no length. Set max_steps, or pass a "
-                "number of samples as until."
-            )
-        return not sampler.has_length
-    lengths, total = set(), 0
-    for epoch in itertools.count():
-        lengths.add(count := Steps(plan, sampler.world, sampler.tail, epoch).count)
-        total += count
-        enough = args.max_steps * args.gradient_accumulation_steps
-        if not count or (total >= enough if enough > 0 else epoch + 1 >= args.num_train_epochs):
-            break
-    if len(lengths) > 1 and args.max_steps <= 0:
-        raise InvalidValueError(
-            f"The epochs of this {type(plan).__name__} differ in length, which the trainer can't "
-            f"count by. Set max_steps={math.ceil(total / args.gradient_accumulation_steps)}."
-        )
-    return len(lengths) > 1
 
 
 def _first(value: Any, count: int, size: int) -> Any:

@@ -1,0 +1,114 @@
+"""What a trainer's arguments mean for a plan and its loader."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from unisample import api, checks
+from unisample.backends.torch import backend
+from unisample.errors import InvalidValueError, warn
+from unisample.integrations.transformers.loader import TrainingLoader
+from unisample.plans.mix import Mix
+from unisample.plans.plan import Plan
+from unisample.sampling.steps import Steps
+from unisample.streams.mix import StreamMix
+
+# The arguments that would choose the batches, each with the value that chooses nothing.
+_THE_PLANS = {
+    "auto_find_batch_size": False,
+    "batch_sampler": "batch_sampler",
+    "group_by_length": False,
+    "train_sampling_strategy": "random",
+}
+_DEFAULT_BATCH_SIZE = 8
+# The epochs that are compared for length. A run that stops early may ask for billions.
+_MOST_EPOCHS = 10_000
+
+
+def check_arguments(args: Any, plan: Plan | StreamMix, dataset: Any, collator: Any) -> None:
+    """Refuse what the trainer was given, where the plan would overrule it."""
+    for name, neutral in _THE_PLANS.items():
+        if getattr(args, name, neutral) != neutral:
+            raise InvalidValueError(
+                f"{name}={getattr(args, name)!r} would choose the batches, which train_plan "
+                "does. Leave it out; the plan Buckets groups by length."
+            )
+    size = args.per_device_train_batch_size
+    if size != _DEFAULT_BATCH_SIZE and plan.batch_size not in (None, args.train_batch_size):
+        raise InvalidValueError(
+            f"per_device_train_batch_size={size} is not train_plan's batch_size, "
+            f"{plan.batch_size}. Make them equal, or leave the argument out."
+        )
+    if isinstance(dataset, Mapping) and len(dataset) > 1:
+        lengths = tuple(map(checks.length, dataset.values()))
+        if not (isinstance(plan, Mix) and plan.by == "batch" and plan.sizes == lengths):
+            raise InvalidValueError(
+                "The trainer takes each batch to be from one dataset of its DatasetDict. Pass "
+                'a Mix of those datasets, in their order, with by="batch".'
+            )
+    if getattr(collator, "seed", None):
+        warn(
+            f"The collator's seed={collator.seed} gives it a generator of its own, "
+            "which no checkpoint holds, so its masks differ after a resume. Leave seed out."
+        )
+    if args.data_seed not in (None, plan.seed):
+        raise InvalidValueError(
+            f"data_seed={args.data_seed} does not reach train_plan. Pass it as the plan's seed."
+        )
+
+
+def make_loader(
+    args: Any, plan: Plan | StreamMix, dataset: Any, own: Mapping[str, Any]
+) -> TrainingLoader:
+    """The loader that the trainer's arguments describe. The options in `own` come first."""
+    options: dict[str, Any] = {
+        "num_workers": args.dataloader_num_workers,
+        "prefetch_factor": args.dataloader_prefetch_factor,
+        "persistent_workers": args.dataloader_persistent_workers,
+        "multiprocessing_context": getattr(args, "dataloader_multiprocessing_context", None),
+        "in_order": getattr(args, "dataloader_in_order", True),
+        "pin_memory": args.dataloader_pin_memory and args.device.type not in ("cpu", "mps"),
+        "tail": _tail(plan, args.dataloader_drop_last),
+        **own,
+    }
+    feed = api.loader(dataset, plan, backend="torch", **options).feed
+    if options["tail"] == "exact" and feed.sampler.world.size > 1:
+        raise InvalidValueError(
+            'tail="exact" gives the ranks unequal steps, and training would hang. Leave it out.'
+        )
+    endless = _needs_to_be_endless(feed.sampler, plan, args)
+    backends = {name: value for name, value in options.items() if name in backend.options}
+    mix = plan if isinstance(plan, (Mix, StreamMix)) else None
+    return TrainingLoader(feed, mix, endless, **backends)
+
+
+def _tail(plan: Plan | StreamMix, drop_last: bool) -> str | None:
+    """One that gives all ranks equal steps. Callable streams without a length have no last."""
+    if drop_last or plan.drop_last:
+        return "drop"
+    is_open = isinstance(plan, StreamMix) and plan.setup.sharded and isinstance(plan.until, str)
+    return None if is_open else "pad"
+
+
+def _needs_to_be_endless(sampler: Any, plan: Plan | StreamMix, args: Any) -> bool:
+    if isinstance(plan, StreamMix):
+        if not sampler.has_length and args.max_steps <= 0:
+            raise InvalidValueError(
+                f"A StreamMix with until={plan.until!r} has no length. Set max_steps, or pass a "
+                "number of samples as until."
+            )
+        return not sampler.has_length
+    lengths, total, wanted = set(), 0, args.max_steps * args.gradient_accumulation_steps
+    for epoch in range(_MOST_EPOCHS):
+        lengths.add(count := Steps(plan, sampler.world, sampler.tail, epoch).count)
+        total += count
+        if total >= wanted if wanted > 0 else epoch + 1 >= args.num_train_epochs:
+            break
+    if len(lengths) > 1 and args.max_steps <= 0:
+        raise InvalidValueError(
+            f"The epochs of this {type(plan).__name__} differ in length, which the trainer can't "
+            f"count by. Set max_steps={math.ceil(total / args.gradient_accumulation_steps)}."
+        )
+    return len(lengths) > 1
