@@ -100,3 +100,11 @@ def test_fabrics_recipe_resumes_and_survives_a_peek(tmp_path):
             fabric.save(tmp_path / "run.ckpt", {"loader": first})
     fabric.load(tmp_path / "run.ckpt", {"loader": second})
     assert [batch.tolist() for batch in second] == expected(0, PLAN)[2:]
+
+
+def test_a_peek_through_fabrics_wrapper_uses_no_epoch_up():
+    import lightning
+
+    wrapped = lightning.Fabric(accelerator="cpu").setup_dataloaders(loader(PLAN))
+    next(iter(wrapped))
+    assert [batch for _ in range(3) for batch in lists(wrapped)] == RUN

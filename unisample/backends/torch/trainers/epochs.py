@@ -20,8 +20,9 @@ class Epochs:
 
     def set_epoch(self, epoch: int) -> None:
         """Pass the epoch on."""
-        frames = callers(accelerate.WRAPPERS, *lightning.WRAPPERS)
-        if not any(frame.f_code.co_name == "__iter__" for frame in frames):
+        if lightning.is_counting_loops():
+            return
+        if not any(frame.f_code.co_name == "__iter__" for frame in callers(accelerate.WRAPPERS)):
             self.core.set_epoch(epoch)
             self.lead = None
             return

@@ -11,7 +11,7 @@ from unisample.backends.torch.trainers import callers
 from unisample.errors import InvalidValueError, warn
 from unisample.loading.tasks import Watcher
 
-WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
+_WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 _BUILDERS = ("lightning.pytorch.utilities.data", "pytorch_lightning.utilities.data")
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 _T = TypeVar("_T", bound="Rebuildable")
@@ -65,6 +65,11 @@ def given(options: Mapping[str, Any]) -> Any:
             "batches in each epoch. Use a plan with shuffle=False."
         )
     return rebuilt
+
+
+def is_counting_loops() -> bool:
+    """Whether Fabric's wrapper is the caller. It counts a peek as an epoch, and ours is right."""
+    return any(frame.f_code.co_name == "__iter__" for frame in callers(*_WRAPPERS))
 
 
 def check_restart(core: Any) -> None:
