@@ -42,6 +42,6 @@ def test_the_extra_leaves_the_installed_torch_alone():
     from packaging.requirements import Requirement
 
     wanted = map(Requirement, importlib.metadata.requires("unisample"))
-    (requirement,) = (each for each in wanted if each.name == "torch")
-    assert requirement.specifier.contains(torch.__version__, prereleases=True)
+    (versions,) = {each.specifier for each in wanted if each.name == "torch"}  # in every extra
+    assert versions.contains(torch.__version__, prereleases=True)
     assert torch.__version__.startswith(os.environ.get("TORCH_UNDER_TEST", ""))
