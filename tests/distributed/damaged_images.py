@@ -57,6 +57,7 @@ def main(stall_at):
                 Path(f"{rank}.tmp").write_text(str(os.getpid()))
                 os.rename(f"{rank}.tmp", f"{rank}.pid")
                 time.sleep(600)
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
 

@@ -13,4 +13,8 @@ if __name__ == "__main__":
     framework = getattr(rank_checks, sys.argv[1].title())()
     rank = framework.start()
     report(rank, [*before, *map(list, samplers)])
-    framework.total([0])
+    if sys.argv[1] == "torch":  # or gloo's threads may abort the exit
+        framework.torch.distributed.barrier()
+        framework.torch.distributed.destroy_process_group()
+    else:
+        framework.total([0])
