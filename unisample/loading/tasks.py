@@ -123,9 +123,11 @@ def _read_indices(reader: SampleReader, task: PlanTask, reseed: Reseed) -> Read:
 def _read_skipping(reader: SkippingReader, task: PlanTask, reseed: Reseed) -> Read:
     _begin(task, reseed)
     samples, failures = reader(task.indices, task.epoch)
+    if not failures:
+        return samples, task.sources, None
     is_empty = not without_left_out(failures, task.indices, task.indices)
     sources = task.sources and without_left_out(failures, task.indices, task.sources)
-    return None if is_empty else samples, sources, failures or None
+    return None if is_empty else samples, sources, failures
 
 
 def _begin(task: PlanTask, reseed: Reseed) -> None:

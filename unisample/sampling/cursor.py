@@ -12,6 +12,10 @@ from unisample.errors import InvalidValueError, warn
 from unisample.sampling.iterator import Failed
 
 _T = TypeVar("_T")
+_ENDLESS_AND_EMPTY = (
+    "endless=True, and an epoch has no batch, so the loop would never give one. "
+    "Check the dataset's length against batch_size and drop_last."
+)
 _TWO_PEEKS = (
     "Two loops in a row were left after one batch, so both gave the same batch. To go on from "
     "batch to batch, keep one iterator: batches = iter(loader); next(batches)."
@@ -185,13 +189,12 @@ class Cursor:
             warn(message)
 
 
-def never_empty(epoch: Generator[_T, None, None]) -> Generator[_T, None, None]:
+def never_empty(
+    epoch: Generator[_T, None, None], problem: str = _ENDLESS_AND_EMPTY
+) -> Generator[_T, None, None]:
     """One epoch of a loop that goes on from epoch to epoch, and would spin if it had no batch."""
     with contextlib.closing(epoch):
         if not (first := list(itertools.islice(epoch, 1))):
-            raise InvalidValueError(
-                "endless=True, and an epoch has no batch, so the loop would never give one. "
-                "Check the dataset's length against batch_size and drop_last."
-            )
+            raise InvalidValueError(problem)
         yield first.pop()
         yield from epoch

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import random
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
@@ -11,10 +10,11 @@ import numpy as np
 import torch
 
 from unisample.backends.torch.loader import Loader
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError
 from unisample.loading.feed import Feed, Workers
 from unisample.loading.tasks import Watcher
 from unisample.plans.mix import Mix
+from unisample.sampling.cursor import never_empty
 from unisample.sampling.iterator import LoopIterator
 
 
@@ -57,15 +57,12 @@ class TrainingLoader(Loader):
         return super()._loop(*watchers, *counting)
 
     def _epochs(self, watchers: list[Any]) -> Generator[Any, None, None]:
+        problem = (
+            f"An epoch gives rank {self.core.world.rank} no batch. Give each rank's part of the "
+            "sources some samples, or use fewer processes."
+        )
         while True:
-            results = super()._loop(*watchers).results
-            if not (first := list(itertools.islice(results, 1))):
-                raise InvalidValueError(
-                    f"An epoch gives rank {self.core.world.rank} no batch. Give each rank's part "
-                    "of the sources some samples, or use fewer processes."
-                )
-            yield first.pop()
-            yield from results
+            yield from never_empty(super()._loop(*watchers).results, problem)
 
     def _count(self, told: list[Any], _is_last: bool) -> None:
         if isinstance(self._mix, Mix):
