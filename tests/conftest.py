@@ -24,6 +24,7 @@ BACKENDS = ("numpy", "torch", "paddle", "jittor")
 GROUPS = {
     "trainers": ("accelerate", "lightning", "torchdata", "datasets"),
     "transformers": ("torch", "transformers", "accelerate", "datasets"),
+    "torchdistill": ("torch", "torchdistill", "PIL"),
     "trl": ("trl", "sentence_transformers"),
 }
 

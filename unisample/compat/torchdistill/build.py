@@ -12,6 +12,7 @@ from unisample.compat.placement import PlacedSampler, Placement
 from unisample.compat.section import Section, located
 from unisample.compat.torchdistill import registries
 from unisample.compat.torchdistill.batches import batch_plan, index_sampler
+from unisample.compat.torchdistill.coco import stacking_with
 from unisample.compat.torchdistill.forms import (
     FLAT_KEYS,
     WORKER_KEYS,
@@ -128,6 +129,7 @@ def _build(
     collate_fn = resolved(config.name("collate_fn"), config.get("collate_fn"), dataset)
     if collate_fn is not None and not callable(collate_fn):
         collate_fn = registries.COLLATE_FUNCS.find(config.name("collate_fn"), collate_fn)
+    collate_fn = stacking_with(collate_fn, adapter.collate)
     workers = options.integer("num_workers", 0, 0)
     with located(config.path):
         return api.loader(

@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from unisample.compat.ordered import Ordered
 from unisample.compat.registry import Registry
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
+from unisample.compat.torchdistill.coco import (
+    coco_collate_fn,
+    coco_seg_collate_fn,
+    coco_seg_eval_collate_fn,
+)
 from unisample.compat.torchdistill.grouped import GroupedBatchSampler, batches_over
+from unisample.compat.torchdistill.linked import LinkedRegistry
 from unisample.compat.torchdistill.supplement import (
     BaseDatasetWrapper,
     CacheableDataset,
     default_idx2subpath,
 )
 
-WRAPPERS = Registry("register_dataset_wrapper")
-BATCH_SAMPLERS = Registry("register_batch_sampler")
-COLLATE_FUNCS = Registry("register_collate_func")
+_COLLATE_HINTS = {
+    "DataCollatorWithPadding": (
+        "It needs your tokenizer, so before the loader is built, run:\n"
+        "    from transformers import DataCollatorWithPadding\n"
+        "    from unisample.compat.torchdistill import register_collate_func\n"
+        "    register_collate_func(DataCollatorWithPadding(tokenizer))"
+    ),
+}
+
+WRAPPERS = LinkedRegistry("register_dataset_wrapper", "DATASET_WRAPPER_DICT")
+BATCH_SAMPLERS = LinkedRegistry("register_batch_sampler", "BATCH_SAMPLER_DICT")
+COLLATE_FUNCS = LinkedRegistry("register_collate_func", "COLLATE_FUNC_DICT", _COLLATE_HINTS)
 IMPORTS = Registry("register_import")
 
 
@@ -34,7 +49,10 @@ def register_batch_sampler(arg: Any = None, *, key: str | None = None) -> Any:
 
 
 def register_collate_func(arg: Any = None, *, key: str | None = None) -> Any:
-    """Decorates a function that turns a list of samples into a batch."""
+    """Decorates a function that turns a list of samples into a batch.
+
+    An object, such as `DataCollatorWithPadding(tokenizer)`, goes by the name of its class.
+    """
     return COLLATE_FUNCS.register(arg, key)
 
 
@@ -69,16 +87,12 @@ def plain_batches(
     return batches_over(sampler, None, plan_of, backend)
 
 
-def coco_collate_fn(samples: Sequence[Any]) -> tuple[Any, ...]:
-    """A tuple for each field, with nothing stacked, as detection models take their images."""
-    return tuple(zip(*samples, strict=True))
-
-
-register_batch_sampler(GroupedBatchSampler)
-register_batch_sampler(plain_batches, key="BatchSampler")
-register_collate_func(coco_collate_fn)
+BATCH_SAMPLERS.built_in["GroupedBatchSampler"] = GroupedBatchSampler
+BATCH_SAMPLERS.built_in["BatchSampler"] = plain_batches
 for _wrapper in (BaseDatasetWrapper, CacheableDataset):
-    register_dataset_wrapper(_wrapper)
+    WRAPPERS.built_in[_wrapper.__name__] = _wrapper
+for _collate in (coco_collate_fn, coco_seg_collate_fn, coco_seg_eval_collate_fn):
+    COLLATE_FUNCS.defaults[_collate.__name__] = _collate
 for _entry in (RandomSampler, SequentialSampler, DistributedSampler):
     register_import(_entry)
 for _function in (create_aspect_ratio_groups, default_idx2subpath):

@@ -20,7 +20,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError
 
 def imported(path: str, name: Any) -> Any:
     """What a dotted name stands for, from any of the registries."""
-    found = _lookup(name)
+    found = _lookup(path, name)
     if found is None:
         nearest = name.rpartition(".")[2] if isinstance(name, str) else name
         with located(f"{path} names {name!r}, and nothing is imported for a config"):
@@ -28,11 +28,11 @@ def imported(path: str, name: Any) -> Any:
     return found
 
 
-def _lookup(name: Any) -> Any:
+def _lookup(path: str, name: Any) -> Any:
     for key in (name, name.rpartition(".")[2]) if isinstance(name, str) else ():
         for registry in (IMPORTS, WRAPPERS, BATCH_SAMPLERS, COLLATE_FUNCS):
-            if key in registry.entries:
-                return registry.entries[key]
+            if key in registry.known():
+                return registry.find(path, key)
     return None
 
 
