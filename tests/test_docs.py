@@ -21,7 +21,7 @@ import unisample as us
 from tests.distributed.launchers import free_port
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^((?:<!--[^\n]*-->\n)*)```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # The README's two commands, which `test_installing.py` runs in a clone.
 BY_CI = "ci"
@@ -51,13 +51,17 @@ def blocks(page):
             )
 
 
+def page_name(page):
+    return page.relative_to(ROOT).with_suffix("").as_posix().removeprefix("docs/")
+
+
 def scripts():
     for page in PAGES:
         runs = {
             block.needs for block in blocks(page) if not block.file and BY_CI not in block.needs
         }
         for needs in sorted(runs, key=sorted):
-            name = "-".join([page.stem, *sorted(needs)])
+            name = "-".join([page_name(page), *sorted(needs)])
             yield pytest.param(page, needs, id=name, marks=pytest.mark.needs(*needs))
 
 
@@ -87,7 +91,7 @@ def test_the_blocks_left_to_ci_are_the_readmes_commands():
     assert any(code in (ROOT / ".ci/run").read_text() for code in left)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(
         r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")
