@@ -36,6 +36,9 @@ class Concat(View):
         number, key = self._locate(index)
         return self.datasets[number][key]
 
+    def __add__(self, other: Any) -> Concat:
+        return Concat([self, other])
+
     if TYPE_CHECKING:  # Python loops over it by `__getitem__`
 
         def __iter__(self) -> Iterator[Any]: ...
