@@ -81,6 +81,14 @@ ORDERS = {
         DATA, generator=np.random.Generator(np.random.PCG64(7))
     ),
     "SubsetRandomSampler": lambda api: api.SubsetRandomSampler(DATA[::7], generator=7),
+    "WeightedRandomSampler": lambda api: api.WeightedRandomSampler(DATA, 150, generator=7),
+    "WeightedRandomSampler without replacement": lambda api: api.WeightedRandomSampler(
+        DATA, 150, False, 7
+    ),
+    "random_split": lambda api: api.random_split(DATA, [0.75, 0.25], 7)[1],
+    "random_split by random.Random": lambda api: api.random_split(
+        DATA, [600, 100], random.Random(7)
+    )[1],
     "DistributedSampler": lambda api: distributed(api, 0),
     "DistributedSampler in a later epoch": lambda api: distributed(api, 4, drop_last=True),
     "DataLoader": lambda api: loader(api, shuffle=True, generator=7),
@@ -91,6 +99,9 @@ ORDERS = {
 ON_THREE_RANKS = {
     "DataLoader under MPI": lambda api: loader(api, shuffle=True, generator=7),
     "DataLoader under MPI without a generator": lambda api: loader(api, shuffle=True),
+    "WeightedRandomSampler under MPI": lambda api: loader(
+        api, sampler=api.WeightedRandomSampler(DATA, 150, generator=7)
+    ),
 }
 
 

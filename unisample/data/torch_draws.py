@@ -5,6 +5,8 @@ Both are the Mersenne Twister, seeded the same way, and NumPy has frozen `Random
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,25 @@ def torch_size(name: str, size: int) -> int:
             f"{_TOO_MANY:,}. Use Batches(shuffle=True), or Subset with ranges, at any size."
         )
     return size
+
+
+def torch_counts(lengths: Sequence[float], size: int) -> list[int]:
+    """The sizes of `random_split`'s parts, from counts or fractions of at least 0.
+
+    >>> torch_counts([0.5, 0.25, 0.25], 7)
+    [4, 2, 1]
+    """
+    counts = list(lengths)
+    if math.isclose(sum(lengths), 1):
+        counts = [math.floor(size * fraction) for fraction in lengths]
+        for turn in range(size - int(sum(counts))):
+            counts[turn % len(counts)] += 1
+    if sum(counts) != size or any(count != int(count) for count in counts):
+        raise InvalidValueError(
+            f"lengths={checks.show(lengths)} are neither counts that sum to the dataset's {size} "
+            "samples nor fractions that sum to 1. Correct them, or give ratios to split_dataset."
+        )
+    return [int(count) for count in counts]
 
 
 class TorchDraws:

@@ -3,6 +3,8 @@
 import collections
 import inspect
 import itertools
+import pickle
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import unisample as us
 from tests.backends.jittor.datasets import Made
-from unisample.errors import UnisampleError
+from unisample.errors import InvalidTypeError, InvalidValueError, UnisampleError
 
 pytestmark = [
     pytest.mark.needs("jittor", "torch"),
@@ -178,19 +181,23 @@ def test_the_same_combinations_are_refused(sides):
         dataset = stream(torch, 3, int, "repeated") if is_stream else [1, 2, 3]
         try:
             expected = list(map(plain, torch.DataLoader(dataset, **options)))
-        except (ValueError, TypeError, AssertionError):
-            with pytest.raises(UnisampleError):
+        except (ValueError, TypeError, AssertionError) as error:
+            with pytest.raises(type(error)) as info:
                 ours.DataLoader(dataset, **options)
+            assert isinstance(info.value, UnisampleError), options
         else:
             assert len(list(ours.DataLoader(dataset, **options))) == len(expected), options
 
 
 def test_the_arguments_stand_in_torchs_order(sides):
-    for name in ("DataLoader", "RandomSampler", "SubsetRandomSampler", "DistributedSampler"):
+    names = ["DataLoader", "RandomSampler", "SubsetRandomSampler", "DistributedSampler", "Subset"]
+    names += ["WeightedRandomSampler", "ConcatDataset", "ChainDataset", "StackDataset"]
+    for get in [*(lambda d, n=n: getattr(d, n).__init__ for n in names), lambda d: d.random_split]:
         theirs, ours = (
-            list(inspect.signature(getattr(d, name).__init__).parameters) for d, _ in sides
+            [(p.name, p.kind) for p in inspect.signature(get(d)).parameters.values()]
+            for d, _ in sides
         )
-        assert ours == [parameter for parameter in theirs if parameter != "in_order"]
+        assert ours == theirs
 
 
 @given(st.integers(0, 20), st.integers(1, 6), st.integers(1, 4), st.booleans())
@@ -205,3 +212,224 @@ def test_samplers_whose_order_is_defined(sides, size, ranks, batch_size, drop_la
         return [(len(sampler), list(sampler)) for sampler in samplers]
 
     assert orders(sides[1][0]) == orders(sides[0][0])
+
+
+def table(data, tensor):
+    return data.TensorDataset(
+        tensor(np.arange(12, dtype="float32").reshape(6, 2)),
+        tensor(np.arange(6, dtype="int32").reshape(6, 1)),
+    )
+
+
+class Bulk(Made):
+    """Its samples show whether they were read in bulk."""
+
+    def __getitems__(self, indices):
+        return [100 + index for index in indices]
+
+
+def transforming(data):
+    class Negated(data.Subset):
+        def __getitem__(self, index):
+            return -super().__getitem__(index)
+
+        def __getitems__(self, indices):
+            return [-sample for sample in super().__getitems__(indices)]
+
+    return Negated(range(9), [4, 2, 7])
+
+
+def grown(data):
+    both = data.ConcatDataset([[1], [2]])
+    both.datasets[0].append(3)
+    both.datasets.append([4])
+    both.cumulative_sizes = both.cumsum(both.datasets)
+    return both
+
+
+DATASETS = {
+    "subset": lambda d, t: d.Subset(table(d, t), [4, -1, 0, 4]),
+    "subset by a tensor": lambda d, t: d.Subset(table(d, t), t(np.array([3, 1], "int32"))),
+    "subset of a subset": lambda d, t: d.Subset(d.Subset(table(d, t), range(1, 6)), [3, 0, 1]),
+    "subset by names": lambda d, t: d.Subset({"a": 1, "b": 2}, ["b", "a", "b"]),
+    "subset in bulk": lambda d, t: d.Subset(Bulk(5, int), [3, 1, 2]),
+    "subclass of subset": lambda d, t: transforming(d),
+    "concat": lambda d, t: d.ConcatDataset(iter([[1, 2], [], range(5, 8)])),
+    "grown concat": lambda d, t: grown(d),
+    "sum": lambda d, t: d.Subset(table(d, t), [1]) + table(d, t) + table(d, t),
+    "stack": lambda d, t: d.StackDataset(table(d, t), range(6), Bulk(6, int)),
+    "stack by names": lambda d, t: d.StackDataset(x=Bulk(3, int), name="abc"),
+}
+
+
+@pytest.mark.parametrize("name", DATASETS)
+def test_datasets_made_of_others(sides, name):
+    def read(data, tensor):
+        dataset = DATASETS[name](data, tensor)
+        assert isinstance(dataset, data.Dataset)
+        assert type(dataset + dataset) is data.ConcatDataset
+        samples = [plain(dataset[at]) for at in range(-len(dataset), len(dataset))]
+        loaded = two_epochs(data.DataLoader(dataset, 2))
+        return samples, loaded, getattr(dataset, "cumulative_sizes", None)
+
+    assert read(*sides[1]) == read(*sides[0])
+
+
+@pytest.mark.parametrize("key", [slice(2), slice(None), slice(None, None, -2), [0, 1], [-1], []])
+def test_slices_and_lists_of_a_part(sides, key):
+    def read(data, tensor, subset):
+        part = subset(table(data, tensor), [5, 0, 3, 2])
+        return plain([part[key], subset(part, [2, 0, 1])[key], (part + part)[5]])
+
+    (torch, as_tensor), (ours, as_var) = sides
+    expected = read(torch, as_tensor, torch.Subset)
+    assert read(ours, as_var, ours.Subset) == read(torch, as_tensor, us.Subset) == expected
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_chains(sides, num_workers):
+    def load(data):
+        first, second = stream(data, 3, int, "even"), stream(data, 4, float, "even")
+        chains = [first + second + first, data.ChainDataset([second, first])]
+        assert all(type(chain) is data.ChainDataset for chain in chains)
+        return [two_epochs(data.DataLoader(c, None, num_workers=num_workers)) for c in chains]
+
+    assert load(sides[1][0]) == load(sides[0][0])
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.integers(0, 9), min_size=1, max_size=4).filter(any),
+    st.none() | st.integers(0, 50),
+    st.integers(-(2**63), 2**64 - 1),
+)
+def test_random_split_gives_torchs_parts(sides, counts, size, seed):
+    import torch
+
+    # Sixty-fourths, whose sum is exact.
+    fractions = [count / 64 for count in (*counts, 64 - sum(counts))]
+    lengths, size = (counts, sum(counts)) if size is None else (fractions, size)
+
+    def split_twice(data, generator):
+        generator.manual_seed(seed)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            splits = [data.random_split(range(size), lengths, generator) for _ in range(2)]
+        return [part.indices for parts in splits for part in parts], bool(caught)
+
+    (theirs, _), (ours, _) = sides
+    assert split_twice(ours, ours.Generator()) == split_twice(theirs, torch.Generator())
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_weighted_draws_are_as_frequent(sides, replacement):
+    import torch
+
+    def shares(data, generator):
+        weights = [0.1, 0, 3, 1] * 2000
+        sampler = data.WeightedRandomSampler(weights, 4000, replacement, generator.manual_seed(0))
+        drawn = list(sampler)
+        assert len(drawn) == len(sampler) == 4000
+        assert replacement or len(set(drawn)) == 4000
+        return np.bincount(np.array(drawn) % 4) / 4000
+
+    (theirs, _), (ours, _) = sides
+    found = shares(ours, ours.Generator())
+    assert found[1] == 0
+    np.testing.assert_allclose(found, shares(theirs, torch.Generator()), atol=0.03)
+
+
+def test_subscripts(sides):
+    for data, _ in sides:
+        for name in ("Dataset", "IterableDataset", "Sampler", "Subset", "ConcatDataset"):
+            assert getattr(data, name)[int].__origin__ is getattr(data, name)
+
+        class Typed(data.DataLoader[int]):
+            pass
+
+        assert len(Typed([1, 2])) == len(data.DataLoader[int]([1, 2])) == 2
+        assert data.StackDataset[tuple[int]]([1])[0] == (1,)
+
+
+def short_stream(data):
+    return stream(data, 3, int, "repeated")
+
+
+UNEQUAL = [np.zeros(2), np.zeros(3)]
+VALUE, TYPE = InvalidValueError, InvalidTypeError
+MISTAKES = [
+    (VALUE, lambda d, t: d.TensorDataset(t(np.zeros(2)), t(np.zeros(3)))),
+    (TYPE, lambda d, t: len(d.TensorDataset())),
+    (VALUE, lambda d, t: d.ConcatDataset([])),
+    (TYPE, lambda d, t: d.ConcatDataset([[1], short_stream(d)])),
+    (VALUE, lambda d, t: d.ConcatDataset([[1]])[1]),
+    (VALUE, lambda d, t: d.ConcatDataset([[1]])[-2]),
+    (TYPE, lambda d, t: d.ConcatDataset([[1]])[:1]),
+    (TYPE, lambda d, t: list(short_stream(d) + table(d, t))),
+    (TYPE, lambda d, t: len(d.ChainDataset([[1]]))),
+    (VALUE, lambda d, t: d.StackDataset()),
+    (VALUE, lambda d, t: d.StackDataset([1], b=[1])),
+    (VALUE, lambda d, t: d.StackDataset(a=[1], b=[1, 2])),
+    (VALUE, lambda d, t: d.Subset([1], [0])[1]),
+    (TYPE, lambda d, t: d.Subset([1], {0})[0]),
+    (VALUE, lambda d, t: d.random_split([1, 2, 3], [1, 1])),
+    (VALUE, lambda d, t: d.random_split([1, 2, 3], [0.5, 0.4])),
+    (VALUE, lambda d, t: d.random_split([1, 2, 3], [1.5, -0.5])),
+    (TYPE, lambda d, t: d.RandomSampler([1], num_samples=2.5)),
+    (TYPE, lambda d, t: d.RandomSampler([1], replacement=0)),
+    (TYPE, lambda d, t: d.BatchSampler([1], True, False)),
+    (TYPE, lambda d, t: d.BatchSampler([1], 1, 0)),
+    (VALUE, lambda d, t: d.DistributedSampler([1], 3, -1)),
+    (TYPE, lambda d, t: list(d.DistributedSampler([1], 1, 0, seed=0.5))),
+    (VALUE, lambda d, t: d.WeightedRandomSampler([1], 0)),
+    (TYPE, lambda d, t: d.WeightedRandomSampler([1], 1.0)),
+    (TYPE, lambda d, t: d.WeightedRandomSampler([1], 1, "no")),
+    (TYPE, lambda d, t: d.WeightedRandomSampler([[1, 2], [3, 4]], 1)),
+    (VALUE, lambda d, t: list(d.WeightedRandomSampler([1, -1], 1))),
+    (VALUE, lambda d, t: list(d.WeightedRandomSampler([0, 0], 1))),
+    (VALUE, lambda d, t: list(d.WeightedRandomSampler([1, np.nan], 1))),
+    (VALUE, lambda d, t: list(d.WeightedRandomSampler([1, 1], 3, False))),
+    (TYPE, lambda d, t: d.DataLoader([1], batch_size=2.0)),
+    (TYPE, lambda d, t: d.DataLoader([1], drop_last=3)),
+    (TYPE, lambda d, t: d.DataLoader([1], sampler=[0], shuffle=3)),
+    (TYPE, lambda d, t: d.DataLoader(short_stream(d), sampler=3)),
+    (VALUE, lambda d, t: setattr(d.DataLoader([1]), "batch_size", 2)),
+    (VALUE, lambda d, t: d.default_collate([])),
+    (VALUE, lambda d, t: d.default_collate([["x"], ["x", "y"]])),
+    (VALUE, lambda d, t: d.default_collate([{"a": 1}, {"b": 1}])),
+    (TYPE, lambda d, t: d.default_collate([None])),
+    (VALUE, lambda d, t: list(d.DataLoader(UNEQUAL, 2))),
+    (VALUE, lambda d, t: list(d.DataLoader(UNEQUAL, 2, num_workers=1))),
+    (VALUE, lambda d, t: list(d.DataLoader(stream(d, 2, UNEQUAL.__getitem__, "even"), 2))),
+]
+
+
+@pytest.mark.parametrize(("kind", "mistake"), MISTAKES, ids=range(len(MISTAKES)))
+def test_an_error_is_also_the_one_that_torch_raises(sides, kind, mistake):
+    builtin = (ValueError, TypeError, RuntimeError, AssertionError, LookupError)
+    with pytest.raises(builtin) as theirs:
+        mistake(*sides[0])
+    with pytest.raises(kind) as ours:
+        mistake(*sides[1])
+    for error in (ours.value, pickle.loads(pickle.dumps(ours.value))):
+        assert isinstance(error, theirs.type)
+        assert isinstance(error, kind)
+        assert str(error) == ours.value.args[0]
+    theirs.value.__traceback__ = None  # which holds torch's workers
+
+
+@pytest.mark.parametrize("asks", [False, True])
+@pytest.mark.parametrize(("split", "batch_size"), [("repeated", None), ("even", 1), ("even", 2)])
+def test_a_stream_that_outruns_its_length(sides, asks, split, batch_size):
+    def warned(data):
+        loader = data.DataLoader(stream(data, 6, int, split), batch_size, num_workers=2)
+        if asks:
+            len(loader)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("always", "Length of IterableDataset", UserWarning)
+            return [len(caught) for _ in loader]
+
+    counts = warned(sides[1][0])
+    assert counts == warned(sides[0][0])
+    assert any(counts) == (asks and split == "repeated")

@@ -337,3 +337,54 @@ def test_a_generator_that_an_exception_has_ended_gets_a_warning(api):
 
     with pytest.warns(us.UnisampleWarning, match="index 5 .* the rest of it is lost"):
         assert caught(iter(api.DataLoader(Generated(), 4))) == [[0, 1, 2, 3], KeyError]
+
+
+def test_total_len_says_how_many_samples_are_used(api):
+    loader = api.DataLoader(range(10, 20), 2).set_attrs(total_len=3)
+    assert (loader.total_len, len(loader), lists(loader)) == (3, 2, [[10, 11], [12]])
+    assert sorted(*lists(loader.set_attrs(shuffle=True, batch_size=5))) == [10, 11, 12]
+    for options in ({"total_len": 11}, {"total_len": -1}, {"shuffle": False, "sampler": [0]}):
+        with pytest.raises(UnisampleError, match="total_len="):
+            loader.set_attrs(**options)
+    assert loader.set_attrs(total_len=None).total_len == 10
+    with pytest.raises(UnisampleError, match="follows a plan"):
+        us.loader(range(3), us.Batches(3, 2), backend="jittor").set_attrs(total_len=2)
+
+
+def test_buffer_size_and_epoch_id(api):
+    planned = us.loader(range(3), us.Batches(3, 2), backend="jittor")
+    for loader in (api.DataLoader(range(3), 2), planned):
+        with pytest.warns(UnisampleWarning, match="buffer_size=1024 does nothing"):
+            loader.set_attrs(buffer_size=1024, endless=True, epoch_id=5)
+        for options in ({"buffer_size": "1G"}, {"epoch_id": -1}, {"epoch_id": 9, "timeout": -1}):
+            with pytest.raises(UnisampleError):
+                loader.set_attrs(**options)
+        assert lists(itertools.islice(loader, 3)) == [[0, 1], [2], [0, 1]]
+        assert loader.epoch_id == 6
+
+
+def test_set_attrs_takes_every_option_of_jittors(jt, api):
+    options = {name: value for name, value in vars(jt.dataset.Dataset()).items() if name[0] != "_"}
+    with pytest.warns(UnisampleWarning, match="buffer_size"):
+        assert lists(api.DataLoader([0]).set_attrs(**options | {"dataset": [1, 2]})) == [[1, 2]]
+
+
+def test_in_order_false_warns_once(api):
+    with pytest.warns(UnisampleWarning, match="in_order=False does nothing"):
+        loader = api.DataLoader([1, 2], in_order=False)
+    assert lists(loader.set_attrs(batch_size=2)) == [[1, 2]]
+
+
+def test_a_stream_of_batches_that_outruns_its_length(api):
+    class Longer(api.IterableDataset):
+        def __len__(self):
+            return 4
+
+        def __iter__(self):
+            return iter(range(5))
+
+    loader = api.DataLoader(Longer(), 2)
+    assert len(loader) == 2
+    with pytest.warns(UnisampleWarning, match="Longer is 4") as caught:
+        assert lists(loader) == [[0, 1], [2, 3], [4]]
+    assert [warning.filename for warning in caught] == [__file__]

@@ -121,3 +121,16 @@ def test_a_negative_seed_is_the_unsigned_one_as_on_torch(api):
         lambda seed: api.DistributedSampler(range(30), 2, 1, seed=seed),
     ):
         assert list(make(-1)) == list(make(2**64 - 1)) != list(make(1))
+
+
+def test_each_loop_reads_the_weights_anew(jt, api):
+    for weights in ([0, 2.5, 0], np.array([0, 2.5, 0]), jt.array([0, 2.5, 0])):
+        sampler = api.WeightedRandomSampler(weights, 2)
+        assert list(sampler) == [1, 1]
+        sampler.weights[:], sampler.num_samples = [1, 0, 0], 3
+        assert (list(sampler), float(weights[1])) == ([0, 0, 0], 2.5)
+
+
+def test_a_weight_of_0_is_never_drawn(api):
+    with pytest.raises(RuntimeError, match="1 samples of positive weight"):
+        list(api.WeightedRandomSampler([1, 0], 2, replacement=False))

@@ -29,6 +29,8 @@ from unisample.workers.options import WorkerOptions, refuse_unused
 _OPTIONS = JittorOptions.__annotations__
 _SWITCHES = ("endless", "keep_numpy_array", "pin_memory", "stop_grad")
 _THE_PLANS = {"sampler": None, "shuffle": False, "generator": None, "shard": True}
+# What Jittor's `set_attrs` takes, and means the same to both loaders.
+JITTORS_OWN = ("buffer_size", "epoch_id")
 
 
 if TYPE_CHECKING:  # Jittor has no types, and a base class without any would hide every misspelling
@@ -102,6 +104,18 @@ class BaseLoader(_Dataset, Sized, ABC):
     @abstractmethod
     def _epoch(self) -> Generator[Any, None, None]: ...
 
+    def _take_jittors_own(self, options: dict[str, Any]) -> int:
+        """Take `JITTORS_OWN` out of `options`. Gives the `epoch_id` to set if the rest is valid."""
+        if "buffer_size" in options:
+            size = checks.count("buffer_size", options.pop("buffer_size"), 1)
+            warn(
+                f"buffer_size={size} does nothing: these workers have no ring buffer, and take the "
+                "memory that their batches need. Leave it out; prefetch_factor limits the batches."
+            )
+        if "epoch_id" in options:
+            return checks.integer("epoch_id", options.pop("epoch_id"))
+        return self.epoch_id
+
     def _converter(self, *, is_ours: bool) -> Callable[[Any], Any]:
         if self.keep_numpy_array:
             return lambda batch: batch
@@ -124,17 +138,20 @@ class Loader(BaseLoader, PooledLoader):
 
     def set_attrs(self, **options: Any) -> Loader:
         """Change options of the backend. What the batches hold is for the plan to say."""
+        known = (*_OPTIONS, *JITTORS_OWN)
         for name, value in options.items():
-            if name in vars(self) and name not in _OPTIONS:
+            if (name in vars(self) or name == "total_len") and name not in known:
                 raise InvalidValueError(
                     f"{name}={checks.show(value)} can't be set on a loader that follows a plan. "
                     "Make another with unisample.loader."
                 )
-            checks.choice("set_attrs: option", name, _OPTIONS)
+            checks.choice("set_attrs: option", name, known)
+        epoch_id = self._take_jittors_own(options)
         refuse_unused(options, self.feed.num_workers, self.feed.threads)
         options |= {name: checks.switch(name, options[name]) for name in _SWITCHES & options.keys()}
         self.__dict__.update(options | WorkerOptions.among(vars(self) | options)._asdict())
         self._follow(self.feed, vars(self), Hooks())
+        self.epoch_id = epoch_id
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import jittor as jt
@@ -10,7 +11,10 @@ import numpy as np
 
 from unisample import checks
 from unisample.backends.jittor.tensors import to_var
+from unisample.backends.jittor.torch_api.error_types import also
 from unisample.data.concat import Concat
+from unisample.data.subset import Subset
+from unisample.data.view import reads_in_bulk
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.loading.structure import Array
 
@@ -24,7 +28,7 @@ class Dataset(Generic[_T_co]):
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
 
     def __add__(self, other: Any) -> Any:
-        return _ConcatDataset([self, other])
+        return ConcatDataset([self, other])
 
 
 class IterableDataset(Dataset[_T_co]):
@@ -35,10 +39,75 @@ class IterableDataset(Dataset[_T_co]):
 
     def __add__(self, other: Any) -> Any:
         if not is_iterable_dataset(other):
+            problem = f"An IterableDataset can't be followed by {checks.show(other)}."
+            raise also(AssertionError, InvalidTypeError(f"{problem} Add another one."))
+        return ChainDataset([self, other])
+
+
+class ConcatDataset(Concat, Dataset[_T_co]):
+    """Indexed datasets laid end to end.
+
+    >>> both = ConcatDataset([["a", "b"], ["c"]])
+    >>> both[-1], both.cumulative_sizes
+    ('c', [2, 3])
+    """
+
+    datasets: Any  # a list, as on torch
+    __add__ = Dataset.__add__
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        listed = checks.items("datasets", datasets)
+        if not listed:
+            problem = "datasets=[] is empty. Pass at least one dataset."
+            raise also(AssertionError, InvalidValueError(problem))
+        for at, dataset in enumerate(listed):
+            if is_iterable_dataset(dataset):
+                problem = f"datasets[{at}]={checks.show(dataset)} is an iterable dataset."
+                raise also(AssertionError, InvalidTypeError(f"{problem} Use ChainDataset."))
+        super().__init__(listed)
+        self.datasets, self.cumulative_sizes = listed, self.cumsum(listed)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        """Where each of these datasets would end."""
+        return list(itertools.accumulate(map(checks.length, sequence)))
+
+    @property
+    def cumulative_sizes(self) -> list[int]:
+        """Where each dataset ends. Assign `cumsum(datasets)` to it after one has changed."""
+        return self._ends
+
+    @cumulative_sizes.setter
+    def cumulative_sizes(self, ends: list[int]) -> None:
+        self._ends, self.starts, self._length = ends, (0, *ends[:-1]), ends[-1]
+
+
+class ChainDataset(IterableDataset[_T_co]):
+    """Iterable datasets, one after another. Each is started only when its turn comes."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        if not isinstance(datasets, Iterable):
             raise InvalidTypeError(
-                f"An IterableDataset can't be followed by {checks.show(other)}. Add another one."
+                f"datasets={checks.show(datasets)} is not a list. Pass a list of iterable datasets."
             )
-        return _ChainDataset(self, other)
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[_T_co]:
+        for dataset in self._parts():
+            yield from dataset
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts()))
+
+    def _parts(self) -> Iterator[Any]:
+        parts = self.datasets
+        if isinstance(parts, Iterator):  # which may be endless, and must outlast an epoch
+            self.datasets, parts = itertools.tee(parts)
+        for at, dataset in enumerate(parts):
+            if not is_iterable_dataset(dataset):
+                problem = f"datasets[{at}]={checks.show(dataset)} is not an iterable dataset."
+                raise also(AssertionError, InvalidTypeError(f"{problem} Use ConcatDataset."))
+            yield dataset
 
 
 class TensorDataset(Dataset[tuple[Any, ...]]):
@@ -50,17 +119,17 @@ class TensorDataset(Dataset[tuple[Any, ...]]):
 
     def __init__(self, *tensors: Any) -> None:
         if not tensors or not all(getattr(tensor, "ndim", 0) for tensor in tensors):
-            raise InvalidTypeError(
+            problem = (
                 f"tensors={checks.show(tensors)} can't be used. Pass one or more Vars or arrays, "
                 "each with an axis of samples."
             )
+            raise also(IndexError, InvalidTypeError(problem))
         self.tensors = tensors
         # This also brings the Vars to the CPU, where forked workers can read them.
         lengths = [len(_view(tensor)) for tensor in tensors]
         if len(set(lengths)) > 1:
-            raise InvalidValueError(
-                f"The tensors have {lengths} rows. Pass tensors whose first axes are equal."
-            )
+            problem = f"The tensors have {lengths} rows. Pass tensors whose first axes are equal."
+            raise also(AssertionError, InvalidValueError(problem))
 
     def __len__(self) -> int:
         return len(self.tensors[0])
@@ -73,11 +142,23 @@ class TensorDataset(Dataset[tuple[Any, ...]]):
         )
 
 
-def take_rows(dataset: TensorDataset, indices: Sequence[Any]) -> list[Array] | None:
+def has_rows(dataset: Any) -> bool:
+    """Whether it is a `TensorDataset`, or a subset of one, with no code of its own for reading."""
+    getitem = getattr(type(dataset), "__getitem__", None)
+    if getitem is Subset.__getitem__:
+        return has_rows(dataset.dataset) and not reads_in_bulk(dataset)
+    return getitem is TensorDataset.__getitem__ and not reads_in_bulk(dataset)
+
+
+def take_rows(dataset: Any, indices: Sequence[Any]) -> list[Array] | None:
     """A whole batch in one step, or None if the indices need the slow path or its errors."""
     if not indices or set(map(type, indices)) != {int}:
         return None
     try:
+        if isinstance(dataset, Subset):
+            if not has_rows(dataset.dataset):  # it has been given another since
+                return None
+            return take_rows(dataset.dataset, list(map(dataset._locate, indices)))
         at = np.array(indices)
         return [_view(tensor)[at] for tensor in dataset.tensors]
     except IndexError:
@@ -94,19 +175,3 @@ def is_iterable_dataset(dataset: object) -> bool:
 
 def _view(tensor: Any) -> Array:
     return np.asarray(tensor.data if isinstance(tensor, jt.Var) else tensor)
-
-
-class _ConcatDataset(Concat, Dataset[Any]):
-    pass
-
-
-class _ChainDataset(IterableDataset[Any]):
-    def __init__(self, *datasets: Any) -> None:
-        self.datasets = datasets
-
-    def __iter__(self) -> Iterator[Any]:
-        for dataset in self.datasets:
-            yield from dataset
-
-    def __len__(self) -> int:
-        return sum(map(len, self.datasets))

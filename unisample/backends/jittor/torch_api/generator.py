@@ -9,7 +9,9 @@ import jittor as jt
 import numpy as np
 
 from unisample import checks
-from unisample.data.torch_draws import torch_seed
+from unisample.backends.jittor.torch_api.error_types import raising_also
+from unisample.checks import Ints
+from unisample.data.torch_draws import TorchDraws, torch_seed
 from unisample.errors import InvalidTypeError
 from unisample.loading.seeding import unseeded_draw
 from unisample.order import hashing
@@ -27,7 +29,8 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream of this seed."""
-        self._seed, self._drawn = torch_seed("seed", seed), 0
+        with raising_also(RuntimeError):
+            self._seed, self._drawn = torch_seed("seed", seed), 0
         return self
 
     def initial_seed(self) -> int:
@@ -78,6 +81,18 @@ def draw_seed(generator: Any) -> int:
     if isinstance(generator, random.Random):
         return generator.getrandbits(64)
     return int.from_bytes(generator.bytes(8), "little")
+
+
+def torch_permutation(generator: Any, size: int) -> Ints:
+    """`torch.randperm`. A `Generator` moves on as torch's does, so a second one agrees too."""
+    if not isinstance(generator, Generator):
+        return TorchDraws(draw_seed(generator)).permutation(size)
+    seed, position = generator.get_state()
+    draws = TorchDraws(seed)
+    draws.seek(position)
+    order = draws.permutation(size)
+    generator.set_state((seed, draws.position))
+    return order
 
 
 class SharedSeeds:

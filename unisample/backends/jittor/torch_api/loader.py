@@ -6,35 +6,37 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import jittor as jt
 
 from unisample import checks
 from unisample.backends.frameworks import WithOtherFrameworks
-from unisample.backends.jittor.loader import BaseLoader, Loader
+from unisample.backends.jittor.loader import JITTORS_OWN, BaseLoader, Loader
 from unisample.backends.jittor.sampler import BatchSampler
 from unisample.backends.jittor.tensors import to_var
 from unisample.backends.jittor.torch_api import samplers
 from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
+from unisample.backends.jittor.torch_api.error_types import collate_as_torch
 from unisample.backends.jittor.torch_api.generator import SharedSeeds, draw_seed
 from unisample.backends.jittor.torch_api.options import Options
 from unisample.backends.jittor.torch_api.pipeline import (
     make_samplers,
     may_read_ahead,
+    most_batches,
     rank_batch_size,
     sharing_world,
 )
 from unisample.backends.jittor.torch_api.reading import KeyReader, StreamReader, cut, until_all_end
 from unisample.backends.jittor.worker import Hooks
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.collate import collate
 from unisample.loading.collation import Adopting, Tensors, own_collate
 from unisample.loading.structure import convert, map_arrays
 from unisample.order import hashing
 from unisample.plans.plan import count_batches
 from unisample.sampling.cursor import Cursor
-from unisample.sampling.iterator import attempt
+from unisample.sampling.iterator import Failed, attempt
 from unisample.sampling.sampler import Sampler
 from unisample.workers.bundling import Bundled, map_bundled
 from unisample.workers.pool import WorkerPool
@@ -43,9 +45,10 @@ from unisample.world import World
 # As on torch, these can't be assigned to, since the others are made from them.
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 _TENSORS = Tensors("jittor")
+_T_co = TypeVar("_T_co", covariant=True)
 
 
-class DataLoader(BaseLoader):
+class DataLoader(BaseLoader, Generic[_T_co]):
     """Batches of `Var`s from a dataset, with the arguments of `torch.utils.data.DataLoader`.
 
     Under MPI `batch_size` is the global one, and each rank gets its part of every batch. The
@@ -59,6 +62,8 @@ class DataLoader(BaseLoader):
     batch_sampler: Any
     drop_last: bool
     generator: Any
+    # An iterable dataset's length, once `len()` has told a caller of it.
+    _told_length: int | None = None
 
     def __init__(
         self,
@@ -79,12 +84,13 @@ class DataLoader(BaseLoader):
         prefetch_factor: int | None = 2,
         persistent_workers: bool = False,
         pin_memory_device: str = "",
+        in_order: bool = True,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Options._fields}
         self._cursor, self._shared_seeds, self._loops = Cursor(_is_never_spent), SharedSeeds(), 0
         self._configure(Options(**given))
 
-    def set_attrs(self, **options: Any) -> DataLoader:
+    def set_attrs(self, **options: Any) -> DataLoader[_T_co]:
         """Change arguments of the constructor, or these options. A refusal changes nothing.
 
         Args:
@@ -92,11 +98,22 @@ class DataLoader(BaseLoader):
             keep_numpy_array: whether to leave NumPy arrays as they are.
             endless: whether one loop goes on from epoch to epoch, counting them in `epoch_id`.
             shard: False makes every rank take all that its dataset and sampler give.
+            total_len: how many of the dataset's samples to use, from the first. None is all.
+            epoch_id: the number that `endless` counts on from.
+            buffer_size: only warns, since there is no buffer of a fixed size.
         """
         for name in options:
-            checks.choice("set_attrs: option", name, Options._fields)
+            checks.choice("set_attrs: option", name, (*Options._fields, *JITTORS_OWN))
+        epoch_id = self._take_jittors_own(options)
         self._configure(self._options._replace(**options))
+        self.epoch_id = epoch_id
         return self
+
+    @property
+    def total_len(self) -> int:
+        """The number of samples in the dataset, or as many as `set_attrs` was told to use."""
+        chosen = self._options.total_len
+        return super().total_len if chosen is None else chosen
 
     def __getitem__(self, index: Any) -> Any:
         if is_iterable_dataset(self.dataset):
@@ -110,6 +127,8 @@ class DataLoader(BaseLoader):
         if options.batch_sampler is not None:
             return len(options.batch_sampler)
         count = len(self.dataset if self.sampler is None else self.sampler)
+        if self.sampler is None:
+            self._told_length = count
         step = options.batch_size or sharing_world(options).size
         return count_batches(count, step, options.drop_last)
 
@@ -151,6 +170,15 @@ class DataLoader(BaseLoader):
         if options.num_workers:
             pool = WorkerPool(work, hooks=WithOtherFrameworks(Hooks()), **options._asdict())
 
+        former = vars(self).get("_options")
+        if not options.in_order and (former is None or former.in_order):
+            warn(
+                "in_order=False does nothing on Jittor, where batches always come in their order. "
+                "Leave it out; a larger prefetch_factor evens out slow batches."
+            )
+        if former is not None and former.dataset is not options.dataset:
+            self._told_length = None
+
         # A loop that is running keeps the former pool, which then ends with it.
         self._pool, self._reader, self._may_bundle = pool, reader, may_bundle
         self._owns_arrays = pool is not None or assemble is collate
@@ -167,10 +195,35 @@ class DataLoader(BaseLoader):
         world, place = sharing_world(self._options), self._cursor.coming()
         finish = functools.partial(attempt, self._converter(is_ours=self._owns_arrays))
         with contextlib.closing(self._load(world, place.epoch)) as batches:
+            results = map(finish, batches)
+            if isinstance(self._reader, StreamReader):
+                results = map(self._length_watch(), results)
             if world.size == 1:
-                yield from map(finish, batches)
+                yield from results
             else:  # a peek on one rank must not put the ranks' shuffles out of step
-                yield from self._cursor.follow(place, map(finish, batches), _no_position)
+                yield from self._cursor.follow(place, results, _no_position)
+
+    def _length_watch(self) -> Callable[[Any], Any]:
+        """Passes one loop's batches on, and warns of those that `len()` has left no room for."""
+        options, numbers = self._options, itertools.count(1)
+
+        def watch(batch: Any) -> Any:
+            if type(batch) is Failed:
+                return batch
+            number, length = next(numbers), self._told_length
+            if length is not None and number > most_batches(options, length):
+                way_out = "Correct its __len__"
+                if options.num_workers > 1:
+                    way_out += (
+                        ", or divide it by get_worker_info(), since each worker runs it whole"
+                    )
+                warn(
+                    f"Length of IterableDataset {type(options.dataset).__name__} is {length}, and "
+                    f"it has given more samples, so len() of the loader was too small. {way_out}."
+                )
+            return batch
+
+        return watch
 
     def _load(self, world: World, epoch: int) -> Generator[Any, None, None]:
         reader, pool, may_bundle = self._reader, self._pool, self._may_bundle
@@ -218,7 +271,7 @@ DataLoader.register(Loader)
 
 def default_collate(samples: Sequence[Any]) -> Any:
     """The batch that a `DataLoader` makes of these samples when it has no `collate_fn`."""
-    return map_arrays(collate(samples), lambda array: to_var(array, is_ours=True))
+    return map_arrays(collate_as_torch(samples), lambda array: to_var(array, is_ours=True))
 
 
 def default_convert(sample: Any) -> Any:

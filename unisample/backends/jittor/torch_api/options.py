@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from unisample import checks
 from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
+from unisample.backends.jittor.torch_api.error_types import raising_also
 from unisample.backends.jittor.torch_api.generator import check_generator
 from unisample.backends.jittor.torch_api.samplers import iterable
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.workers.options import WorkerOptions, refuse_unused
 
 _FLAGS = (
-    *("shuffle", "pin_memory", "drop_last", "persistent_workers"),
+    *("shuffle", "pin_memory", "drop_last", "persistent_workers", "in_order"),
     *("stop_grad", "keep_numpy_array", "endless", "shard"),
 )
 
@@ -36,27 +37,43 @@ class Options(NamedTuple):
     prefetch_factor: int | None = 2
     persistent_workers: bool = False
     pin_memory_device: str = ""
+    in_order: bool = True
     stop_grad: bool = True
     keep_numpy_array: bool = False
     endless: bool = False
     shard: bool = True
+    total_len: int | None = None
 
     def checked(self) -> Options:
         """The same options in their plain form."""
-        batch_size = self.batch_size
-        workers = WorkerOptions.among(self._asdict())
-        flags: dict[str, Any] = {name: checks.switch(name, getattr(self, name)) for name in _FLAGS}
+        workers = self._worker_options()
+        with raising_also(ValueError):
+            plain: dict[str, Any] = {n: checks.switch(n, getattr(self, n)) for n in _FLAGS}
+            if self.batch_size is not None:
+                plain["batch_size"] = checks.integer("batch_size", self.batch_size, 1)
+        if self.total_len is not None:
+            plain["total_len"] = checks.integer("total_len", self.total_len)
         options = self._replace(
-            batch_size=None if batch_size is None else checks.integer("batch_size", batch_size, 1),
             num_workers=checks.integer("num_workers", self.num_workers),
             timeout=workers.timeout,
             generator=check_generator(self.generator),
             prefetch_factor=workers.prefetch_factor,
-            **flags,
+            **plain,
         )
         options._check_types()
         options._check_combinations()
+        options._check_total_len()
         return options
+
+    def _worker_options(self) -> WorkerOptions:
+        """Some are first checked alone, since torch refuses each with an error of another type."""
+        if checks.is_integer(self.prefetch_factor) and self.prefetch_factor == 0:
+            with raising_also(AssertionError):
+                WorkerOptions.among({"prefetch_factor": 0})
+        if not isinstance(context := self.multiprocessing_context, str):
+            with raising_also(TypeError):
+                WorkerOptions.among({"multiprocessing_context": context})
+        return WorkerOptions.among(self._asdict())
 
     def _check_types(self) -> None:
         if not (hasattr(self.dataset, "__getitem__") or is_iterable_dataset(self.dataset)):
@@ -66,7 +83,9 @@ class Options(NamedTuple):
             )
         for name in ("sampler", "batch_sampler"):
             if getattr(self, name) is not None:
-                iterable(name, getattr(self, name))
+                # For an iterable dataset, torch's complaint is that there is a sampler at all.
+                with raising_also(ValueError if is_iterable_dataset(self.dataset) else TypeError):
+                    iterable(name, getattr(self, name))
         checks.optional_function("collate_fn", self.collate_fn)
         if not isinstance(self.pin_memory_device, str):
             raise InvalidTypeError(
@@ -78,19 +97,30 @@ class Options(NamedTuple):
         if is_iterable_dataset(self.dataset):
             self._refuse(
                 "an iterable dataset, which gives its own order",
-                *("shuffle", "sampler", "batch_sampler"),
+                *("shuffle", "sampler", "batch_sampler", "total_len"),
             )
         if self.sampler is not None:
-            self._refuse("a sampler, which decides the order", "shuffle")
+            self._refuse("a sampler, which decides the order", "shuffle", "total_len")
         if self.batch_sampler is not None:
             self._refuse(
                 "a batch_sampler, which decides the batches",
-                *("batch_size", "shuffle", "sampler", "drop_last"),
+                *("batch_size", "shuffle", "sampler", "drop_last", "total_len"),
             )
         if self.batch_size is None:
             self._refuse("batch_size=None, which turns batching off", "drop_last")
         factor = None if self.prefetch_factor == 2 else self.prefetch_factor  # the default here
+        with raising_also(AssertionError):
+            refuse_unused({"timeout": self.timeout}, self.num_workers)
         refuse_unused(self._replace(prefetch_factor=factor)._asdict(), self.num_workers)
+
+    def _check_total_len(self) -> None:
+        if self.total_len is None or not hasattr(self.dataset, "__len__"):
+            return
+        if self.total_len > (size := checks.length(self.dataset)):
+            raise InvalidValueError(
+                f"total_len={self.total_len} is more than the dataset's {size} samples. "
+                "Pass at most that, or None for all of them."
+            )
 
     def _refuse(self, reason: str, *names: str) -> None:
         for name in names:

@@ -18,10 +18,11 @@ def make_samplers(options: Options) -> tuple[Any, Any]:
         return None, None
     sampler, batch_sampler = options.sampler, options.batch_sampler
     if sampler is None:
+        source = options.dataset if options.total_len is None else range(options.total_len)
         if options.shuffle:
-            sampler = samplers.RandomSampler(options.dataset, generator=options.generator)
-        elif batch_sampler is None or hasattr(options.dataset, "__len__"):
-            sampler = samplers.SequentialSampler(options.dataset)
+            sampler = samplers.RandomSampler(source, generator=options.generator)
+        elif batch_sampler is None or hasattr(source, "__len__"):
+            sampler = samplers.SequentialSampler(source)
     if batch_sampler is None and options.batch_size is not None:
         batch_sampler = samplers.BatchSampler(sampler, options.batch_size, options.drop_last)
     return sampler, batch_sampler
@@ -44,6 +45,16 @@ def sharing_world(options: Options) -> World:
     """The ranks that a loader divides its batches among."""
     is_sharded = options.batch_sampler is not None or samplers.is_distributed(options.sampler)
     return ALONE if is_sharded or not options.shard else jittor_group() or ALONE
+
+
+def most_batches(options: Options, length: int) -> int:
+    """The most batches that a stream of `length` samples can make."""
+    step = options.batch_size or sharing_world(options).size
+    if options.drop_last:
+        return length // step
+    # Each worker may end on a batch of one sample.
+    short = min(length, max(options.num_workers, 1))
+    return short + (length - short) // step
 
 
 def rank_batch_size(options: Options, world: World) -> int | None:

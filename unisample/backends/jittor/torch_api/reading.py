@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
-from unisample.backends.jittor.torch_api.datasets import TensorDataset, take_rows
+from unisample.backends.jittor.torch_api.datasets import has_rows, take_rows
+from unisample.backends.jittor.torch_api.error_types import collate_as_torch
 from unisample.errors import warn
 from unisample.loading.collate import collate
 from unisample.loading.failure import add_note
@@ -22,13 +23,10 @@ class KeyReader:
     """Makes a batch of a list of keys, or, if not `is_batched`, of one key."""
 
     def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], is_batched: bool) -> None:
-        self._dataset, self._collate_fn, self._is_batched = dataset, collate_fn, is_batched
+        self._dataset, self._is_batched = dataset, is_batched
+        self._collate_fn = collate_as_torch if collate_fn is collate else collate_fn
         self._reader = SampleReader(dataset, rows_for(collate_fn))
-        self._takes_rows = (
-            collate_fn is collate
-            and not self._reader.in_bulk
-            and type(dataset).__getitem__ is TensorDataset.__getitem__
-        )
+        self._takes_rows = collate_fn is collate and has_rows(dataset)
 
     def __call__(self, task: Any) -> Any:
         if self._takes_rows and (rows := take_rows(self._dataset, task)):
@@ -52,7 +50,8 @@ class StreamReader:
     """Makes one rank's batches of an iterable dataset."""
 
     def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], drop_last: bool) -> None:
-        self._dataset, self._collate_fn, self._drop_last = dataset, collate_fn, drop_last
+        self._dataset, self._drop_last = dataset, drop_last
+        self._collate_fn = collate_as_torch if collate_fn is collate else collate_fn
         self._loop: int | None = None
         self._batches: Iterator[Any] = iter(())
 

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 import jittor as jt
 import numpy as np
 
-from unisample import checks
+from unisample import checks, per_sample
+from unisample.backends.jittor.torch_api.error_types import raising_also
 from unisample.backends.jittor.torch_api.generator import SharedSeeds, check_generator, draw_seed
 from unisample.checks import Ints
 from unisample.data.torch_draws import torch_seed
@@ -19,6 +20,7 @@ from unisample.loading.sharding import rank_batches
 from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.plans.plan import count_batches
+from unisample.plans.weighted import Weighted
 from unisample.world import ALONE, Locator, look_around
 from unisample.world.groups import jittor_group
 from unisample.world.locator import Located
@@ -82,9 +84,10 @@ class RandomSampler(SeededSampler):
         super().__init__(generator)
         self.data_source = _sized("data_source", data_source)
         self.replacement = checks.flag("replacement", replacement)
-        self._num_samples = (
-            None if num_samples is None else checks.integer("num_samples", num_samples, 1)
-        )
+        with raising_also(ValueError):
+            self._num_samples = (
+                None if num_samples is None else checks.integer("num_samples", num_samples, 1)
+            )
         self._size()
 
     @property
@@ -131,13 +134,48 @@ class SubsetRandomSampler(SeededSampler):
         return map(self.indices.__getitem__, _lazily(size, lambda at: permute(at, size, key)))
 
 
+class WeightedRandomSampler(SeededSampler):
+    """`num_samples` indices, each drawn in proportion to its weight.
+
+    `weights` is a float64 array of its own. Each loop reads it anew, and checks its values.
+
+    >>> list(WeightedRandomSampler([0, 5, 0], 3))
+    [1, 1, 1]
+    """
+
+    def __init__(
+        self,
+        weights: Iterable[float],
+        num_samples: int,
+        replacement: bool = True,
+        generator: Any = None,
+    ) -> None:
+        super().__init__(generator)
+        with raising_also(ValueError):
+            self.num_samples = checks.integer("num_samples", num_samples, 1)
+            self.replacement = checks.flag("replacement", replacement)
+            self.weights = per_sample.numbers("weights", weights).astype(np.float64)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def _order(self, seed: int) -> Iterator[int]:
+        count = self.num_samples
+        with raising_also(RuntimeError):
+            plan = Weighted(
+                self.weights, 1, num_samples=count, replacement=self.replacement, seed=seed
+            )
+        return _lazily(count, lambda at: plan.samples(at, 0))
+
+
 class BatchSampler(Sampler[list[Any]]):
     """Lists of `batch_size` keys from another sampler."""
 
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         self.sampler: Any = iterable("sampler", sampler)
-        self.batch_size = checks.integer("batch_size", batch_size, 1)
-        self.drop_last = checks.flag("drop_last", drop_last)
+        with raising_also(ValueError):
+            self.batch_size = checks.integer("batch_size", batch_size, 1)
+            self.drop_last = checks.flag("drop_last", drop_last)
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)
@@ -169,7 +207,8 @@ class DistributedSampler(Located, Sampler[int]):
             Locator(rank, num_replicas, functools.partial(look_around, jittor_group, "jittor"))
         )
         self.shuffle = checks.flag("shuffle", shuffle)
-        self.seed = torch_seed("seed", seed)
+        with raising_also(RuntimeError):
+            self.seed = torch_seed("seed", seed)
         self.drop_last = checks.flag("drop_last", drop_last)
         self.epoch = 0
         self._size = checks.length(dataset)
