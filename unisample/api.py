@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args, overload
 
 from unisample import checks
@@ -18,12 +18,14 @@ from unisample.loading.seeding import seed_generators
 from unisample.loading.tasks import PlanTasks, StreamTasks, Tasks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.sampling.given import belongs_to_plan, core_of, core_of_plan
 from unisample.sampling.resumable import BatchSampler, Loader
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
 from unisample.streams.mix import StreamMix
 from unisample.streams.sampler import StreamSampler
 from unisample.workers.options import refuse_unused
+from unisample.world import Locator
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
     from unisample.backends.torch.loader import Loader as TorchLoader
     from unisample.backends.torch.sampler import BatchSampler as TorchBatchSampler
 
-    _AnyPlan = Plan | StreamMix | Sampler | None
+    _AnyPlan = Plan | StreamMix | Iterable[Any] | None
 
     class _Ranks(TypedDict, total=False):
         rank: int | None
@@ -49,6 +51,8 @@ if TYPE_CHECKING:
         sources: Sources | None
         seed_workers: bool
         max_errors: int
+        batch_size: int
+        drop_last: bool
 
     class _OnTorch(_Loading, options.TorchOptions): ...
 
@@ -59,7 +63,7 @@ if TYPE_CHECKING:
     class _OnAny(_OnTorch, _OnPaddle, _OnJittor): ...
 
 
-_THE_PLANS = ("batch_size", "shuffle", "drop_last", "sampler", "batch_sampler")
+_THE_PLANS = ("shuffle", "sampler", "batch_sampler")
 
 
 @overload
@@ -99,8 +103,7 @@ def batch_sampler(
     [[4, 5, 6, 7], [9]]
     """
     adapter = load_backend(backend)
-    group = lookup_of(adapter)
-    sampler = Sampler(plan, rank=rank, world_size=world_size, tail=tail, process_group=group)
+    sampler = core_of_plan(plan, Locator(rank, world_size, lookup_of(adapter)), tail)
     return adapt_sampler(sampler, backend)
 
 
@@ -129,7 +132,7 @@ def loader(
 ) -> Loader: ...
 def loader(
     dataset: Any,
-    plan: Plan | StreamMix | Sampler | None = None,
+    plan: Plan | StreamMix | Iterable[Any] | None = None,
     *,
     backend: str | None = None,
     rank: int | None = None,
@@ -141,6 +144,8 @@ def loader(
     sources: Sources | None = None,
     seed_workers: bool = True,
     max_errors: int = 0,
+    batch_size: int | None = None,
+    drop_last: bool | None = None,
     **backend_options: Any,
 ) -> Loader:
     """A framework's own kind of loader, which yields this rank's batches of samples.
@@ -150,7 +155,8 @@ def loader(
 
     Args:
         dataset: anything with `__len__` and `__getitem__`; or a `StreamMix`, which needs no plan.
-        plan: what to draw.
+        plan: what to draw; or a sampler. One of ours shares its epoch and position with the loader.
+            Anyone else's is read once for each epoch.
         backend: as for `batch_sampler`.
         rank: as for `batch_sampler`.
         world_size: as for `batch_sampler`.
@@ -165,6 +171,8 @@ def loader(
             framework for each batch, from the seed, the epoch, and the batch's place and indices.
         max_errors: how many samples may fail in an epoch on this rank. Each is replaced by another
             of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`.
+        batch_size: only with a sampler of single indices, the samples in a batch.
+        drop_last: with `batch_size`, whether to leave out a short last batch.
         **backend_options: the backend's own, such as `persistent_workers`.
 
     >>> [b.tolist() for b in loader([5, 6, 7], us.Batches(3, 2), backend="numpy")]
@@ -182,10 +190,15 @@ def loader(
         plan = dataset
     if plan is None:
         raise InvalidTypeError("plan is missing. Pass one, such as Batches(dataset, batch_size).")
-    core = plan if isinstance(plan, Sampler) else None
-    plan = plan.plan if isinstance(plan, Sampler) else plan
-    if core is not None and (rank, world_size, tail) != (None, None, None):
-        raise InvalidValueError("A sampler has its own rank, world_size and tail. Leave those out.")
+    given, locator = plan, Locator(rank, world_size, lookup_of(adapter))
+    batching = {"batch_size": batch_size, "drop_last": drop_last}
+    batching = {name: value for name, value in batching.items() if value is not None}
+    if not isinstance(plan, StreamMix):
+        size = checks.length(checks.dataset("dataset", dataset))
+        sampler = core_of(plan, size, locator, tail, batching)
+        plan = sampler.plan
+    elif batching:
+        raise belongs_to_plan(next(iter(batching)))
     mix = plan if isinstance(plan, (Mix, StreamMix)) else None
     if sources and mix is None:
         raise InvalidValueError(
@@ -194,8 +207,6 @@ def loader(
     max_errors = checks.integer("max_errors", max_errors)
     tensors, count = getattr(adapter, "tensors", None), len(mix.sources) if mix else 0
     collation = Collation(collate_fn, dataset, adapter.collate, tensors, sources, count)
-    where: dict[str, Any] = {"rank": rank, "world_size": world_size, "tail": tail}
-    where["process_group"] = lookup_of(adapter)
     tasks: Tasks
     if isinstance(plan, StreamMix):
         if dataset is not None and dataset is not plan:
@@ -206,12 +217,11 @@ def loader(
                 "iterator that raises it. Catch it inside the source, and leave max_errors out."
             )
         dataset = plan
+        where: dict[str, Any] = {**locator._asdict(), "tail": tail}
         tasks = StreamTasks(
             StreamSampler(plan.setup, num_workers=num_workers, threads=threads, **where)
         )
     else:
-        sampler = Sampler(plan, **where) if core is None else core
-        size = checks.length(checks.dataset("dataset", dataset))
         if not plan.fits(size):
             raise InvalidValueError(
                 f"The dataset has {size} samples, but the plan is for {plan.size}. "
@@ -225,12 +235,14 @@ def loader(
     feed = Feed(dataset, tasks, num_workers, threads, collation, seed)
     made: Loader = adapter.loader(feed, **backend_options)
     Loader.register(type(made))
+    if getattr(given, "_backend", None) is adapter:  # a ported one, which its project looks for
+        vars(made)["batch_sampler"] = given
     return made
 
 
 def _check_options(names: list[str], known: Collection[str]) -> None:
     for name in names:
         if name in _THE_PLANS:
-            raise InvalidTypeError(f"{name} belongs to the plan, not the loader. Pass it there.")
+            raise belongs_to_plan(name)
         if name not in known:
             raise InvalidTypeError(f"This backend has no option {name!r}. {suggest(name, known)}")

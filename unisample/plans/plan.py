@@ -17,8 +17,10 @@ from unisample.order.permutation import permute
 from unisample.order.spans import spans
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import summarise
+from unisample.plans.links import EpochLink
 
 _T = TypeVar("_T")
+_P = TypeVar("_P", bound="Plan")
 # If this many can't be read either, the fault is not in a few samples.
 MOST_SUBSTITUTES = 64
 
@@ -51,6 +53,8 @@ class Plan(metaclass=_FrozenOnceMade):
     drop_last: bool = False
     stream_length: int | None = None
     each_once: bool = False
+    # The samplers that it was made from, whose `set_epoch` its own samplers follow.
+    _links: tuple[EpochLink, ...] = ()
 
     def __init__(self, size: int, batch_size: int | None, seed: int = 0) -> None:
         if type(self).batch is Plan.batch and type(self).chunk is Plan.chunk:
@@ -224,6 +228,13 @@ class SamplePlan(Plan):
 
     def windows(self, starts: Ints, lengths: Ints, epoch: int) -> Ints:
         return self._checked("samples()", self.samples(spans(starts, lengths), epoch))
+
+
+def linked(plan: _P, *links: EpochLink) -> _P:
+    """A copy of a plan, whose samplers follow these links too."""
+    other = copy.copy(plan)
+    other._links = (*plan._links, *links)
+    return other
 
 
 def count_batches(samples: int, batch_size: int, drop_last: bool) -> int:

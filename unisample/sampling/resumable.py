@@ -6,6 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from unisample import checks
+from unisample.errors import InvalidValueError
+from unisample.plans.plan import Plan
+
 
 class Resumable:
     """Gives a framework's class `len`, `set_epoch` and saved state, by way of its `core`."""
@@ -30,7 +34,38 @@ class Resumable:
         self.core.load_state_dict(state)
 
 
-class BatchSampler(Resumable, ABC):
+class FixedSettings:
+    """Refuses to set what a sampler read when it was made, and would not read again."""
+
+    _fixed: tuple[str, ...] = ("batch_size", "drop_last", "shuffle")
+
+    if not TYPE_CHECKING:  # or a type checker would take any name
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name in self._fixed and differs(self._setting(name, value), value):
+                raise cannot_set(name, value)
+            super().__setattr__(name, value)
+
+    def _setting(self, name: str, default: Any) -> Any:
+        return vars(self).get(name, default)
+
+
+def differs(old: Any, new: Any) -> bool:
+    """Whether a setting changes. Anything but a plain value has to be the same object."""
+    is_plain = all(isinstance(value, (int, float, str)) for value in (old, new))
+    return bool(old != new) if is_plain else old is not new
+
+
+def cannot_set(name: str, value: Any) -> InvalidValueError:
+    """The error for a setting that would have no effect."""
+    return InvalidValueError(
+        f"{name}={checks.show(value)} can't be set on a sampler that is made, and would change "
+        f"nothing. Make a new sampler or plan with that {name}, and pass the epoch on with "
+        "set_epoch, or the place with load_state_dict(old.state_dict())."
+    )
+
+
+class BatchSampler(FixedSettings, Resumable, ABC):
     """What `batch_sampler` returns on every backend, for annotations and `isinstance`.
 
     Each loop over it is one epoch of this rank's batches, as lists of indices. `len()` is this
@@ -42,13 +77,11 @@ class BatchSampler(Resumable, ABC):
         batches: Iterator[list[Any]] = iter(self.core)
         return batches
 
-    if not TYPE_CHECKING:  # or a type checker would take any name
-
-        def __getattr__(self, name: str) -> Any:
-            # A ported sampler's follow the world, so they can't be copied once and for all.
-            if name not in ("plan", "nranks", "local_rank", "num_samples", "total_size"):
-                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            return getattr(self.core, name)
+    @property
+    def plan(self) -> Plan:
+        """What it draws."""
+        plan: Plan = self.core.plan
+        return plan
 
     def __repr__(self) -> str:
         return f"BatchSampler({self.core!r})"

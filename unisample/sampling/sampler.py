@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from abc import ABC
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
 from unisample.plans.plan import Plan
 from unisample.sampling.cursor import Cursor, EpochPosition
-from unisample.sampling.resumable import BatchSampler
+from unisample.sampling.resumable import BatchSampler, FixedSettings
 from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
 from unisample.world import ALONE, Locator, World, find_world
@@ -19,7 +20,7 @@ _T = TypeVar("_T")
 
 
 @BatchSampler.register
-class Sampler:
+class Sampler(FixedSettings, ABC):
     """Yields one rank's batches of a plan, as lists of indices. Each loop is one epoch.
 
     `process_group` is asked at each use, so a sampler made before the group starts is right.
@@ -43,7 +44,12 @@ class Sampler:
         self.tail = choose_tail(tail, plan.drop_last, plan.each_once)
         self._locator = Locator(rank, world_size, process_group)
         self._checked: World | None = None
-        self._cursor = Cursor(self._is_spent, self._confirm)
+        self._own_cursor = Cursor(self._is_spent, self._confirm)
+        # Epoch 0 is where it starts anyway, and to name it would change what a state resumes.
+        self._heard = {link: link.latest() for link in plan._links if not link.latest()[1]}
+        self._links = plan._links
+        for link in plan._links:
+            link.is_followed = True
         self._check(self._locator.guess())
 
     @property
@@ -140,6 +146,18 @@ class Sampler:
     def __repr__(self) -> str:
         rank, size = self._locator.guess()
         return f"<rank {rank} of {size}, tail={self.tail!r}, epoch {self.epoch} of {self.plan!r}>"
+
+    @property
+    def _cursor(self) -> Cursor:
+        """It has first caught up with `set_epoch` on the samplers that the plan was made from."""
+        for link in self._links:
+            if (latest := link.latest()) != self._heard.get(link):
+                self._heard[link] = latest
+                self._own_cursor.set_epoch(latest[1])
+        return self._own_cursor
+
+    def _setting(self, name: str, default: Any) -> Any:
+        return getattr(self.plan, name, None)
 
     def _steps(self, place: EpochPosition) -> Steps:
         return Steps(self.plan, self.world, self.tail, place.epoch, place.position or 0)

@@ -1,5 +1,7 @@
 """The Jittor backend, and torch's data API on Jittor."""
 
+from types import MappingProxyType
+
 from unisample.backends.jittor import loader, sampler, torch_api, worker
 from unisample.backends.jittor.torch_api import *  # noqa: F403
 from unisample.backends.options import JittorOptions, names_of
@@ -18,6 +20,9 @@ class JittorBackend:
     process_group, seed = staticmethod(jittor_group), staticmethod(worker.Hooks.seed)
     # Arrays cross from a worker without a copy, and become Vars in the training process.
     collate, tensors = staticmethod(collate), Tensors("jittor")
+    sampler_types = MappingProxyType(
+        {"Sampler": torch_api.Sampler, "DistributedSampler": torch_api.DistributedSampler}
+    )
     batch_sampler, loader = sampler.BatchSampler, loader.Loader
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
+
+import paddle
+
 from unisample.backends.options import PaddleOptions, names_of
 from unisample.backends.paddle.loader import Loader
 from unisample.backends.paddle.sampler import BatchSampler
@@ -18,6 +22,7 @@ class PaddleBackend:
     collate, seed = staticmethod(collate), staticmethod(Hooks.seed)
     tensors = Tensors("paddle")
     batch_sampler, loader = BatchSampler, Loader
+    sampler_types = MappingProxyType({"Sampler": paddle.io.Sampler})
     process_group = staticmethod(paddle_group)
 
 

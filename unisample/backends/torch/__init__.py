@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from types import MappingProxyType
+
+from torch.utils import data
+
 from unisample.backends.options import TorchOptions, names_of
 from unisample.backends.torch.collate import collate
 from unisample.backends.torch.loader import Loader
@@ -19,6 +23,9 @@ class TorchBackend:
     options = names_of(TorchOptions)
     collate, seed = staticmethod(collate), staticmethod(Hooks.seed)
     tensors = Tensors("torch", from_array)
+    sampler_types = MappingProxyType(
+        {"Sampler": data.Sampler, "DistributedSampler": data.DistributedSampler}
+    )
     loader, process_group = Loader, staticmethod(torch_group)
 
     def batch_sampler(self, sampler: Sampler) -> BatchSampler:

@@ -3,76 +3,22 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Iterator, Sized
 from typing import Any
 
 from unisample import checks
-from unisample.backends.discovery import load_backend
-from unisample.compat.ordered import Order, Ordered, Sequential
-from unisample.compat.placement import locator_on, sampler_backend
+from unisample.compat.native import derived
+from unisample.compat.ordered import Order, Sequential
+from unisample.compat.placement import PlacedSampler, Placement, locator_on, sampler_backend
 from unisample.compat.torch.generator import given_seed
+from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.orders import TorchDistributed, TorchRandom
 from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
 from unisample.errors import InvalidValueError
-from unisample.plans.plan import Plan
+from unisample.sampling.sampler import Sampler
+from unisample.sampling.steps import Tail
+from unisample.world import Locator, World
 from unisample.world.locator import Located
-
-# The module in which each built-in backend's framework keeps its sampler classes.
-_SAMPLER_MODULES = {
-    "unisample.backends.torch": "torch.utils.data",
-    "unisample.backends.paddle": "paddle.io",
-    "unisample.backends.jittor": "unisample.backends.jittor",
-}
-
-
-class IndexSampler:
-    """Each instance is also a `Sampler` of its backend's framework.
-
-    That matters most for `DistributedSampler`: a trainer that does not know it for one shards its
-    indices a second time.
-    """
-
-    _order: Order
-    _native_name = "Sampler"
-    _made_from: tuple[type, str] | None = None
-
-    def __new__(cls, *_args: Any, backend: str | None = None, **_kwargs: Any) -> Any:
-        home = type(load_backend(sampler_backend(backend, "torch"))).__module__
-        modules = [module for name, module in _SAMPLER_MODULES.items() if home.startswith(name)]
-        return _blank(cls, modules[0]) if modules and not cls._made_from else object.__new__(cls)
-
-    @property
-    def order(self) -> Order:
-        return self._order
-
-    def batches(self, batch_size: int, drop_last: bool = False) -> Plan:
-        """The plan of the batches that torch's `DataLoader` makes of this sampler.
-
-        Give it to `unisample.loader`, which counts the epochs itself and can resume.
-        """
-        return Ordered(self.order, batch_size, drop_last)
-
-    def __len__(self) -> int:
-        return self.order.total // self.order.replicas
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._made_from is None:
-            return object.__new__, (type(self),), vars(self)
-        return _blank, self._made_from, vars(self)
-
-
-def _blank(cls: Any, module: str) -> Any:
-    # A process that unpickles a sampler may not have its framework, and needs none to iterate it.
-    return object.__new__(_with_native_base(cls, module) if module in sys.modules else cls)
-
-
-@functools.cache
-def _with_native_base(cls: type[IndexSampler], module: str) -> type:
-    classes = sys.modules[module]
-    base = getattr(classes, cls._native_name, classes.Sampler)
-    members = {"__module__": cls.__module__, "__doc__": cls.__doc__, "_made_from": (cls, module)}
-    return type(cls.__name__, (cls, base), members)
 
 
 class SequentialSampler(IndexSampler):
@@ -85,6 +31,7 @@ class SequentialSampler(IndexSampler):
     def __init__(self, data_source: Sized, *, backend: str | None = None) -> None:
         self.data_source = data_source
         self._order = Sequential(checks.size_of("data_source", data_source))
+        self._follow(backend, "data_source")
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))
@@ -135,10 +82,12 @@ class RandomSampler(IndexSampler):
             size, self.num_samples, self.seed, self.replacement, checks.flag("in_loader", in_loader)
         )
         self._draws = TorchDraws(self.seed)
+        self._follow(backend, "data_source", "seed", "replacement", "num_samples")
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop the one that torch's gives after this many finished loops."""
         self._draws.seek(self._random.start(checks.integer("epoch", epoch)))
+        self._link.name(int(epoch))
 
     def __iter__(self) -> Iterator[int]:
         for indices in self._random.passes(self._draws):
@@ -162,6 +111,7 @@ class DistributedSampler(Located, IndexSampler):
     """
 
     _native_name = "DistributedSampler"
+    _locator = Locator()  # for a subclass that sets its own attributes
 
     def __init__(
         self,
@@ -181,6 +131,7 @@ class DistributedSampler(Located, IndexSampler):
         self.drop_last = checks.flag("drop_last", drop_last)
         if self.shuffle:
             torch_size("dataset", self._size)
+        self._follow(backend, "dataset", "num_samples", "total_size")
 
     @property
     def order(self) -> Order:
@@ -188,10 +139,10 @@ class DistributedSampler(Located, IndexSampler):
         return TorchDistributed(self._size, replicas, self.shuffle, self.seed, self.drop_last)
 
     def __len__(self) -> int:
-        return self.order.total // self.num_replicas
+        return int(self.num_samples)
 
-    num_samples = property(__len__)
-    total_size = property(lambda self: self.order.total)
+    num_samples = derived(lambda self: self.order.total // self.num_replicas)
+    total_size = derived(lambda self: self.order.total)
 
     def set_epoch(self, epoch: int) -> None:
         """Give this epoch's order from now on."""
@@ -200,3 +151,15 @@ class DistributedSampler(Located, IndexSampler):
     def __iter__(self) -> Iterator[int]:
         yield from self.order.indices(self.epoch)[self.rank :: self.num_replicas].tolist()
         self._locator.confirm()
+
+    def _core_in_batches(self, batch_size: int, drop_last: bool, tail: Tail | None) -> Sampler:
+        """For a loader, which then needs no rank of its own."""
+        place = functools.partial(self._place, batch_size, drop_last, tail)
+        return PlacedSampler(place, self._locator)
+
+    def _place(self, size: int, drop_last: bool, tail: Tail | None, world: World) -> Placement:
+        return Placement(self.batches(size, drop_last), world, tail)
+
+    def _is_fixed(self, name: str) -> bool:
+        is_in_a_plan = self._link.is_followed and name in ("shuffle", "seed", "drop_last")
+        return is_in_a_plan or super()._is_fixed(name)

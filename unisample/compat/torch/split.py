@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from unisample.compat.placement import backend_group
 from unisample.compat.torch.generator import given_seed
 from unisample.data.split import check_lengths, split_dataset, split_seed
 from unisample.data.subset import Subset
-from unisample.errors import InvalidValueError
+from unisample.data.torch_draws import torch_counts
 
 
 def random_split(
@@ -36,15 +35,6 @@ def random_split(
     [347, 38]
     """
     size, numbers = checks.length(checks.dataset("dataset", dataset)), check_lengths(lengths)
-    counts, total = numbers, sum(numbers)
-    if math.isclose(total, 1):
-        counts = [math.floor(size * fraction) for fraction in numbers]
-        for turn in range(size - sum(counts)):
-            counts[turn % len(counts)] += 1
-    if sum(counts) != size or any(count != int(count) for count in counts):
-        raise InvalidValueError(
-            f"lengths={checks.show(numbers)} are neither counts that sum to the dataset's {size} "
-            "samples nor fractions that sum to 1. Correct them, or give ratios to split_dataset."
-        )
+    counts = torch_counts(numbers, size)
     chosen = split_seed("seed", given_seed(seed, generator), backend_group(backend))
     return split_dataset(dataset, counts if size else numbers, chosen)

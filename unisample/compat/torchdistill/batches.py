@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from unisample import checks
-from unisample.compat.foreign import ForeignBatches
 from unisample.compat.ordered import Ordered
 from unisample.compat.section import Section, located
+from unisample.compat.torch.batch_sampler import BatchSampler, order_of
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill import registries
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
@@ -17,9 +17,10 @@ from unisample.compat.torchdistill.forms import (
     is_blank,
     spelling,
 )
-from unisample.compat.torchdistill.grouped import Grouped, GroupedBatchSampler, order_of
+from unisample.compat.torchdistill.grouped import Grouped, GroupedBatchSampler
 from unisample.compat.torchdistill.resolving import call, imported, resolved
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.plans.foreign import ForeignBatches
 from unisample.plans.plan import Plan
 from unisample.world import ALONE, World
 
@@ -87,7 +88,7 @@ def batch_plan(
     target = registries.BATCH_SAMPLERS.find(section.name(key), section.need(key))
     kwargs = arguments(section, dataset)
     _check_overruled(options, kwargs)
-    if target is registries.plain_batches:
+    if target is BatchSampler:
         kwargs.only(("batch_size", "drop_last"))
         return Ordered(order, kwargs.integer("batch_size"), kwargs.flag("drop_last")), world
     if target is GroupedBatchSampler:

@@ -10,6 +10,7 @@ from unisample import api, checks
 from unisample.backends.discovery import load_backend
 from unisample.compat.placement import PlacedSampler, Placement
 from unisample.compat.section import Section, located
+from unisample.compat.torch.batch_sampler import locator_of
 from unisample.compat.torchdistill import registries
 from unisample.compat.torchdistill.batches import batch_plan, index_sampler
 from unisample.compat.torchdistill.coco import stacking_with
@@ -21,7 +22,6 @@ from unisample.compat.torchdistill.forms import (
     loader_options,
     spelling,
 )
-from unisample.compat.torchdistill.grouped import locator_of
 from unisample.compat.torchdistill.resolving import call, resolved
 from unisample.compat.torchdistill.supplement import (
     BaseDatasetWrapper,

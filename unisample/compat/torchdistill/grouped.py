@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
-from unisample.compat.foreign import ForeignOrder
 from unisample.compat.ordered import Order, OrderPlan
-from unisample.compat.placement import PlacedSampler, Placement, as_batch_sampler, sampler_backend
-from unisample.compat.torch.samplers import DistributedSampler, IndexSampler
+from unisample.compat.placement import sampler_backend
+from unisample.compat.ported import PortedBatchSampler
+from unisample.compat.torch.batch_sampler import batches_over
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError
 from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
-from unisample.plans.plan import Plan
-from unisample.world import ALONE, Locator, World
 
 
 class Grouped(OrderPlan):
@@ -77,18 +75,11 @@ class Grouped(OrderPlan):
         return table
 
 
-def GroupedBatchSampler(
-    sampler: Iterable[int],
-    group_ids: Iterable[Hashable],
-    batch_size: int,
-    *,
-    backend: str | None = None,
-) -> Any:
+class GroupedBatchSampler(PortedBatchSampler):
     """`len(sampler) // batch_size` full batches, each from one group, near the sampler's order.
 
     Args:
-        sampler: gives the indices. One from `unisample.compat.torch` follows this batch sampler's
-            epochs; any other is read once in each.
+        sampler: gives the indices, as for `unisample.compat.torch.BatchSampler`.
         group_ids: each sample's group.
         batch_size: samples in a batch.
         backend: whose kind of batch sampler this is; by default torch's, if it is installed.
@@ -96,37 +87,19 @@ def GroupedBatchSampler(
     >>> list(GroupedBatchSampler(range(6), [0, 1, 1, 0, 0, 1], 2, backend="numpy"))
     [[1, 2], [0, 3], [5, 1]]
     """
-    groups = number_labels("group_ids", group_ids).numbers
-    plan_of = functools.partial(Grouped, group_ids=groups, batch_size=batch_size)
-    return batches_over(sampler, len(groups), plan_of, backend)
 
-
-def batches_over(
-    sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], backend: str | None
-) -> Any:
-    """The backend's batch sampler for a plan over an index sampler's order."""
-    place = functools.partial(_place, sampler, size, plan_of)
-    core = PlacedSampler(place, locator_of(sampler))
-    return as_batch_sampler(core, sampler_backend(backend, "torch"))
-
-
-def locator_of(sampler: Any) -> Locator:
-    """What an index sampler's order depends on."""
-    return sampler._locator if isinstance(sampler, DistributedSampler) else Locator(0, 1)
-
-
-def _place(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], _: World) -> Placement:
-    order, world = order_of("sampler", sampler, size, None)
-    return Placement(plan_of(order), world or ALONE)
-
-
-def order_of(
-    name: str, sampler: Any, size: int | None, set_epoch: Any
-) -> tuple[Order, World | None]:
-    """An index sampler's order, and its rank if it states one."""
-    # A subclass from elsewhere may have an order of its own.
-    if not isinstance(sampler, IndexSampler) or type(sampler).__module__ != IndexSampler.__module__:
-        return ForeignOrder(name, sampler, size, set_epoch), None
-    if isinstance(sampler, DistributedSampler):
-        return sampler.order, locator_of(sampler).guess()
-    return sampler.order, None
+    def __init__(
+        self,
+        sampler: Iterable[int],
+        group_ids: Iterable[Hashable],
+        batch_size: int,
+        *,
+        backend: str | None = None,
+    ) -> None:
+        groups = number_labels("group_ids", group_ids).numbers
+        plan_of = functools.partial(Grouped, group_ids=groups, batch_size=batch_size)
+        core, backend = (
+            batches_over(sampler, len(groups), plan_of),
+            sampler_backend(backend, "torch"),
+        )
+        self._follow(core, backend, sampler=sampler, group_ids=group_ids)

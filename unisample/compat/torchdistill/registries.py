@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable
 from typing import Any
 
-from unisample.compat.ordered import Ordered
 from unisample.compat.registry import Registry
+from unisample.compat.torch.batch_sampler import BatchSampler
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
 from unisample.compat.torchdistill.coco import (
@@ -15,7 +13,7 @@ from unisample.compat.torchdistill.coco import (
     coco_seg_collate_fn,
     coco_seg_eval_collate_fn,
 )
-from unisample.compat.torchdistill.grouped import GroupedBatchSampler, batches_over
+from unisample.compat.torchdistill.grouped import GroupedBatchSampler
 from unisample.compat.torchdistill.linked import LinkedRegistry
 from unisample.compat.torchdistill.supplement import (
     BaseDatasetWrapper,
@@ -79,16 +77,8 @@ def get_collate_func(key: str | None) -> Any:
     return None if key is None else COLLATE_FUNCS.find("key", key)
 
 
-def plain_batches(
-    sampler: Iterable[int], batch_size: int, drop_last: bool = False, *, backend: str | None = None
-) -> Any:
-    """torch's `BatchSampler`."""
-    plan_of = functools.partial(Ordered, batch_size=batch_size, drop_last=drop_last)
-    return batches_over(sampler, None, plan_of, backend)
-
-
 BATCH_SAMPLERS.built_in["GroupedBatchSampler"] = GroupedBatchSampler
-BATCH_SAMPLERS.built_in["BatchSampler"] = plain_batches
+BATCH_SAMPLERS.built_in["BatchSampler"] = BatchSampler
 for _wrapper in (BaseDatasetWrapper, CacheableDataset):
     WRAPPERS.built_in[_wrapper.__name__] = _wrapper
 for _collate in (coco_collate_fn, coco_seg_collate_fn, coco_seg_eval_collate_fn):

@@ -48,6 +48,8 @@ class Source:
             raise InvalidValueError(
                 f"shuffle={shuffle} came with a plan, which has its own order. Leave shuffle out."
             )
+        for link in plan._links if plan else ():
+            link.is_in_mix = True
         vars(self).update(
             data=data,
             weight=None if weight is None else checks.weight("weight", weight),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
@@ -13,6 +14,7 @@ from unisample.loading.tasks import Watcher
 
 _WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 _BUILDERS = ("lightning.pytorch.utilities.data", "pytorch_lightning.utilities.data")
+_FABRIC_BUILDERS = ("lightning.fabric.utilities.data", "lightning_fabric.utilities.data")
 _FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 _T = TypeVar("_T", bound="Rebuildable")
 
@@ -31,6 +33,14 @@ class Rebuildable:
         """The batch sampler for a `RankSampler`."""
         own = {"_ranks": ranks, "_of": cls.of, "__module__": cls.__module__}
         return cast(_T, type(cls.__name__, (cls,), own)(ranks))
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """A ported sampler's class takes other arguments, so for Lightning it gives a copy."""
+        if "_owner" in vars(cls) and any(callers(*_BUILDERS, *_FABRIC_BUILDERS)):
+            owner = vars(cls)["_owner"]
+            type(owner._native)(*args, **kwargs)  # for its checks
+            return copy.copy(owner)
+        return super().__new__(cls)
 
     def __init__(
         self, sampler: Any, batch_size: int | None = None, drop_last: bool = False
