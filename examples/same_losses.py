@@ -26,7 +26,7 @@ START = (random.randn(8, 3) / 3).astype("float32")
 def ported_loader(backend: str) -> object:
     """What `DataLoader(DATASET, BATCH_SIZE, sampler=RandomSampler(...))` becomes."""
     sampler = RandomSampler(DATASET, seed=SEED, backend=backend)
-    return us.loader(DATASET, sampler.batches(BATCH_SIZE), backend=backend)
+    return us.loader(DATASET, sampler, batch_size=BATCH_SIZE, backend=backend)
 
 
 def train_torch() -> list[float]:

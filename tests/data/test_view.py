@@ -239,3 +239,15 @@ def test_a_null_changes_no_other_row(form, ids):
     table = Dataset.from_dict({"id": ids}).with_format(form)
     for view in (us.Subset(table, range(3)), us.Concat([table.select([0]), table.select([1, 2])])):
         assert repr(view.__getitems__([0, 1, 2])) == repr([table[n] for n in range(3)])
+
+
+def test_a_subclass_that_overrides_both_ways_of_reading_is_applied_once():
+    class Doubled(us.Subset):
+        def __getitem__(self, index):
+            return 2 * super().__getitem__(index)
+
+        def __getitems__(self, indices):
+            return [2 * sample for sample in super().__getitems__(indices)]
+
+    part = Doubled(range(9), [1, 2])
+    assert next(iter(us.loader(part, us.Batches(part, 2), backend="numpy"))).tolist() == [2, 4]

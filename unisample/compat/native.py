@@ -44,8 +44,8 @@ class derived:
         return self if thing is None else self._compute(thing)
 
 
-def followed_set_epoch(thing: Any, epoch: int) -> None:
-    """For a joined class: a subclass's own `set_epoch` need not call ours for loaders to hear."""
+def set_epoch(thing: Any, epoch: int) -> None:
+    """A joined class's method, so that loaders hear of a subclass's own `set_epoch` too."""
     before = thing._link.latest()
     super(type(thing), thing).set_epoch(epoch)
     if thing._link.latest() == before and has_own_iter(thing):

@@ -10,10 +10,10 @@ from unisample.backends.discovery import load_backend, lookup_of
 from unisample.backends.protocol import Backend
 from unisample.compat.native import (
     derived,
-    followed_set_epoch,
     has_own_iter,
     joined,
     plain_class,
+    set_epoch,
     state_of,
 )
 from unisample.errors import warn
@@ -60,6 +60,7 @@ class PortedBatchSampler(BatchSampler):
         vars(self).update(attributes, _link=EpochLink(), _changed={})
         vars(self)["_fixed"] = (*BatchSampler._fixed, *_DERIVED, *attributes)
         if has_own_iter(self):
+            vars(self).setdefault("seed", core.plan.seed)
             locator = Locator(process_group=lookup_of(self._backend))
             self.core = AdoptedSampler(Adopted(self, core.plan.size, locator), None, is_meant=True)
 
@@ -74,7 +75,7 @@ class PortedBatchSampler(BatchSampler):
         """The epoch of the loop that is running, else of the next one."""
         if "_inner" not in vars(self):  # a subclass that has not called our constructor
             return int(vars(self).get("_epoch", 0))
-        return int(self._current().epoch)
+        return int((self.core if self._is_read_by_loader() else self._inner).epoch)
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
@@ -109,9 +110,9 @@ class PortedBatchSampler(BatchSampler):
         core: Sampler = self.core
         return core
 
-    def _current(self) -> Any:
-        is_read_by_loader = has_own_iter(self) and self._is_in_loader and not self._link.is_quiet
-        return self.core if is_read_by_loader else self._native
+    def _is_read_by_loader(self) -> bool:
+        """Whether a loader keeps the place. While it reads an epoch, `_inner` is set to that."""
+        return has_own_iter(self) and self._is_in_loader and not self._link.is_quiet
 
     def _keeper(self) -> Any:
         """What has the saved state."""
@@ -121,11 +122,11 @@ class PortedBatchSampler(BatchSampler):
                 f"This {type(self).__name__} has {why}, whose place its own state does not hold. "
                 "Pass the sampler itself to us.loader, or save and load the loader's state."
             )
-        return self._current()
+        return self.core if self._is_read_by_loader() else self._native
 
     def _join(self, core: Sampler, backend: Backend) -> None:
         native = backend.batch_sampler(core)
-        members = {"set_epoch": followed_set_epoch, "_owner": self}
+        members = {"set_epoch": set_epoch, "_owner": self}
         if native is core:
             self.__class__ = Sampler.register(joined(plain_class(self), object, **members))
         else:

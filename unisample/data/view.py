@@ -18,7 +18,10 @@ class View:
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         """The samples at `indices`, with one call to each source that has `__getitems__`."""
-        if _overrides_getitem(type(self), "_read_many"):
+        # A subclass's own __getitems__ calls this one for the samples as they were.
+        owner = _owner(type(self), "__getitems__")
+        is_own = owner is not View and "_read_many" not in vars(owner)
+        if not is_own and _overrides_getitem(type(self), "_read_many"):
             return [self[index] for index in indices]  # type: ignore[index]
         return self._read_many(indices)
 

@@ -50,7 +50,7 @@ class Adopted(ForeignBatches):
         holder = next((part for part in parts if hasattr(part, "set_epoch")), None)
         set_epoch = None if holder is batch_sampler else getattr(holder, "set_epoch", None)
         self.kind = type(parts[isinstance(batch_sampler, Batched)]).__name__
-        super().__init__(f"the {self.kind}", batch_sampler, size, 0, set_epoch, None)
+        super().__init__(f"the {self.kind}", batch_sampler, size, _seed_of(parts), set_epoch, None)
         self.batches, self._locator = batch_sampler, locator
         link = getattr(holder, "_link", None) or AttributeLink.of(holder)
         if holder is not None and not isinstance(link, EpochLink):
@@ -85,7 +85,8 @@ class Adopted(ForeignBatches):
     def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
         # Each rank has batches of its own, and all must be able to load one state.
         fingerprint = super().fingerprint(epoch, position if self.world().size == 1 else 0)
-        return {"the epoch's order": None, **fingerprint, **self.settings()}
+        seed = self.seed if self.world().size == 1 else None  # some add their rank to it
+        return {"the epoch's order": None, **fingerprint, **self.settings(), "seed": seed}
 
     def world(self) -> World:
         """This process's, or `ALONE` if the batches are for all ranks to share."""
@@ -152,6 +153,12 @@ def adopt(batches: Any, size: int, locator: Locator, tail: Tail | None) -> Sampl
         )
     own = Locator(process_group=group) if world_size == 1 else locator
     return AdoptedSampler(Adopted(batches, size, own), tail, is_meant=world_size == 1)
+
+
+def _seed_of(parts: Iterable[Any]) -> int:
+    """For the workers, so that runs with other seeds get other augmentations."""
+    seeds = (getattr(part, "seed", None) for part in parts)
+    return next((int(seed or 0) % 2**64 for seed in seeds if checks.is_integer(seed)), 0)
 
 
 def _stated_ranks(batches: Any) -> int:

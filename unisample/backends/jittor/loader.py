@@ -162,7 +162,9 @@ class Loader(BaseLoader, PooledLoader):
 
     def _epoch(self) -> Generator[Any, None, None]:
         seed = self.num_workers and hashing.key("workers", unseeded_draw(jt.get_seed()), jt.rank)
-        is_ours = self.collate_fn is collate or (self.num_workers > 0 and not self.feed.threads)
+        is_ours = self.feed.collate_fn is collate or (
+            self.num_workers > 0 and not self.feed.threads
+        )
         if self.feed.threads:
             guard_gradients()
         workers = self._workers(lambda: seed % checks.LARGEST)

@@ -53,7 +53,7 @@ class Loader(PooledLoader, paddle.io.DataLoader):
                 "us.batch_sampler(plan) to paddle.io.DataLoader."
             )
         # The caller's collate_fn may return an array that it, or the dataset, still holds.
-        is_ours, place = self.collate_fn is collate, self.places[0]
+        is_ours, place = self.feed.collate_fn is collate, self.places[0]
 
         def convert(batch: Any) -> Any:
             batch = map_arrays(batch, lambda array: to_tensor(array, place, is_ours))

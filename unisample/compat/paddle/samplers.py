@@ -115,6 +115,7 @@ class DistributedBatchSampler(PortedBatchSampler):
         rank: this process's rank, likewise.
         shuffle: whether each epoch has a random order, which depends on its number alone.
         drop_last: whether to leave out a short last batch.
+        seed: for the augmentations in a loader's workers. It does not change the order.
         backend: whose kind of batch sampler this is; by default Paddle's, if it is installed.
 
     >>> list(DistributedBatchSampler(range(7), 3, num_replicas=2, rank=1, backend="numpy"))
@@ -133,14 +134,18 @@ class DistributedBatchSampler(PortedBatchSampler):
         shuffle: bool = False,
         drop_last: bool = False,
         *,
+        seed: int = 0,
         backend: str | None = None,
     ) -> None:
         backend = sampler_backend(backend, "paddle")
         size, shuffle = checks.size_of("dataset", dataset), checks.flag("shuffle", shuffle)
-        place = functools.partial(_distributed, size, batch_size, shuffle, drop_last)
+        place = functools.partial(_distributed, size, batch_size, shuffle, drop_last, seed)
         core = PlacedSampler(place, locator_on(backend, rank, num_replicas))
         self._follow(core, backend, dataset=dataset, shuffle=shuffle, drop_last=drop_last)
 
 
-def _distributed(size: int, batch_size: int, shuffle: bool, drop: bool, world: World) -> Placement:
-    return Placement(Ordered(PaddleDistributed(size, world.size, shuffle), batch_size, drop), world)
+def _distributed(
+    size: int, batch_size: int, shuffle: bool, drop_last: bool, seed: int, world: World
+) -> Placement:
+    order = PaddleDistributed(size, world.size, shuffle, seed)
+    return Placement(Ordered(order, batch_size, drop_last), world)

@@ -54,8 +54,15 @@ def locator_of(sampler: Any) -> Locator:
 
 
 def _place(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], _: World) -> Placement:
-    order, world = order_of("sampler", sampler, size, None)
+    is_ours = isinstance(sampler, IndexSampler) and hasattr(sampler, "set_epoch")
+    set_epoch = functools.partial(_set_quietly, sampler) if is_ours else None
+    order, world = order_of("sampler", sampler, size, set_epoch)
     return Placement(linked(plan_of(order), *links_of(sampler)), world or ALONE)
+
+
+def _set_quietly(sampler: Any, epoch: int) -> None:
+    with sampler._link.quiet():
+        sampler.set_epoch(epoch)
 
 
 def order_of(

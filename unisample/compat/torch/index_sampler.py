@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from unisample import checks
 from unisample.backends.discovery import load_backend
 from unisample.compat.native import (
-    followed_set_epoch,
     has_own_iter,
     joined,
     plain_class,
+    set_epoch,
     state_of,
 )
 from unisample.compat.ordered import Order, Ordered
@@ -107,5 +107,5 @@ def _blank(plain: type, module: str, name: str) -> Any:
 
 @functools.cache
 def _joined(plain: type, native: type) -> type:
-    members = {"set_epoch": followed_set_epoch} if hasattr(plain, "set_epoch") else {}
+    members = {"set_epoch": set_epoch} if hasattr(plain, "set_epoch") else {}
     return joined(plain, native, _native=native, **members)
