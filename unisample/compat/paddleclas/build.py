@@ -8,7 +8,7 @@ from typing import Any
 
 from unisample import api, checks
 from unisample.backends.discovery import load_backend, lookup_of
-from unisample.compat.paddleclas.samplers import Request, evaluated, place
+from unisample.compat.paddleclas.placements import Request, evaluated, place
 from unisample.compat.placement import PlacedSampler, Placement, as_batch_sampler, sampler_backend
 from unisample.compat.section import Section, located
 from unisample.errors import InvalidValueError, warn

@@ -13,23 +13,27 @@ from unisample import checks
 from unisample.compat.ordered import Ordered
 from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
 from unisample.compat.paddleclas.datasets import column, mixed_datasets
+from unisample.compat.paddleclas.ocr import OCR_KEYS, is_ocr_form, text_scales
 from unisample.compat.paddleclas.plans import Identities, OneScale, RepeatedAugment
+from unisample.compat.paddleclas.rounds import Rounds
 from unisample.compat.placement import Placement
 from unisample.compat.section import Section, located
 from unisample.data.labels import Labels
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.pk import PK
 from unisample.plans.plan import count_batches
+from unisample.sampling.steps import Tail
 from unisample.world import ALONE, World, find_world
 
 _COMMON = ("name", "batch_size", "drop_last", "shuffle")
 # The samplers whose order, as a source of a mix, is simply every sample once in a pass.
 _PLAIN = ("BatchSampler", "DistributedBatchSampler")
 _RA_MULTIPLE = 256
+_OCR_FIRST_BS = 128
 
 
 class Request(NamedTuple):
@@ -122,17 +126,22 @@ def _pk(request: Request) -> Placement:
 
 def _range_ratios(config: Section, count: int) -> checks.Floats:
     """What each label's weight is multiplied by: the ratio of the first range that holds it."""
-    bounds, ratios = config.items("id_list"), config.items("ratio")
+    key = "id_ratio" if "id_ratio" in config else "ratio"
+    if "id_ratio" in config and "ratio" in config:
+        raise InvalidValueError(
+            f"{config.name('id_ratio')} and ratio both give the ranges' weights. Leave one out."
+        )
+    bounds, ratios = config.items("id_list"), config.items(key)
     if len(bounds) != 2 * len(ratios):
         raise InvalidValueError(
-            f"{config.name('id_list')} has {len(bounds)} values and {config.name('ratio')} has "
+            f"{config.name('id_list')} has {len(bounds)} values and {config.name(key)} has "
             f"{len(ratios)}. Give a first and a last position for each ratio."
         )
     factors, name = np.ones(count), config.name("id_list")
     for at in reversed(range(len(ratios))):
         first = checks.integer(f"{name}[{2 * at}]", bounds[2 * at])
         last = checks.integer(f"{name}[{2 * at + 1}]", bounds[2 * at + 1], first)
-        factors[first : last + 1] = checks.weight(f"{config.name('ratio')}[{at}]", ratios[at])
+        factors[first : last + 1] = checks.weight(f"{config.name(key)}[{at}]", ratios[at])
         if first >= count:
             warn(
                 f"{name} has the range {first} to {last}, and the dataset has {count} labels, so "
@@ -170,7 +179,10 @@ def _random_identity(request: Request) -> Placement:
         count = config.integer("max_iters") * world.size
     weights = dict(enumerate(turns))
     plan = PK(labels.numbers, p, k, label_weights=weights, num_batches=count, seed=seed)
-    return Placement(plan, world, "drop" if drop_last else "pad")
+    # The original gives every rank a whole pass, and schedules are written for that many steps.
+    is_one_round = "max_iters" in config or world.size == 1
+    tail: Tail = "drop" if drop_last else "pad"
+    return Placement(plan if is_one_round else Rounds(plan, world.size), world, tail)
 
 
 def _naive_identity(request: Request) -> Placement:
@@ -200,7 +212,9 @@ def _multi_scale(request: Request) -> Placement:
     dataset, config, world, seed = request
     # The sampler's early versions had `shuffle` in the place of `is_training`.
     is_training = config.flag("is_training", config.flag("shuffle", True))
-    size = config.integer("first_bs" if "batch_size" not in config else "batch_size")
+    is_ocr = is_ocr_form(dataset, config)
+    size = config.integer("batch_size") if "batch_size" in config else None
+    size = size or config.integer("first_bs", _OCR_FIRST_BS if is_ocr else None)
     size = config.integer("first_bs", size)
     for key, decider, value in (
         ("shuffle", "is_training", is_training),
@@ -208,8 +222,10 @@ def _multi_scale(request: Request) -> Placement:
     ):
         if config.get(key, value) != value:
             warn(f"{config.name(key)} is overruled by {decider}={value}. Leave it out.")
-    scales, factor = config.need("scales"), config.integer("divided_factor", 32)
     seed, drop_last = config.integer("seed", seed, 0), config.flag("drop_last")
+    if is_ocr:
+        return Placement(text_scales(dataset, config, size, is_training, world.size, seed), world)
+    scales, factor = config.need("scales"), config.integer("divided_factor", 32)
     plan = MultiScale(
         dataset,
         scales,
@@ -238,7 +254,7 @@ def _mix(request: Request) -> Placement:
             "Give one for each dataset, in order."
         )
     configs = [evaluated(Section(f"{name}[{at}]", own)) for at, own in enumerate(listed)]
-    ratios = [checks.weight(own.name("ratio"), own.need("ratio")) for own in configs]
+    ratios = list(map(_share, configs))
     if not any(ratios):
         raise InvalidValueError(f"Every ratio in {name} is 0. Make at least one positive.")
     weights = whole_weights(ratios)
@@ -247,6 +263,16 @@ def _mix(request: Request) -> Placement:
         for data, own, weight in zip(datasets, configs, weights, strict=True)
     ]
     return Placement(Mix(sources, size, until=samples, seed=seed), world)
+
+
+def _share(config: Section) -> Any:
+    name, ratio = config.name("ratio"), config.need("ratio")
+    if "id_list" in config and isinstance(ratio, (list, tuple)):
+        raise InvalidTypeError(
+            f"{name}={checks.show(ratio)} is not the source's share of a batch. Give that as "
+            "ratio, and the weights of id_list's ranges as id_ratio."
+        )
+    return checks.weight(name, ratio)
 
 
 def _source(dataset: Any, config: Section, weight: int, share: Fraction) -> Source:
@@ -269,6 +295,11 @@ def _source(dataset: Any, config: Section, weight: int, share: Fraction) -> Sour
         )
     own = {**config.values, "batch_size": max(1, int(share))}
     del own["ratio"]
+    if "id_ratio" not in config and own.pop("id_list", None):
+        warn(
+            f"{config.name('id_list')} does nothing, as in PaddleClas: in a MixSampler, ratio is "
+            "the source's share. Give the ranges' weights as id_ratio, or leave id_list out."
+        )
     plan = place(Request(dataset, Section(config.path, own), ALONE, 0)).plan
     return Source(dataset, weight, name=config.path, plan=plan)
 
@@ -281,9 +312,9 @@ _SAMPLERS: dict[str, tuple[Callable[[Request], Placement], tuple[str, ...]]] = {
     "MixSampler": (_mix, ("sample_configs", "iter_per_epoch")),
     "MultiScaleSampler": (
         _multi_scale,
-        ("scales", "first_bs", "divided_factor", "is_training", "seed"),
+        ("scales", "first_bs", "divided_factor", "is_training", "seed", *OCR_KEYS),
     ),
     "NaiveIdentityBatchSampler": (_naive_identity, ("num_instances",)),
-    "PKSampler": (_pk, ("sample_per_id", "sample_method", "id_list", "ratio")),
+    "PKSampler": (_pk, ("sample_per_id", "sample_method", "id_list", "ratio", "id_ratio")),
     "RASampler": (_repeated, ("num_repeats", "num_replicas", "rank")),
 }
