@@ -256,3 +256,63 @@ def test_a_mix_needs_nothing_but_the_dataset_list(backend):
 def test_bad_dataset_lists(entry, message):
     with pytest.raises(us.UnisampleError, match=message):
         MixSampler(OnlyListed(entry), 2, [{"ratio": 1}], 1, backend="numpy")
+
+
+def test_a_loader_has_a_collate_fn_only_if_it_was_given_one(backend, sections):
+    assert build_loader(People(), sections["Train"], backend=backend).collate_fn is None
+    loader = build_loader(People(), sections["Train"], collate_fn=len, backend=backend)
+    assert loader.collate_fn is len
+    assert list(loader) == [8] * 12
+    if backend != "numpy":
+        assert us.loader(People(), us.Batches(96, 8), backend=backend).collate_fn is not None
+
+
+class Marked(People):
+    mark = None
+
+    def __getitem__(self, index):
+        return np.array(Marked.mark)
+
+
+def mark_worker(worker_id):
+    Marked.mark = worker_id + 7
+
+
+@pytest.mark.needs("paddle")
+def test_a_loader_takes_what_the_engine_passes(sections):
+    import paddle
+
+    section = {**sections["Train"], "loader": {"num_workers": 1}}
+    device = paddle.set_device("cpu")
+    loader = build_loader(Marked(8), section, places=device, worker_init_fn=mark_worker)
+    [batch] = loader()
+    assert (batch.tolist(), batch.place.is_cpu_place()) == ([7] * 8, True)
+    with pytest.raises(us.UnisampleError, match="places='nowhere'"):
+        build_loader(People(), section, places="nowhere")
+    with pytest.raises(us.UnisampleError, match="no option 'places'"):
+        build_loader(People(), section, places=device, backend="numpy")
+
+
+def test_id_list_in_a_mix():
+    def labels_seen(**keys):
+        source = {"name": "PKSampler", "ratio": 0.5, "sample_per_id": 2, **keys}
+        dataset = MixDataset([People(), range(9)])
+        sampler = MixSampler(dataset, 8, [source, {"ratio": 0.5}], 24, backend="numpy")
+        seen = Counter(index % 12 for index in flat(sampler) if index < 96)
+        return [seen[label] for label in range(12)]
+
+    assert labels_seen(id_list=[0, 1, 10, 11], id_ratio=[2, 0]) == [16] * 2 + [8] * 8 + [0] * 2
+    with pytest.warns(us.UnisampleWarning, match=r"\[0\].id_list does nothing.* id_ratio"):
+        assert labels_seen(id_list=[0, 1]) == [8] * 12
+    with pytest.raises(us.UnisampleError, match=r"ratio=\[2\] is not the source's share.*id_ratio"):
+        labels_seen(id_list=[0, 1], ratio=[2])
+
+
+@pytest.mark.parametrize("name", NAMES.split())
+def test_which_orders_follow_the_seed(sections, name):
+    dataset = MixDataset([People(), People(30)]) if name == "Mix" else People(288)
+    first, second = (
+        head(build_sampler(dataset, sections[name]["sampler"], seed=seed, backend="numpy"), 4)
+        for seed in (1, 2)
+    )
+    assert (first == second) == (name in ("Train", "Nameless", "OneScale", "Repeated"))

@@ -72,3 +72,12 @@ DataLoader:
         - {name: PKSampler, ratio: 0.5, sample_per_id: 2}
         - {name: DistributedBatchSampler, ratio: 0.5, shuffle: True, drop_last: True}
     loader: *loader
+  Text:
+    sampler:
+      name: MultiScaleSampler
+      scales: [[320, 32], [325, 50], [320, 64]]
+      first_bs: *batch_size
+      fix_bs: false
+      divided_factor: [8, 16]
+      is_training: True
+    loader: {shuffle: true, batch_size_per_card: *batch_size, drop_last: true, num_workers: 0}

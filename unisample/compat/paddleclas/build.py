@@ -8,10 +8,13 @@ from typing import Any
 
 from unisample import api, checks
 from unisample.backends.discovery import load_backend, lookup_of
+from unisample.compat.paddleclas.core import ClasSampler
+from unisample.compat.paddleclas.ocr import KeyedDataset, TextScales, without_sampler_keys
 from unisample.compat.paddleclas.placements import Request, evaluated, place
 from unisample.compat.placement import PlacedSampler, Placement, as_batch_sampler, sampler_backend
-from unisample.compat.section import Section, located
+from unisample.compat.section import Section
 from unisample.errors import InvalidValueError, warn
+from unisample.plans.plan import Plan
 from unisample.world import Locator, World
 
 
@@ -46,6 +49,8 @@ def build_loader(
     section: Mapping[str, Any],
     *,
     collate_fn: Callable[[list[Any]], Any] | None = None,
+    places: object = None,
+    worker_init_fn: Callable[[int], object] | None = None,
     seed: int = 0,
     rank: int | None = None,
     world_size: int | None = None,
@@ -54,8 +59,27 @@ def build_loader(
     """The loader that a `DataLoader` section, such as `config["DataLoader"]["Train"]`, describes.
 
     It reads the `sampler` and `loader` keys. `dataset` is what the caller built from the third.
-    `collate_fn` is as for `unisample.loader`, and the rest as for `build_sampler`.
+    `collate_fn`, Paddle's `places` and `worker_init_fn` are as for `unisample.loader`, and the rest
+    as for `build_sampler`. As in PaddleClas, the loader's `collate_fn` is None unless one is given.
     """
+    whole = _loader_section(section)
+    own = whole.get("dataset")
+    if collate_fn is None and isinstance(own, Mapping) and own.get("batch_transform_ops"):
+        warn("section.dataset.batch_transform_ops are not applied. Pass them as collate_fn.")
+    config = evaluated(whole.section("sampler"))
+    core = _core(checks.dataset("dataset", dataset), config, seed, rank, world_size, backend)
+    plan = core.plan
+    options = _loader_options(evaluated(whole.section("loader")), plan, backend)
+    given = {"places": places, "worker_init_fn": worker_init_fn}
+    options |= {name: value for name, value in given.items() if value is not None}
+    read = KeyedDataset(dataset, plan.keys) if isinstance(plan, TextScales) else dataset
+    loader = api.loader(read, core, backend=backend, collate_fn=collate_fn, **options)
+    # PaddleClas's engine takes any collate_fn for batch transforms, and then reports no accuracy.
+    vars(loader).update(collate_fn=collate_fn, dataset=dataset)
+    return loader
+
+
+def _loader_section(section: Mapping[str, Any]) -> Section:
     whole = Section("section", section)
     inner = [key for key, value in whole.values.items() if isinstance(value, Mapping)]
     inner = [key for key in inner if "sampler" in whole.values[key]]
@@ -64,22 +88,19 @@ def build_loader(
             f"section has no sampler of its own. Pass one of the sections inside it: {inner}."
         )
     whole.only(("dataset", "sampler", "loader")).need("sampler")
-    options = evaluated(whole.section("loader")).only(("num_workers", "use_shared_memory"))
-    own = whole.get("dataset")
-    if collate_fn is None and isinstance(own, Mapping) and own.get("batch_transform_ops"):
-        warn("section.dataset.batch_transform_ops are not applied. Pass them as collate_fn.")
-    adapter = load_backend(backend)
-    extras: dict[str, Any] = {
-        "num_workers": options.integer("num_workers", 0, 0),
-        "collate_fn": collate_fn,
-    }
-    is_shared = options.flag("use_shared_memory", True)
-    if "use_shared_memory" in adapter.options:  # the other backends choose their own transport
-        extras["use_shared_memory"] = is_shared
-    config = evaluated(whole.section("sampler"))
-    core = _core(checks.dataset("dataset", dataset), config, seed, rank, world_size, backend)
-    with located(config.path):
-        return api.loader(dataset, core, backend=backend, **extras)
+    return whole
+
+
+def _loader_options(config: Section, plan: Plan, backend: str | None) -> dict[str, Any]:
+    """What the `loader` key asks of `unisample.loader`."""
+    if isinstance(plan, TextScales):
+        config = without_sampler_keys(config, plan)
+    config.only(("num_workers", "use_shared_memory"))
+    options: dict[str, Any] = {"num_workers": config.integer("num_workers", 0, 0)}
+    is_shared = config.flag("use_shared_memory", True)
+    if "use_shared_memory" in load_backend(backend).options:  # others choose their own transport
+        options["use_shared_memory"] = is_shared
+    return options
 
 
 def MixSampler(
@@ -168,7 +189,7 @@ def _core(
 ) -> PlacedSampler:
     locator = Locator(rank, world_size, lookup_of(load_backend(backend))).remembering()
     placing = functools.partial(_place, dataset, config, checks.seed(seed))
-    return PlacedSampler(placing, locator, config.path)
+    return ClasSampler(placing, locator, config.path)
 
 
 def _place(dataset: Any, config: Section, seed: int, world: World) -> Placement:

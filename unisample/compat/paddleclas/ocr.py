@@ -74,6 +74,7 @@ class TextScales(Plan):
     lack comes from the epoch's first samples.
 
     Attributes:
+        first_size: the batch size that the config states, which `shapes` were worked out from.
         keys: what the dataset is to be indexed by, given a batch's rows.
     """
 
@@ -81,6 +82,7 @@ class TextScales(Plan):
         self,
         dataset: Any,
         shapes: Sequence[Shape],
+        first_size: int,
         ranks: int,
         shuffle: bool,
         keys: TextKeys,
@@ -88,7 +90,7 @@ class TextScales(Plan):
     ) -> None:
         sizes = [shape.samples for shape in shapes]
         super().__init__(checks.length(dataset), sizes[0] if len(set(sizes)) == 1 else None, seed)
-        self.shuffle, self.keys = shuffle, keys
+        self.first_size, self.shuffle, self.keys = first_size, shuffle, keys
         self._shapes, self._ranks = np.array(shapes, dtype=np.int64), ranks
         self._keeps_neighbours = _is_sorted_by_width(dataset)
         self._steps = max(1, -(-(self.size // ranks) // sum(sizes))) * len(shapes)
@@ -141,6 +143,8 @@ def text_scales(
     if checks.weight(config.name("ratio_wh"), config.get("ratio_wh", _RATIO_WH)) != _RATIO_WH:
         warn(f"{config.name('ratio_wh')} does nothing, as in PaddleOCR. Leave it out.")
     max_width = float(checks.weight(config.name("max_w"), config.get("max_w", _MAX_W)))
+    if max_width != _MAX_W and not _is_sorted_by_width(dataset):
+        warn(f"{config.name('max_w')} does nothing without the dataset's ds_width. Leave it out.")
     is_fixed, (across, down) = config.flag("fix_bs", True), _factors(config)
     scales = MultiScale(dataset, config.need("scales"), first_size, multiple_of=1).scales
     pixels, shapes = scales[0][0] * scales[0][1] * first_size, []
@@ -154,7 +158,21 @@ def text_scales(
         samples = first_size if is_fixed else max(1, pixels // (sides[0] * sides[1]))
         shapes.append(Shape(*sides, samples))
     shapes = shapes or [Shape(*scales[0], first_size)]
-    return TextScales(dataset, shapes, ranks, is_training, TextKeys(dataset, max_width), seed)
+    keys = TextKeys(dataset, max_width)
+    return TextScales(dataset, shapes, first_size, ranks, is_training, keys, seed)
+
+
+def without_sampler_keys(config: Section, plan: TextScales) -> Section:
+    """PaddleOCR's `loader` key, less what it holds for sections without a sampler."""
+    config.flag("drop_last")  # every batch is full either way
+    decided = {"batch_size_per_card": plan.first_size, "shuffle": plan.shuffle}
+    for key, value in decided.items():
+        if config.get(key, value) != value:
+            warn(
+                f"{config.name(key)} is overruled by the sampler, which has {value}. Make it that."
+            )
+    rest = config.values.keys() - {*decided, "drop_last"}
+    return Section(config.path, {key: config.values[key] for key in rest})
 
 
 def _factors(config: Section) -> tuple[int, int]:

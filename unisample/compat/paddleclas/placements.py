@@ -235,8 +235,20 @@ def _multi_scale(request: Request) -> Placement:
         seed=seed,
     )
     if is_training:
+        _warn_of_rounding(config, plan, MultiScale(dataset, scales, size, multiple_of=1).scales[0])
         return Placement(plan, world, "drop" if drop_last else "pad")
     return Placement(OneScale(checks.length(dataset), plan.scales[0], size, drop_last, seed), world)
+
+
+def _warn_of_rounding(config: Section, plan: MultiScale, written: tuple[int, int]) -> None:
+    """The original counts a batch's pixels by the first scale as it is written, not as rounded."""
+    (width, height), size = plan.scales[0], plan.batch_sizes[0]
+    if (theirs := size * written[0] * written[1] // (width * height)) != size:
+        warn(
+            f"{config.name('scales')}[0] is rounded down to {width} x {height}, where PaddleClas "
+            f"puts {theirs} samples in a batch, and this sampler {size}. Write the rounded size, "
+            f"with first_bs={theirs} for PaddleClas's number of steps."
+        )
 
 
 def _mix(request: Request) -> Placement:

@@ -11,7 +11,7 @@ from unisample.checks import Ints
 from unisample.plans.chunk import Chunk
 from unisample.plans.pk import PK
 from unisample.plans.plan import Plan
-from unisample.sampling.state import check_same_plan, damaged, read_state, whole_number, write_state
+from unisample.sampling.state import read_state, whole_number, write_state
 
 _ROUNDS = "rounds"
 
@@ -49,13 +49,18 @@ class Rounds(Plan):
 
 
 def fitted_state(state: Mapping[str, Any], plan: PK | Rounds) -> Mapping[str, Any]:
-    """A state from any number of rounds, as one of `plan`. A finished epoch stays finished."""
+    """A state from any number of rounds, as one of `plan`. A finished epoch stays finished.
+
+    All else in it is left as it is, for the sampler to check.
+    """
     saved, (epoch, position) = read_state(state)
-    first = plan.fingerprint(epoch, 0)
-    check_same_plan({key: value for key, value in saved.items() if key != _ROUNDS}, first)
-    saved_end = first["num_batches"] * whole_number(_ROUNDS, saved.get(_ROUNDS, 1), 1)
     position, end = whole_number("position", position), plan.num_batches(epoch)
+    length = plan.fingerprint(epoch, 0)["num_batches"]
+    saved_end = length * whole_number(_ROUNDS, saved.get(_ROUNDS, 1), 1)
     if position > saved_end:
-        raise damaged("position", position)
+        return state
     position = end if position == saved_end else min(position, end)
-    return write_state(plan.fingerprint(epoch, position), epoch, position)
+    own = plan.fingerprint(epoch, position)
+    fingerprint = {key: value for key, value in saved.items() if key != _ROUNDS}
+    fingerprint |= {_ROUNDS: own[_ROUNDS]} if _ROUNDS in own else {}
+    return write_state(fingerprint, epoch, position)
