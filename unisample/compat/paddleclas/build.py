@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from unisample import api, checks
-from unisample.backends.discovery import load_backend, lookup_of
-from unisample.compat.paddleclas.core import ClasSampler
+from unisample.backends.discovery import load_backend
 from unisample.compat.paddleclas.ocr import KeyedDataset, TextScales, without_sampler_keys
-from unisample.compat.paddleclas.placements import Request, evaluated, place
-from unisample.compat.placement import PlacedSampler, Placement, as_batch_sampler, sampler_backend
+from unisample.compat.paddleclas.placements import evaluated
+from unisample.compat.paddleclas.registered import (
+    Setting,
+    call_registered,
+    completed,
+    is_registered,
+)
+from unisample.compat.paddleclas.samplers import built_in_sampler
+from unisample.compat.placement import sampler_backend
 from unisample.compat.section import Section
 from unisample.errors import InvalidValueError, warn
 from unisample.plans.plan import Plan
-from unisample.world import Locator, World
+from unisample.sampling.sampler import Sampler
 
 
 def build_sampler(
@@ -29,6 +34,8 @@ def build_sampler(
 ) -> Any:
     """The batch sampler that the `sampler` key of a `DataLoader` section describes.
 
+    It is of the class that the config names, or what a registered name gives.
+
     Args:
         dataset: anything with `__len__`; some samplers read its `labels`, `cameras` or `domains`.
         sampler_config: the sampler's `name` and arguments.
@@ -41,7 +48,9 @@ def build_sampler(
     >>> list(build_sampler(range(5), config, backend="numpy"))
     [[0, 1], [2, 3]]
     """
-    return _sampler(dataset, Section("sampler", sampler_config), seed, rank, world_size, backend)
+    setting = completed(Setting(checks.seed(seed), rank, world_size, backend))
+    setting = setting._replace(backend=sampler_backend(setting.backend, "paddle"))
+    return _sampler(dataset, evaluated(Section("sampler", sampler_config)), setting)
 
 
 def build_loader(
@@ -67,15 +76,19 @@ def build_loader(
     if collate_fn is None and isinstance(own, Mapping) and own.get("batch_transform_ops"):
         warn("section.dataset.batch_transform_ops are not applied. Pass them as collate_fn.")
     config = evaluated(whole.section("sampler"))
-    core = _core(checks.dataset("dataset", dataset), config, seed, rank, world_size, backend)
-    plan = core.plan
+    setting = Setting(checks.seed(seed), rank, world_size, backend)
+    sampler = _sampler(checks.dataset("dataset", dataset), config, setting)
+    core = getattr(sampler, "core", sampler)
+    plan = core.plan if isinstance(core, Sampler) else None
     options = _loader_options(evaluated(whole.section("loader")), plan, backend)
     given = {"places": places, "worker_init_fn": worker_init_fn}
     options |= {name: value for name, value in given.items() if value is not None}
+    if plan is None:  # as in PaddleClas, all that someone else's sampler gives is this rank's
+        options["world_size"] = 1
     read = KeyedDataset(dataset, plan.keys) if isinstance(plan, TextScales) else dataset
-    loader = api.loader(read, core, backend=backend, collate_fn=collate_fn, **options)
+    loader = api.loader(read, sampler, backend=backend, collate_fn=collate_fn, **options)
     # PaddleClas's engine takes any collate_fn for batch transforms, and then reports no accuracy.
-    vars(loader).update(collate_fn=collate_fn, dataset=dataset)
+    vars(loader).update(collate_fn=collate_fn, dataset=dataset, batch_sampler=sampler)
     return loader
 
 
@@ -91,7 +104,7 @@ def _loader_section(section: Mapping[str, Any]) -> Section:
     return whole
 
 
-def _loader_options(config: Section, plan: Plan, backend: str | None) -> dict[str, Any]:
+def _loader_options(config: Section, plan: Plan | None, backend: str | None) -> dict[str, Any]:
     """What the `loader` key asks of `unisample.loader`."""
     if isinstance(plan, TextScales):
         config = without_sampler_keys(config, plan)
@@ -103,94 +116,12 @@ def _loader_options(config: Section, plan: Plan, backend: str | None) -> dict[st
     return options
 
 
-def MixSampler(
-    dataset: Any,
-    batch_size: int,
-    sample_configs: Sequence[Mapping[str, Any]],
-    iter_per_epoch: int,
-    *,
-    seed: int = 0,
-    rank: int | None = None,
-    world_size: int | None = None,
-    backend: str | None = None,
-) -> Any:
-    """Full batches from several datasets, in exact ratios. Sources carry on across epochs.
-
-    Args:
-        dataset: a `MixDataset`, or anything else with its `get_dataset_list()`.
-        batch_size: samples in a batch, on each rank.
-        sample_configs: for each dataset, its `ratio`, and a sampler's `name` and arguments.
-        iter_per_epoch: batches in an epoch, on each rank.
-        seed: as for `build_sampler`, and so are the rest.
-
-    >>> from unisample.compat.paddleclas import MixDataset
-    >>> configs = [{"name": "DistributedBatchSampler", "ratio": r} for r in (0.75, 0.25)]
-    >>> list(MixSampler(MixDataset([range(9), range(1)]), 4, configs, 2, backend="numpy"))
-    [[0, 1, 2, 9], [3, 4, 5, 9]]
-    """
-    config = {
-        "name": "MixSampler",
-        "batch_size": batch_size,
-        "sample_configs": sample_configs,
-        "iter_per_epoch": iter_per_epoch,
-    }
-    return _sampler(dataset, Section("", config), seed, rank, world_size, backend)
-
-
-def PKSampler(
-    dataset: Any,
-    batch_size: int,
-    sample_per_id: int,
-    shuffle: bool = True,
-    drop_last: bool = True,
-    id_list: Sequence[int] | None = None,
-    ratio: Sequence[float] | None = None,
-    sample_method: str = "sample_avg_prob",
-    *,
-    seed: int = 0,
-    rank: int | None = None,
-    world_size: int | None = None,
-    backend: str | None = None,
-) -> Any:
-    """What `build_sampler` gives for a config of this name, with these keys."""
-    config = {
-        "name": "PKSampler",
-        "batch_size": batch_size,
-        "sample_per_id": sample_per_id,
-        "shuffle": shuffle,
-        "drop_last": drop_last,
-        "id_list": id_list,
-        "ratio": ratio,
-        "sample_method": sample_method,
-    }
-    return _sampler(dataset, Section("", config), seed, rank, world_size, backend)
-
-
-def _sampler(
-    dataset: Any,
-    config: Section,
-    seed: int,
-    rank: int | None,
-    world_size: int | None,
-    backend: str | None,
-) -> Any:
-    backend = sampler_backend(backend, "paddle")
-    core = _core(dataset, evaluated(config), seed, rank, world_size, backend)
-    return as_batch_sampler(core, backend, dataset=dataset)
-
-
-def _core(
-    dataset: Any,
-    config: Section,
-    seed: int,
-    rank: int | None,
-    world_size: int | None,
-    backend: str | None,
-) -> PlacedSampler:
-    locator = Locator(rank, world_size, lookup_of(load_backend(backend))).remembering()
-    placing = functools.partial(_place, dataset, config, checks.seed(seed))
-    return ClasSampler(placing, locator, config.path)
-
-
-def _place(dataset: Any, config: Section, seed: int, world: World) -> Placement:
-    return place(Request(dataset, config, world, seed))
+def _sampler(dataset: Any, config: Section, setting: Setting) -> Any:
+    if not is_registered(config):
+        return built_in_sampler(dataset, config, setting)
+    seed, rank, world_size, backend = setting
+    made = call_registered(dataset, config, setting)
+    if not isinstance(made, Plan):
+        return made
+    plan = made.reseeded(seed) if seed else made
+    return api.batch_sampler(plan, backend=backend, rank=rank, world_size=world_size)

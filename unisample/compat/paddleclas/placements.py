@@ -15,17 +15,24 @@ from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
 from unisample.compat.paddleclas.datasets import column, mixed_datasets
 from unisample.compat.paddleclas.ocr import OCR_KEYS, is_ocr_form, text_scales
 from unisample.compat.paddleclas.plans import Identities, OneScale, RepeatedAugment
+from unisample.compat.paddleclas.registered import (
+    REGISTERED,
+    RankBatches,
+    Setting,
+    call_registered,
+    is_registered,
+)
 from unisample.compat.paddleclas.rounds import Rounds
 from unisample.compat.placement import Placement
 from unisample.compat.section import Section, located
 from unisample.data.labels import Labels
-from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.errors import InvalidTypeError, InvalidValueError, suggest, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.pk import PK
-from unisample.plans.plan import count_batches
+from unisample.plans.plan import Plan, count_batches
 from unisample.sampling.steps import Tail
 from unisample.world import ALONE, World, find_world
 
@@ -48,7 +55,7 @@ class Request(NamedTuple):
 def place(request: Request) -> Placement:
     """The plan that a sampler's config describes."""
     config = request.config
-    build, keys = _SAMPLERS[_name(config)]
+    build, keys = _SAMPLERS[built_in_name(config)]
     config.only((*_COMMON, *keys))
     for flag in ("drop_last", "shuffle"):
         config.flag(flag)
@@ -75,8 +82,16 @@ def _literal(value: Any) -> Any:
         return value
 
 
-def _name(config: Section) -> str:
-    return config.choice("name", _SAMPLERS, "BatchSampler")
+def built_in_name(config: Section) -> str:
+    """Which of PaddleClas's own samplers a config names."""
+    name = config.get("name", "BatchSampler")
+    if not isinstance(name, str) or name not in _SAMPLERS:
+        raise InvalidValueError(
+            f"{config.name('name')}={checks.show(name)} is unknown. "
+            f"{suggest(name, [*_SAMPLERS, *REGISTERED.entries])} "
+            "Add your own with @register_sampler."
+        )
+    return name
 
 
 def _unsharded(request: Request) -> Placement:
@@ -271,7 +286,7 @@ def _mix(request: Request) -> Placement:
         raise InvalidValueError(f"Every ratio in {name} is 0. Make at least one positive.")
     weights = whole_weights(ratios)
     sources = [
-        _source(data, own, weight, Fraction(weight * size, sum(weights)))
+        _source(Request(data, own, world, seed), weight, Fraction(weight * size, sum(weights)))
         for data, own, weight in zip(datasets, configs, weights, strict=True)
     ]
     return Placement(Mix(sources, size, until=samples, seed=seed), world)
@@ -287,9 +302,13 @@ def _share(config: Section) -> Any:
     return checks.weight(name, ratio)
 
 
-def _source(dataset: Any, config: Section, weight: int, share: Fraction) -> Source:
-    kind = _name(config)
-    config.only((*_COMMON, "ratio", *(() if kind in _PLAIN else _SAMPLERS[kind][1])))
+def _source(request: Request, weight: int, share: Fraction) -> Source:
+    dataset, config, world, seed = request
+    is_users = is_registered(config)
+    kind = config.need("name") if is_users else built_in_name(config)
+    is_plain = not is_users and kind in _PLAIN
+    if not is_users:
+        config.only((*_COMMON, "ratio", *(() if is_plain else _SAMPLERS[kind][1])))
     if config.get("batch_size", share) != share:
         warn(f"{config.name('batch_size')} is overruled by ratio, which gives {float(share):g}.")
     if share and not checks.size_of(config.path, dataset):
@@ -297,16 +316,22 @@ def _source(dataset: Any, config: Section, weight: int, share: Fraction) -> Sour
             f"{config.name('ratio')}={config.get('ratio')} is for a dataset without samples. "
             "Check where its samples come from, or give it the ratio 0."
         )
-    if kind in _PLAIN or not share:
+    if is_plain or not share:
         config.flag("drop_last")
         return Source(dataset, weight, name=config.path, shuffle=config.flag("shuffle"))
-    if share.denominator != 1 and kind != "RASampler":
+    if share.denominator != 1 and (is_users or kind != "RASampler"):
         raise InvalidValueError(
             f"{config.name('ratio')}={config.get('ratio')} gives this {kind} {float(share):.10g} "
             "samples of each batch, and it needs a whole number. Change ratio or batch_size."
         )
     own = {**config.values, "batch_size": max(1, int(share))}
     del own["ratio"]
+    if is_users:
+        setting = Setting(seed, world.rank, world.size, "numpy")
+        made = call_registered(dataset, Section(config.path, own), setting)
+        if not isinstance(made, Plan):
+            made = RankBatches(config.path, made, checks.length(dataset), int(share), world)
+        return Source(dataset, weight, name=config.path, plan=made)
     if "id_ratio" not in config and own.pop("id_list", None):
         warn(
             f"{config.name('id_list')} does nothing, as in PaddleClas: in a MixSampler, ratio is "
