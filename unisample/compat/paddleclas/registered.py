@@ -90,8 +90,8 @@ def call_registered(dataset: Any, config: Section, setting: Setting) -> Any:
     asked = setting.rank, setting.world_size
     if any(None not in pair and pair[0] != pair[1] for pair in zip(own, asked, strict=True)):
         raise InvalidValueError(
-            f"{config.name('name')}={name!r} gave a sampler for rank {own[0]} of {own[1]}, and this "
-            f"is rank {asked[0]} of {asked[1]}. Give it rank and num_replicas in its config."
+            f"{config.name('name')}={name!r} gave a sampler for rank {own[0]} of {own[1]}, and "
+            f"this is rank {asked[0]} of {asked[1]}. Give it rank and num_replicas in its config."
         )
     return made
 
