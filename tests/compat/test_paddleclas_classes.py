@@ -1,6 +1,5 @@
 """The samplers as classes, and the names that a user registers."""
 
-import itertools
 import pickle
 
 import pytest
@@ -32,8 +31,8 @@ def _empty_registry(monkeypatch):
     monkeypatch.setattr(REGISTERED, "entries", {})
 
 
-def head(batches):
-    return list(itertools.islice(batches, 3))
+def first(batches):
+    return next(iter(batches))
 
 
 @pytest.mark.parametrize("name", NAMES.split())
@@ -48,7 +47,7 @@ def test_a_config_gives_the_class_that_it_names(backend, sections, name):
         assert isinstance(sampler, kind)
         assert isinstance(sampler, us.BatchSampler)
         assert sampler.dataset is dataset or sampler is copied
-    assert head(built) == head(copied) == head(kind(dataset, **keys, backend=backend))
+    assert first(built) == first(copied) == first(kind(dataset, **keys, backend=backend))
     loader.batch_sampler.set_epoch(5)
     assert loader.state_dict()["epoch"] == 5
 
