@@ -59,7 +59,7 @@ class BaseLoader(_Dataset, Sized, ABC):
 
     def collate_batch(self, batch: Any) -> Any:
         """One batch of a list of samples. A subclass may override it, in place of `collate_fn`."""
-        return self.collate_fn(batch)
+        return (self.collate_fn or collate)(batch)
 
     def to_jittor(self, batch: Any) -> Any:
         """The batch with a copy of each array as a `Var`."""
