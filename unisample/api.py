@@ -237,6 +237,8 @@ def loader(
     Loader.register(type(made))
     if getattr(given, "_backend", None) is adapter:  # a ported one, which its project looks for
         vars(made)["batch_sampler"] = given
+    if batching and getattr(made, "sampler", None) is None:  # for `loader.sampler.set_epoch`
+        vars(made)["sampler"] = given
     return made
 
 

@@ -10,7 +10,7 @@ from tests.compat.helpers import epoch_of, flat, launch_as
 from unisample.backends import load_backend
 from unisample.compat import paddle as on_paddle
 from unisample.compat import torch as on_torch
-from unisample.compat.torchdistill import GroupedBatchSampler
+from unisample.compat.torchdistill import GroupedBatchSampler, build_data_loader
 from unisample.errors import UnisampleWarning
 
 DATA = range(24)
@@ -164,7 +164,7 @@ def test_other_samplers_refuse_such_settings_too(backend):
     with pytest.raises(ValueError, match="batch_size=8 can't be set"):
         list(backwards)
     plain = us.batch_sampler(us.Batches(DATA, 4), backend=backend)
-    for sampler, name in ((plain, "batch_size"), (shuffled, "num_samples"), (spread, "seed")):
+    for sampler, name in ((plain, "batch_size"), (shuffled, "seed"), (spread, "seed")):
         with pytest.raises(ValueError, match=f"{name}=8 can't be set"):
             setattr(sampler, name, 8)
 
@@ -388,3 +388,103 @@ def test_lightning_builds_a_ported_sampler_anew_to_predict(is_ours, tmp_path):
         loader = us.loader(DATA, make(), backend="torch") if is_ours else None
         loader = loader or DataLoader(DATA, batch_sampler=make())
         assert epoch_of(lightning.Trainer(**quiet).predict(Echo(), loader)) == list(make())
+
+
+def test_the_same_epoch_again_on_someone_elses_sampler():
+    sampler = Rotating()
+    first, second = (us.loader(DATA, sampler, backend="numpy") for _ in "ab")
+    for epoch in (0, 0, 3, 3):
+        sampler.set_epoch(epoch)
+        assert epoch_of(first) == epoch_of(second) == at_epoch(Rotating(), epoch)
+    assert epoch_of(pickle.loads(pickle.dumps(first))) == at_epoch(Rotating(), 4)
+
+
+@pytest.mark.parametrize("base", [Rotating, on_torch.DistributedSampler])
+def test_the_callers_set_epoch_is_not_repeated(base):
+    class Resuming(base):
+        def set_epoch(self, epoch, consumed=0):
+            super().set_epoch(epoch + 10)
+            self.consumed = consumed
+
+        def __iter__(self):
+            return iter([self.epoch, self.consumed])
+
+    sampler = Resuming() if base is Rotating else Resuming(DATA, backend="numpy")
+    loader = us.loader(DATA, sampler, batch_size=2, backend="numpy")
+    sampler.set_epoch(1, consumed=4)
+    assert epoch_of(loader) == [[11, 4]]
+
+
+def test_the_inner_samplers_epoch_reaches_a_subclass_of_a_batch_sampler(backend):
+    class Same(on_torch.BatchSampler):
+        def __iter__(self):
+            yield from super().__iter__()
+
+    sampler = on_torch.DistributedSampler[int](DATA, backend=backend)
+    loader = us.loader(DATA, Same(sampler, 4, backend=backend), backend=backend)
+    for epoch in (5, 7):
+        sampler.set_epoch(epoch)
+        assert flat(epoch_of(loader)) == list(sampler)
+
+
+def test_a_loaders_sampler_passes_the_usual_guard(backend):
+    sampler = on_torch.DistributedSampler(DATA, backend=backend)
+    loader = us.loader(DATA, sampler, batch_size=4, backend=backend)
+    assert isinstance(loader.sampler, on_torch.DistributedSampler)
+    loader.sampler.set_epoch(5)
+    assert flat(epoch_of(loader)) == at_epoch(sampler, 5)
+
+
+def test_a_change_after_a_peek_counts():
+    order = [3, 1, 2]
+    loader = us.loader(DATA, order, batch_size=2, backend="numpy")
+    next(iter(loader))
+    order += [5, 6]
+    assert epoch_of(loader) == [[3, 1], [2, 5], [6]]
+
+
+@pytest.mark.needs("torch")
+def test_subclasses_and_habits_give_what_they_give_on_torch():
+    import torch
+    from torch.utils import data
+
+    def orders(api):
+        class Unpadded(api.DistributedSampler):
+            def __init__(self):
+                super().__init__(range(7), 3, 2)
+                self.num_samples, self.total_size = 2, 7
+
+        class Bare(api.DistributedSampler):
+            def __init__(self):
+                self.dataset, self.num_replicas, self.rank, self.epoch = DATA, 2, 1, 0
+                self.shuffle, self.seed, self.drop_last = True, 3, False
+                self.num_samples, self.total_size = 12, 24
+
+        class Few(api.RandomSampler):
+            num_samples = property(lambda self: 3)
+
+        grown, generator = [0, 1, 2], torch.Generator().manual_seed(1)
+        samplers = [api.SequentialSampler(grown), api.RandomSampler(grown, generator=generator)]
+        grown += [3, 4]
+        generator.manual_seed(9)
+        samplers += [Unpadded(), Bare(), Few(DATA, generator=torch.Generator().manual_seed(2))]
+        batches = api.BatchSampler(data.DistributedSampler(DATA, 2, 1), 4, False)
+        batches.sampler.set_epoch(3)
+        loader = us.loader(range(7), Unpadded(), batch_size=4, backend="torch")
+        return [*map(list, samplers), list(batches), epoch_of(loader)]
+
+    assert orders(on_torch) == orders(data)
+    sampler = on_torch.RandomSampler(DATA, generator=torch.Generator().manual_seed(1))
+    loader = us.loader(DATA, sampler, batch_size=4, backend="torch")
+    sampler.generator.manual_seed(2)
+    with pytest.warns(UnisampleWarning, match="seeded again"):
+        list(loader)
+
+
+def test_torchdistills_seed_reaches_a_subclass():
+    class Mine(on_torch.RandomSampler):
+        pass
+
+    config = {"sampler": {"class_or_func": Mine}}
+    loader = build_data_loader(DATA, config, False, seed=3, backend="numpy")
+    assert flat(epoch_of(loader)) == list(on_torch.RandomSampler(DATA, 3, backend="numpy"))

@@ -9,6 +9,7 @@ from unisample.checks import Ints
 from unisample.compat.ordered import Order
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.foreign import SetEpoch
+from unisample.plans.links import link_of
 
 
 class ForeignOrder(Order):
@@ -24,13 +25,12 @@ class ForeignOrder(Order):
         super().__init__(size or 0, len(sampler))
         self._name, self._sampler, self._set_epoch = name, sampler, set_epoch
         self._highest = checks.LARGEST if size is None else size - 1
+        self.link = link_of(sampler)
         self._latest: tuple[int, Ints] | None = None
 
     def indices(self, epoch: int) -> Ints:
         if self._latest is None or self._latest[0] != epoch:
-            if self._set_epoch is not None:
-                self._set_epoch(epoch)
-            indices = per_sample.integers(self._name, list(self._sampler), self._highest)
+            indices = per_sample.integers(self._name, self._read(epoch), self._highest)
             if len(indices) != self.total:
                 raise InvalidValueError(
                     f"{self._name} gave {len(indices)} indices in epoch {epoch}, and its len() was "
@@ -55,3 +55,11 @@ class ForeignOrder(Order):
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "order": type(self._sampler).__name__}
+
+    def _read(self, epoch: int) -> list[Any]:
+        if self.link is not None and hasattr(self._sampler, "set_epoch"):
+            with self.link.reading(epoch, self._sampler.set_epoch):
+                return list(self._sampler)
+        if self._set_epoch is not None:
+            self._set_epoch(epoch)
+        return list(self._sampler)

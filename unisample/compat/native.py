@@ -44,9 +44,10 @@ class derived:
         return self if thing is None else self._compute(thing)
 
 
-def set_epoch(thing: Any, epoch: int) -> None:
+def set_epoch(thing: Any, *args: Any, **kwargs: Any) -> None:
     """A joined class's method, so that loaders hear of a subclass's own `set_epoch` too."""
     before = thing._link.latest()
-    super(type(thing), thing).set_epoch(epoch)
+    super(type(thing), thing).set_epoch(*args, **kwargs)
+    epoch = args[0] if args else kwargs.get("epoch", 0)
     if thing._link.latest() == before and has_own_iter(thing):
         thing._link.name(epoch)

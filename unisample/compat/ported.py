@@ -58,7 +58,7 @@ class PortedBatchSampler(BatchSampler):
         if not has_own_iter(self) and "sampler" in vars(self._native):
             attributes.pop("sampler", None)  # trainers look for the backend's there
         vars(self).update(attributes, _link=EpochLink(), _changed={})
-        vars(self)["_fixed"] = (*BatchSampler._fixed, *_DERIVED, *attributes)
+        vars(self)["_fixed"] = (*type(self)._fixed, *_DERIVED, *attributes)
         if has_own_iter(self):
             vars(self).setdefault("seed", core.plan.seed)
             locator = Locator(process_group=lookup_of(self._backend))

@@ -82,6 +82,9 @@ class ForeignBatches(Plan):
             self._set_epoch(epoch)
         if hasattr(self._batch_sampler, "set_epoch"):
             self._batch_sampler.set_epoch(epoch)
+        return self._listed(epoch)
+
+    def _listed(self, epoch: int) -> list[Ints]:
         batches: list[Ints] = []
         left = self._most_indices()
         for batch in self._batch_sampler:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 
 from unisample import checks
 from unisample.errors import warn
@@ -18,7 +19,8 @@ class EpochLink:
         is_quiet: whether a follower is reading the sampler.
     """
 
-    is_followed = is_in_mix = is_quiet = False
+    is_followed = is_in_mix = is_quiet = _is_put_back = False
+    _is_as_named = True
     _named = (0, 0)
 
     def latest(self) -> tuple[int, int]:
@@ -29,7 +31,7 @@ class EpochLink:
         """Tell the followers."""
         if self.is_quiet:
             return
-        self._named = (self._named[0] + 1, epoch)
+        self._named, self._is_as_named = (self._named[0] + 1, epoch), True
         if self.is_in_mix and not self.is_followed:
             self.is_in_mix = False
             warn(
@@ -38,20 +40,40 @@ class EpochLink:
             )
 
     @contextlib.contextmanager
-    def quiet(self) -> Iterator[None]:
-        """While a follower reads the sampler, and sets its epoch for that."""
+    def reading(self, epoch: int, set_epoch: Callable[[int], None]) -> Iterator[None]:
+        """While a follower reads an epoch from the sampler.
+
+        The caller's own call is not repeated: it may have had further arguments, and a subclass
+        may work out another epoch from the one that it is told.
+        """
+        is_there = self.latest()[1] == epoch and self._is_as_named
         before, self.is_quiet = self.is_quiet, True
         try:
+            if not is_there:
+                set_epoch(epoch)
             yield
         finally:
-            self.is_quiet = before
+            self.is_quiet, self._is_as_named = before, is_there and self._is_put_back
+
+
+class _Seen(int):
+    """An epoch that a link has seen. `set_epoch` replaces it, even with the same number."""
+
+    serials = itertools.count(1)
+    serial: int
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return int, (int(self),)
 
 
 class AttributeLink(EpochLink):
     """For someone else's sampler, which keeps what `set_epoch` was told in an attribute."""
 
+    _is_put_back = True
+
     def __init__(self, sampler: object, attribute: str) -> None:
         self._sampler, self._attribute = sampler, attribute
+        self._seen: int | None = None
 
     @classmethod
     def of(cls, sampler: object) -> AttributeLink | None:
@@ -62,18 +84,33 @@ class AttributeLink(EpochLink):
         return None
 
     def latest(self) -> tuple[int, int]:
-        if not self.is_quiet:
-            epoch = int(getattr(self._sampler, self._attribute))
-            self._named = (epoch, epoch)
-        return self._named
+        epoch = getattr(self._sampler, self._attribute)
+        if self.is_quiet or epoch is self._seen:
+            return self._named
+        if type(epoch) is not _Seen:
+            marked = _Seen(epoch)
+            marked.serial = next(_Seen.serials)
+            self._put(marked)
+        self._seen = seen = getattr(self._sampler, self._attribute)
+        named = (getattr(seen, "serial", 0), int(seen))  # without a mark, only changes show
+        self._named, self._is_as_named = named, self._is_as_named or named != self._named
+        return named
 
     @contextlib.contextmanager
-    def quiet(self) -> Iterator[None]:
-        # Only if the caller's value is put back does the caller's next one show as a change.
-        epoch = self.latest()[1]
+    def reading(self, epoch: int, set_epoch: Callable[[int], None]) -> Iterator[None]:
         try:
-            with super().quiet():
+            with super().reading(epoch, set_epoch):
                 yield
         finally:
-            with contextlib.suppress(AttributeError):  # a property that can't be set
-                setattr(self._sampler, self._attribute, epoch)
+            self._put(self._seen)  # or our own call would pass for the caller's
+
+    def _put(self, epoch: int | None) -> None:
+        with contextlib.suppress(AttributeError):  # a property that can't be set
+            setattr(self._sampler, self._attribute, epoch)
+
+
+def link_of(sampler: object) -> EpochLink | None:
+    """What tells of a call of any sampler's `set_epoch`, if something can."""
+    if isinstance(own := getattr(sampler, "_link", None), EpochLink):
+        return own
+    return AttributeLink.of(sampler) if hasattr(sampler, "set_epoch") else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from typing import Any, TypeVar
@@ -13,7 +12,7 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError, warn
 from unisample.plans.foreign import ForeignBatches
-from unisample.plans.links import AttributeLink, EpochLink
+from unisample.plans.links import link_of
 from unisample.plans.plan import count_batches
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps, Tail
@@ -48,18 +47,32 @@ class Adopted(ForeignBatches):
     def __init__(self, batch_sampler: Any, size: int, locator: Locator | None) -> None:
         parts = [batch_sampler, getattr(batch_sampler, "sampler", None)]
         holder = next((part for part in parts if hasattr(part, "set_epoch")), None)
-        set_epoch = None if holder is batch_sampler else getattr(holder, "set_epoch", None)
+        set_epoch = getattr(holder, "set_epoch", None)
         self.kind = type(parts[isinstance(batch_sampler, Batched)]).__name__
         super().__init__(f"the {self.kind}", batch_sampler, size, _seed_of(parts), set_epoch, None)
         self.batches, self._locator = batch_sampler, locator
-        link = getattr(holder, "_link", None) or AttributeLink.of(holder)
-        if holder is not None and not isinstance(link, EpochLink):
+        self._link = None if holder is None else link_of(holder)
+        if holder is not None and self._link is None:
             warn(
                 f"The {self.kind} keeps no `epoch`, so the loader can't see a call of its "
                 "set_epoch, and sets the loader's own epoch on it. Call loader.set_epoch, and keep "
                 "the value as self.epoch to silence this."
             )
-        self._links = (link,) if isinstance(link, EpochLink) else ()
+        inner = getattr(batch_sampler, "_inner", None)  # a ported one's, over an index sampler
+        self._links = (
+            *filter(None, [self._link]),
+            *(inner.plan._links if inner is not None else ()),
+        )
+        self._read_at: object = None
+
+    def begin(self, epoch: int, position: int) -> None:
+        """A loop starts. It reads anew, if the caller may have changed the sampler since."""
+        is_checked = position and self.world().size == 1
+        if not is_checked and self._read_at != self._named():
+            self._cache.pop("batches", None)
+            self._counts.pop(epoch, None)
+        self._batches(epoch)
+        self._read_at = None
 
     def stated_length(self, epoch: int) -> int | None:
         """The batch sampler's `len`, if it has one and this epoch has not been read."""
@@ -86,21 +99,30 @@ class Adopted(ForeignBatches):
         # Each rank has batches of its own, and all must be able to load one state.
         fingerprint = super().fingerprint(epoch, position if self.world().size == 1 else 0)
         seed = self.seed if self.world().size == 1 else None  # some add their rank to it
-        return {"the epoch's order": None, **fingerprint, **self.settings(), "seed": seed}
+        return {**fingerprint, **self.settings(), "seed": seed}
 
     def world(self) -> World:
         """This process's, or `ALONE` if the batches are for all ranks to share."""
         return ALONE if self._locator is None else self._locator.guess()
 
     def _read(self, epoch: int) -> list[Ints]:
-        with self._links[0].quiet() if self._links else contextlib.nullcontext():
-            return super()._read(epoch)
+        self._read_at = self._named()
+        if self._link is not None and self._set_epoch is not None:
+            with self._link.reading(epoch, self._set_epoch):
+                return self._listed(epoch)
+        if self._set_epoch is not None:
+            self._set_epoch(epoch)
+        return self._listed(epoch)
+
+    def _named(self) -> list[tuple[int, int]]:
+        return [link.latest() for link in self._links]
 
 
 class AdoptedSampler(Sampler):
     """Takes all batches of an `Adopted`, as a framework's loader would."""
 
     plan: Adopted
+    minds_other_ranks = True
 
     def __init__(self, plan: Adopted, tail: Tail | None, *, is_meant: bool) -> None:
         super().__init__(plan, rank=0, world_size=1, tail=tail)
@@ -122,6 +144,8 @@ class AdoptedSampler(Sampler):
                 "ranks and pass rank and world_size to us.loader. If it gives only this rank's "
                 "part already, pass world_size=1."
             )
+        epoch, position = self._cursor.coming()
+        self.plan.begin(epoch, position or 0)
         yield from super().deliver(load, is_bare=is_bare)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ from unisample.sampling.sampler import Sampler
 class RankSampler(Epochs, data.DistributedSampler[Any]):
     """The `.sampler` that trainers look for: it is sharded already, and it takes `set_epoch`."""
 
+    is_a_loaders_sampler = True
     rank = property(lambda self: self.core.world.rank)
     num_replicas = property(lambda self: self.core.world.size)
 

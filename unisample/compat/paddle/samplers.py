@@ -18,11 +18,11 @@ from unisample.compat.placement import (
     sampler_backend,
 )
 from unisample.compat.ported import PortedBatchSampler
-from unisample.compat.torch.index_sampler import links_of
+from unisample.compat.torch.batch_sampler import following
 from unisample.compat.torch.samplers import RandomSampler
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.foreign import is_sampler
-from unisample.plans.plan import Plan, linked
+from unisample.plans.plan import Plan
 from unisample.sampling.sampler import Sampler
 from unisample.world import ALONE, World
 
@@ -82,7 +82,7 @@ class BatchSampler(PortedBatchSampler):
             )
             order = source.order if is_ours else ForeignOrder(name, source, None)
             core = Sampler(
-                linked(Ordered(order, batch_size, drop_last), *links_of(source)), world_size=1
+                following(Ordered(order, batch_size, drop_last), order, source), world_size=1
             )
             attributes["sampler"] = source
         else:

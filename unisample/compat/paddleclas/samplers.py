@@ -30,6 +30,9 @@ class PKSampler(_Distributed):
     `ratio` multiplies the weights in each inclusive range of `id_list`.
     """
 
+    # What the original draws by. Here only a subclass's own `__iter__` could read them.
+    _fixed = (*_Distributed._fixed, "label_dict", "label_list", "prob_list")
+
     def __init__(
         self,
         dataset: Sized,

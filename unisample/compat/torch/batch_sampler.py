@@ -10,7 +10,7 @@ from unisample.compat.foreign import ForeignOrder
 from unisample.compat.ordered import Order, Ordered
 from unisample.compat.placement import PlacedSampler, Placement, sampler_backend
 from unisample.compat.ported import PortedBatchSampler
-from unisample.compat.torch.index_sampler import IndexSampler, links_of
+from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.samplers import DistributedSampler
 from unisample.plans.plan import Plan, linked
 from unisample.world import ALONE, Locator, World
@@ -20,8 +20,8 @@ class BatchSampler(PortedBatchSampler):
     """What torch's gives: a sampler's indices, cut into batches.
 
     Args:
-        sampler: gives the indices. Its `set_epoch` reaches this batch sampler. One from
-            `unisample.compat.torch` follows this one's epochs; any other is read once in each.
+        sampler: gives the indices. It follows this batch sampler's epochs, and its `set_epoch`
+            sets those. One that is not from `unisample.compat.torch` is read once in each.
         batch_size: samples in a batch.
         drop_last: whether to leave out a short last batch.
         backend: whose kind of batch sampler this is; by default torch's, if it is installed.
@@ -50,19 +50,19 @@ def batches_over(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan
 
 def locator_of(sampler: Any) -> Locator:
     """What an index sampler's order depends on."""
-    return sampler._locator if isinstance(sampler, DistributedSampler) else Locator(0, 1)
+    is_ours = isinstance(sampler, IndexSampler) and isinstance(sampler, DistributedSampler)
+    return sampler._locator if is_ours else Locator(0, 1)
 
 
 def _place(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], _: World) -> Placement:
-    is_ours = isinstance(sampler, IndexSampler) and hasattr(sampler, "set_epoch")
-    set_epoch = functools.partial(_set_quietly, sampler) if is_ours else None
-    order, world = order_of("sampler", sampler, size, set_epoch)
-    return Placement(linked(plan_of(order), *links_of(sampler)), world or ALONE)
+    order, world = order_of("sampler", sampler, size, None)
+    return Placement(following(plan_of(order), order, sampler), world or ALONE)
 
 
-def _set_quietly(sampler: Any, epoch: int) -> None:
-    with sampler._link.quiet():
-        sampler.set_epoch(epoch)
+def following(plan: Plan, order: Order, sampler: Any) -> Plan:
+    """The plan over an index sampler's order, which then hears of that sampler's `set_epoch`."""
+    link = order.link if isinstance(order, ForeignOrder) else sampler._link
+    return plan if link is None else linked(plan, link)
 
 
 def order_of(

@@ -8,7 +8,8 @@ import numpy as np
 
 from unisample import checks
 from unisample.data.torch_draws import torch_seed
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.plans.links import EpochLink
 
 
 def given_seed(seed: Any, generator: Any) -> int | None:
@@ -31,3 +32,22 @@ def given_seed(seed: Any, generator: Any) -> int | None:
             f"CPU, so its order is not that seed's. Pass a new one, or seed={first}."
         )
     return first
+
+
+class GeneratorLink(EpochLink):
+    """It also notices a generator that is seeded again, which a loader's plan can't follow."""
+
+    def __init__(self, generator: Any) -> None:
+        self._generator, self._seed = generator, generator.initial_seed()
+
+    def latest(self) -> tuple[int, int]:
+        if self.is_followed and self._generator and self._generator.initial_seed() != self._seed:
+            self._generator = None
+            warn(
+                "The RandomSampler's generator was seeded again, which does not reach its loader. "
+                "Call set_epoch in place of manual_seed, or pass us.loader torch's own sampler."
+            )
+        return super().latest()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_generator": None}

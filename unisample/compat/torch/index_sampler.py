@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 from unisample import checks
@@ -17,10 +18,15 @@ from unisample.compat.native import (
 )
 from unisample.compat.ordered import Order, Ordered
 from unisample.compat.placement import sampler_backend
-from unisample.plans.links import AttributeLink, EpochLink
+from unisample.plans.links import EpochLink
 from unisample.plans.plan import Plan, linked
 from unisample.sampling.adopting import Adopted, Batched
 from unisample.sampling.resumable import cannot_set, differs
+
+_DECIDE_THE_ORDER = (
+    *("dataset", "data_source", "drop_last", "generator", "num_samples", "replacement"),
+    *("seed", "shuffle", "total_size"),
+)
 
 
 class IndexSampler:
@@ -30,7 +36,6 @@ class IndexSampler:
     indices a second time. A constructor ends with `_follow`.
     """
 
-    _order: Order
     _link: EpochLink
     _native_name = "Sampler"
 
@@ -42,16 +47,19 @@ class IndexSampler:
             self._join(backend)
         return self
 
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+
     @property
     def order(self) -> Order:
-        return self._order
+        """Each epoch's indices, by the attributes as they are now."""
+        raise NotImplementedError
 
     def batches(self, batch_size: int, drop_last: bool = False) -> Plan:
         """The plan of the batches that torch's `DataLoader` makes of this sampler.
 
         A loader of it counts the epochs itself, can resume, and follows this sampler's `set_epoch`.
         """
-        if not has_own_iter(self):
+        if self._has_its_order:
             return linked(Ordered(self.order, batch_size, drop_last), self._link)
         return Adopted(Batched(self, batch_size, drop_last), self.order.size, None)
 
@@ -63,7 +71,7 @@ class IndexSampler:
         return not has_own_iter(self)
 
     def _follow(self, backend: str | None, *fixed: str) -> None:
-        """`fixed` are the attributes that the order was made from, and would not follow."""
+        """`fixed` are attributes that would be ignored if they were set."""
         self._join(backend)
         vars(self)["_fixed"] = fixed
 
@@ -73,13 +81,14 @@ class IndexSampler:
         self.__class__ = _joined(plain_class(self), native)
 
     def _is_fixed(self, name: str) -> bool:
-        return name in vars(self).get("_fixed", ())
+        is_in_a_plan = self._link.is_followed and name in _DECIDE_THE_ORDER
+        return is_in_a_plan or name in vars(self).get("_fixed", ())
 
     if not TYPE_CHECKING:  # or a type checker would take any name
 
         def __setattr__(self, name: str, value: Any) -> None:
-            is_ignored = self._is_fixed(name) and not has_own_iter(self)
-            if is_ignored and differs(getattr(self, name), value):
+            is_ignored = self._is_fixed(name) and self._has_its_order
+            if is_ignored and differs(getattr(self, name, None), value):
                 raise cannot_set(name, value)
             object.__setattr__(self, name, value)
             if name == "epoch" and checks.is_integer(value):
@@ -88,14 +97,6 @@ class IndexSampler:
     def __reduce__(self) -> tuple[Any, ...]:
         native = vars(type(self)).get("_native", object)
         return _blank, (plain_class(self), native.__module__, native.__name__), state_of(self)
-
-
-def links_of(sampler: Any) -> tuple[EpochLink, ...]:
-    """What tells a batch sampler over this index sampler of a call of its `set_epoch`."""
-    if isinstance(sampler, IndexSampler):
-        return (sampler._link,)
-    link = AttributeLink.of(sampler) if hasattr(sampler, "set_epoch") else None
-    return () if link is None else (link,)
 
 
 def _blank(plain: type, module: str, name: str) -> Any:

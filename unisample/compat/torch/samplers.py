@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+from abc import ABCMeta
 from collections.abc import Iterator, Sized
 from typing import Any
 
+import numpy as np
+
 from unisample import checks
-from unisample.compat.native import derived
+from unisample.compat.native import derived, has_own_iter
 from unisample.compat.ordered import Order, Sequential
 from unisample.compat.placement import PlacedSampler, Placement, locator_on, sampler_backend
-from unisample.compat.torch.generator import given_seed
+from unisample.compat.torch.generator import GeneratorLink, given_seed
 from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.orders import TorchDistributed, TorchRandom
 from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
@@ -30,8 +33,12 @@ class SequentialSampler(IndexSampler):
 
     def __init__(self, data_source: Sized, *, backend: str | None = None) -> None:
         self.data_source = data_source
-        self._order = Sequential(checks.size_of("data_source", data_source))
-        self._follow(backend, "data_source")
+        checks.size_of("data_source", data_source)
+        self._follow(backend)
+
+    @property
+    def order(self) -> Order:
+        return Sequential(checks.size_of("data_source", self.data_source))
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))
@@ -54,7 +61,7 @@ class RandomSampler(IndexSampler):
     [4, 0, 1, 3, 2]
     """
 
-    order: TorchRandom
+    num_samples = derived(lambda self: self._num_samples or self._size())
 
     def __init__(
         self,
@@ -75,26 +82,47 @@ class RandomSampler(IndexSampler):
             )
         self.data_source, self.seed = data_source, given_seed(seed, generator) or 0
         self.replacement = checks.flag("replacement", replacement)
-        self.num_samples = checks.integer(
-            "num_samples", size if num_samples is None else num_samples, 1
+        self._num_samples = num_samples is not None and checks.integer(
+            "num_samples", num_samples, 1
         )
-        self._order = self._random = TorchRandom(
-            size, self.num_samples, self.seed, self.replacement, checks.flag("in_loader", in_loader)
-        )
-        self._draws = TorchDraws(self.seed)
-        self._follow(backend, "data_source", "seed", "replacement", "num_samples")
+        self._in_loader, self._draws = checks.flag("in_loader", in_loader), TorchDraws(self.seed)
+        self.generator = generator if hasattr(generator, "initial_seed") else None
+        if self.generator is not None and not has_own_iter(self):
+            self._link = GeneratorLink(self.generator)
+        self._follow(backend, "seed")
+
+    @property
+    def order(self) -> TorchRandom:
+        size, total = self._size(), checks.integer("num_samples", self.num_samples, 1)
+        return TorchRandom(size, total, self.seed, self.replacement, self._in_loader)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop the one that torch's gives after this many finished loops."""
-        self._draws.seek(self._random.start(checks.integer("epoch", epoch)))
+        self._draws.seek(self.order.start(checks.integer("epoch", epoch)))
         self._link.name(int(epoch))
 
     def __iter__(self) -> Iterator[int]:
-        for indices in self._random.passes(self._draws):
+        if self.generator is not None and self.generator.initial_seed() != self.seed:
+            vars(self)["seed"] = given_seed(None, self.generator)  # the caller has seeded it again
+            self._draws = TorchDraws(self.seed)
+        for indices in self.order.passes(self._draws):
             yield from indices.tolist()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "generator": None}  # older torch's does not pickle
 
-class DistributedSampler(Located, IndexSampler):
+    def _size(self) -> int:
+        return torch_size("data_source", checks.size_of("data_source", self.data_source))
+
+
+class _WithLoadersSampler(ABCMeta):
+    def __instancecheck__(cls, thing: object) -> bool:
+        """Loops call `loader.sampler.set_epoch` only if that is a `DistributedSampler`."""
+        is_loaders = cls is DistributedSampler and hasattr(type(thing), "is_a_loaders_sampler")
+        return is_loaders or super().__instancecheck__(thing)
+
+
+class DistributedSampler(Located, IndexSampler, metaclass=_WithLoadersSampler):
     """What torch's gives. As there, the order changes only with `set_epoch`.
 
     Args:
@@ -111,7 +139,8 @@ class DistributedSampler(Located, IndexSampler):
     """
 
     _native_name = "DistributedSampler"
-    _locator = Locator()  # for a subclass that sets its own attributes
+    # For a subclass that does not call the constructor.
+    _locator, shuffle, seed, drop_last, epoch = Locator(), True, 0, False, 0
 
     def __init__(
         self,
@@ -124,19 +153,21 @@ class DistributedSampler(Located, IndexSampler):
         *,
         backend: str | None = None,
     ) -> None:
-        self._size = checks.size_of("dataset", dataset)
+        size = checks.size_of("dataset", dataset)
         self.dataset, self.epoch = dataset, 0
         self._locate(locator_on(sampler_backend(backend, "torch"), rank, num_replicas))
         self.shuffle, self.seed = checks.flag("shuffle", shuffle), torch_seed("seed", seed)
         self.drop_last = checks.flag("drop_last", drop_last)
         if self.shuffle:
-            torch_size("dataset", self._size)
-        self._follow(backend, "dataset", "num_samples", "total_size")
+            torch_size("dataset", size)
+        self._size = size
+        self._follow(backend, "dataset")
 
     @property
     def order(self) -> Order:
         replicas = self._locator.guess().size
-        return TorchDistributed(self._size, replicas, self.shuffle, self.seed, self.drop_last)
+        size = vars(self).get("_size") or checks.size_of("dataset", self.dataset)
+        return TorchDistributed(size, replicas, self.shuffle, self.seed, self.drop_last)
 
     def __len__(self) -> int:
         return int(self.num_samples)
@@ -149,7 +180,8 @@ class DistributedSampler(Located, IndexSampler):
         self.epoch = checks.integer("epoch", epoch)
 
     def __iter__(self) -> Iterator[int]:
-        yield from self.order.indices(self.epoch)[self.rank :: self.num_replicas].tolist()
+        indices = np.resize(self.order.indices(self.epoch), self.total_size)
+        yield from indices[self.rank :: self.num_replicas][: self.num_samples].tolist()
         self._locator.confirm()
 
     def _core_in_batches(self, batch_size: int, drop_last: bool, tail: Tail | None) -> Sampler:
@@ -160,6 +192,7 @@ class DistributedSampler(Located, IndexSampler):
     def _place(self, size: int, drop_last: bool, tail: Tail | None, world: World) -> Placement:
         return Placement(self.batches(size, drop_last), world, tail)
 
-    def _is_fixed(self, name: str) -> bool:
-        is_in_a_plan = self._link.is_followed and name in ("shuffle", "seed", "drop_last")
-        return is_in_a_plan or super()._is_fixed(name)
+    @property
+    def _has_its_order(self) -> bool:
+        """Samplers for evaluation set these two, so that nothing is topped up."""
+        return super()._has_its_order and not {"num_samples", "total_size"} & vars(self).keys()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from unisample import checks
 from unisample.compat.ordered import Ordered
 from unisample.compat.section import Section, located
 from unisample.compat.torch.batch_sampler import BatchSampler, order_of
+from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.samplers import DistributedSampler, RandomSampler, SequentialSampler
 from unisample.compat.torchdistill import registries
 from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
@@ -49,7 +51,7 @@ def index_sampler(
                 "random_sample or shuffle asks for another. Keep one of them."
             )
     if target not in list(_SAMPLER_KEYS):
-        return call(kwargs.path, target, [dataset], kwargs.values)
+        return call(kwargs.path, target, [dataset], _with_seed(target, kwargs.values, seed))
     # A null for another sampler's argument is no error, since `distributed` swaps the sampler.
     given = Section(kwargs.path, {key: kwargs.get(key) for key in kwargs.values if key in kwargs})
     given.only(_SAMPLER_KEYS[target])
@@ -58,6 +60,14 @@ def index_sampler(
         values.setdefault("seed", seed)
     with located(kwargs.path):
         return target(dataset, **values, backend=backend)
+
+
+def _with_seed(target: Any, values: dict[str, Any], seed: int) -> dict[str, Any]:
+    """A subclass of our samplers gets the run's seed as they do, if it takes one."""
+    if not (isinstance(target, type) and issubclass(target, IndexSampler)):
+        return values
+    takes = "seed" in inspect.signature(target.__init__).parameters
+    return {"seed": seed, **values} if takes and not values.get("generator") else values
 
 
 def _sampler_class(section: Section, dataset: Any) -> Any:

@@ -221,7 +221,8 @@ class _PreparedLoop:
         accelerate, loader = sys.modules["accelerate"], self._loader
         state, gradients = accelerate.PartialState(), accelerate.state.GradientState()
         groups = (torch_group() or World(0, state.num_processes)).size
-        if groups > 1 and self._core.world.size == 1:
+        is_alone = self._core.world.size == 1 and not hasattr(self._core, "minds_other_ranks")
+        if groups > 1 and is_alone:
             warn(
                 f"This loader has world_size=1, so all {state.num_processes} of accelerate's "
                 "processes get the same batches. Leave rank and world_size out of us.loader, or "
