@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         rank: int | None
         world_size: int | None
         tail: Tail | None
+        allow_changes: bool
 
     class _Loading(_Ranks, total=False):
         num_workers: int
@@ -85,6 +86,7 @@ def batch_sampler(
     rank: int | None = None,
     world_size: int | None = None,
     tail: Tail | None = None,
+    allow_changes: bool = False,
 ) -> BatchSampler:
     """A framework's own kind of batch sampler, which yields this rank's batches as lists.
 
@@ -98,12 +100,15 @@ def batch_sampler(
         world_size: the number of ranks, likewise.
         tail: what happens to a last step that doesn't fill every rank's batch: "pad", "drop" or
             "exact". By default "drop" with `drop_last`, "exact" with "each_once", else "pad".
+        allow_changes: for a `Mix` with named sources, whether `set_weights` works, and states load
+            into a mix with other sources, weights and settings.
 
     >>> list(batch_sampler(us.Batches(10, 4), backend="numpy", rank=1, world_size=2))
     [[4, 5, 6, 7], [9]]
     """
     adapter = load_backend(backend)
-    sampler = core_of_plan(plan, Locator(rank, world_size, lookup_of(adapter)), tail)
+    locator = Locator(rank, world_size, lookup_of(adapter))
+    sampler = core_of_plan(plan, locator, tail, checks.flag("allow_changes", allow_changes))
     return adapt_sampler(sampler, backend)
 
 
@@ -144,6 +149,7 @@ def loader(
     sources: Sources | None = None,
     seed_workers: bool = True,
     max_errors: int = 0,
+    allow_changes: bool = False,
     batch_size: int | None = None,
     drop_last: bool | None = None,
     **backend_options: Any,
@@ -171,6 +177,7 @@ def loader(
             framework for each batch, from the seed, the epoch, and the batch's place and indices.
         max_errors: how many samples may fail in an epoch on this rank. Each is replaced by another
             of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`.
+        allow_changes: as for `batch_sampler`.
         batch_size: only with a sampler of single indices, the samples in a batch.
         drop_last: with `batch_size`, whether to leave out a short last batch.
         **backend_options: the backend's own, such as `persistent_workers`.
@@ -193,9 +200,14 @@ def loader(
     given, locator = plan, Locator(rank, world_size, lookup_of(adapter))
     batching = {"batch_size": batch_size, "drop_last": drop_last}
     batching = {name: value for name, value in batching.items() if value is not None}
+    if checks.flag("allow_changes", allow_changes) and not isinstance(plan, Plan):
+        raise InvalidValueError(
+            f"allow_changes=True needs a Mix, not a {type(plan).__name__}. For a sampler, pass it "
+            "to us.batch_sampler."
+        )
     if not isinstance(plan, StreamMix):
         size = checks.length(checks.dataset("dataset", dataset))
-        sampler = core_of(plan, size, locator, tail, batching)
+        sampler = core_of(plan, size, locator, tail, batching, allow_changes)
         plan = sampler.plan
     elif batching:
         raise belongs_to_plan(next(iter(batching)))

@@ -96,7 +96,7 @@ STATE = saved(mix(), 2)
     [
         (None, "NoneType"),
         (json.dumps(STATE), "is a str"),
-        ({"format": 2}, "format 2.* Upgrade"),
+        ({"format": 2}, "format 3.* Upgrade"),
         ({**STATE, "format": "1"}, "'format' is '1'"),
         ({**STATE, "plan": []}, "'plan' is"),
         ({**STATE, "plan": {"kind": "Mix"}}, "seed is missing"),

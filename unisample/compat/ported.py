@@ -105,6 +105,9 @@ class PortedBatchSampler(BatchSampler):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._keeper().load_state_dict(state)
 
+    def skip(self, steps: int) -> None:
+        self._keeper().skip(steps)
+
     def _core_for_loader(self) -> Sampler:
         self._is_in_loader = True
         core: Sampler = self.core

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import functools
@@ -18,6 +19,7 @@ from unisample.order import hashing
 from unisample.plans.batches import Batches
 from unisample.plans.chunk import Chunk
 from unisample.sampling.iterator import Failed, attempt
+from unisample.sampling.route import Route
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
 from unisample.streams.loop import Answers
@@ -74,24 +76,37 @@ class PlanTasks:
             self.read = functools.partial(_read_skipping, skipping)
 
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
-        def batches(steps: Steps) -> Generator[Any, None, None]:
+        def batches(route: Route) -> Generator[Any, None, None]:
             self._check_sizes()
-            skipped = self.skipped
-            if skipped.epoch != steps.epoch or not steps.position_after(0):
-                skipped = self.skipped = Skipped(self._max_errors, steps.epoch)
-            tasks, watched = itertools.tee(self._tasks(steps))
-            with contextlib.closing(answers(tasks)) as results:
-                for step, (batch, failures) in enumerate(results, 1):
-                    indices, self.skipped = next(watched).indices, skipped
+            skipped, first = self.skipped, route.steps
+            if skipped.epoch != first.epoch or not first.position_after(0):
+                skipped = self.skipped = Skipped(self._max_errors, first.epoch)
+            sent: collections.deque[tuple[Steps, list[Any]]] = collections.deque()
+            with contextlib.closing(answers(self._following(route, sent.append))) as results:
+                for batch, failures in results:
+                    (steps, indices), self.skipped = sent.popleft(), skipped
+                    if steps is not route.steps:
+                        continue  # it was prefetched before a skip or a change
                     if failures:
                         indices = without_left_out(failures, indices, indices)
                         too_many = attempt(skipped.admit, failures)
                         batch = too_many or (batch if indices else Failed())
                     for watcher in watchers if type(batch) is not Failed else ():
-                        watcher(indices, step == steps.count)
+                        watcher(indices, route.taken + 1 == steps.count)
                     yield batch
 
-        return self.sampler.deliver(batches)
+        return self.sampler.deliver_route(batches)
+
+    def _following(
+        self, route: Route, note: Callable[[tuple[Steps, list[Any]]], None]
+    ) -> Iterator[PlanTask]:
+        """The tasks of a route through all its turns, so that the workers can stay."""
+        steps = None
+        while steps is not route.steps:
+            steps = route.steps
+            for task in route.until_turn(self._tasks):
+                note((steps, task.indices))
+                yield task
 
     def _tasks(self, steps: Steps) -> Iterator[PlanTask]:
         plan, epoch = steps.plan, steps.epoch

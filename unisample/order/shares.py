@@ -105,15 +105,22 @@ class ReservedShares:
     """Shares in which some sources have a reserved part of every batch; the others share the rest.
 
     A reserved source is counted in batches, not samples. Every n is a multiple of `batch_size`.
+    `split` makes the others' shares.
     """
 
-    def __init__(self, weights: Sequence[int], reserved: Sequence[int], batch_size: int) -> None:
+    def __init__(
+        self,
+        weights: Sequence[int],
+        reserved: Sequence[int],
+        batch_size: int,
+        split: Callable[[Sequence[int]], Any] = Shares,
+    ) -> None:
         self.weights = tuple(weights)
-        self._reserved = [source for source in reserved if weights[source]]
+        self.reserved = [source for source in reserved if weights[source]]
         self._batch_size = batch_size
         rest = [0 if source in reserved else weight for source, weight in enumerate(weights)]
         self._room = batch_size * sum(rest) // sum(weights)
-        self._rest = Shares(rest) if self._room else None
+        self._rest: Shares | None = split(rest) if self._room else None
 
     def count(self, n: int) -> list[int]:
         """Each source's count among the first `n` samples."""
@@ -127,12 +134,12 @@ class ReservedShares:
             counts = np.zeros((len(self.weights), len(points)), dtype=np.int64)
         else:
             counts = self._rest.counts(batches * self._room)
-        counts[self._reserved] = batches
+        counts[self.reserved] = batches
         return counts
 
     def most_within(self, limits: Mapping[int, int]) -> tuple[int, int]:
         """The largest n at which no source is over its limit, and a source that would be."""
-        found = [(limits[source], source) for source in self._reserved if source in limits]
+        found = [(limits[source], source) for source in self.reserved if source in limits]
         if self._rest is not None and len(found) < len(limits):
             n, source = self._rest.most_within(limits)
             found.append((n // self._room, source))
@@ -141,7 +148,7 @@ class ReservedShares:
 
     def least_covering(self, needs: Mapping[int, int]) -> int:
         """The smallest n at which every source has its need."""
-        found = [needs[source] for source in self._reserved]
+        found = [needs[source] for source in self.reserved]
         if self._rest is not None:
             found.append(-(-self._rest.least_covering(needs) // self._room))
         return max(found) * self._batch_size

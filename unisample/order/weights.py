@@ -26,7 +26,7 @@ def whole_weights(weights: Sequence[Any], temperature: float = 1.0) -> tuple[int
     >>> whole_weights([100, 400], temperature=2)
     (1, 2)
     """
-    whole = _in_lowest_terms([_as_typed(weight) for weight in weights])
+    whole = _in_lowest_terms([as_typed(weight) for weight in weights])
     if temperature != 1:
         whole = _in_lowest_terms(_temper(whole, temperature))
     if sum(whole) > 10**12:
@@ -35,7 +35,8 @@ def whole_weights(weights: Sequence[Any], temperature: float = 1.0) -> tuple[int
     return tuple(-(-w * _MOST // total) for w in whole) if total > _MOST else tuple(whole)
 
 
-def _as_typed(weight: Any) -> Fraction:
+def as_typed(weight: Any) -> Fraction:
+    """A number as the decimal that it prints as."""
     if isinstance(weight, numbers.Rational):
         return Fraction(int(weight.numerator), int(weight.denominator))
     # `str` of a NumPy float would follow the caller's print options.

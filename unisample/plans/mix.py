@@ -13,15 +13,14 @@ from unisample.data.concat import Concat
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
-from unisample.plans.mixing.layouts import ByBatch, BySample
+from unisample.plans.mixing.layouts import ByBatch, BySample, passes_per_epoch
 from unisample.plans.mixing.passes import Passes
+from unisample.plans.mixing.place import Place
 from unisample.plans.mixing.resolved import ResolvedSource, resolve_source
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.spec import MixSpec, Rule, Schedule, check_sources
 from unisample.plans.plan import Plan
 
-# The most cells in a table of counts, which has a row for each source and a column for each batch.
-_MOST_CELLS = 2**17
 _MOST_SHOWN = 12
 
 
@@ -99,12 +98,11 @@ class Mix(Plan):
             )
             for number, size in enumerate(self.sizes)
         ]
-        basics = (spec, self._sources, self._batch_size, self.drop_last)
-        self._layout = BySample(*basics) if by == "sample" else ByBatch(*basics, self.run_length)
+        self._layout = self._laid_out(spec)
         super().__init__(sum(self.sizes), self._layout.batch_size, seed)
         self.stream_length = self._layout.stream_length
         self._ends = np.cumsum(self.sizes, dtype=np.int64)
-        self._check_epoch()
+        self._check_epoch(self._layout)
 
     @property
     def schedule(self) -> dict[int, tuple[int, ...]]:
@@ -165,7 +163,7 @@ class Mix(Plan):
         return (
             f'A Mix with by="batch" and run_length={self.run_length} gives the {world_size} ranks '
             "different sources at the same step, and may keep a source on one rank for good. "
-            f"Pass run_length={world_size}."
+            f"Pass run_length={world_size}; to go on from a saved state, allow_changes=True too."
         )
 
     def workings(self) -> Workings:
@@ -229,28 +227,34 @@ class Mix(Plan):
             lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")
         return "\n".join(lines)
 
-    def _check_epoch(self) -> None:
-        totals = self._layout.epoch_totals
-        if self.each_once or (self.drop_last and not self.num_batches()):
+    def _check_epoch(self, layout: BySample | ByBatch) -> None:
+        totals = layout.epoch_totals
+        if self.each_once or (self.drop_last and not layout.num_batches):
             return  # an empty epoch is for the sampler to judge
         # A short source that ends the epoch can leave it without a batch of its own.
-        ender = self._layout.draws.ended_by
+        ender = layout.draws.ended_by
         if ender is not None and not totals[ender]:
             raise InvalidValueError(
                 f"Mix {self._spec.label(ender)} ends the epoch under until={self.until!r} before "
                 "it has filled its part of one batch. Lower batch_size, or pass an int as until."
             )
-        self._layout.draws.warn_of_idle_sources(totals)
+        layout.draws.warn_of_idle_sources(totals)
+
+    def _notes(self, epoch: int, position: int) -> dict[str, Any]:
+        notes = self.cached("names", lambda: self._spec.names(self.sizes))
+        reached = epoch * (self.stream_length or self.num_batches()) + position
+        is_corrected = len(self._spec.schedule) > 1 and self._layout.corrects_before(reached)
+        return {**notes, "rounding": "carried"} if is_corrected else notes
+
+    def _laid_out(self, spec: MixSpec) -> BySample | ByBatch:
+        basics = (spec, self._sources, self._batch_size, self.drop_last)
+        return BySample(*basics) if self.by == "sample" else ByBatch(*basics, self.run_length)
 
     def _draw(self, count: int, cells: Callable[[slice], tuple[Ints, Ints]], epoch: int) -> Chunk:
-        passes = self.cached("passes", self._passes)
-        step = max(1, _MOST_CELLS // len(self.sources))
-        chunks = [passes.draw(*cells(slice(at, at + step)), epoch) for at in range(0, count, step)]
-        return Chunk.joined(chunks)
+        return self.cached("passes", self._passes).draw_all(count, cells, epoch)
 
     def _passes(self) -> Passes:
-        # What is dropped counts too, or the passes would depend on the batch size.
-        counts = self._layout.draws.totals if self.by == "sample" else self._layout.epoch_totals
-        totals = zip(counts, self._sources, strict=True)
-        per_epoch = [-(-total // (source.pass_length or 1)) for total, source in totals]
-        return Passes(self._sources, per_epoch, self.seed)
+        places = [Place(number, 0, 0, size) for number, size in enumerate(self.sizes)]
+        return Passes(
+            self._sources, passes_per_epoch(self._layout, self._sources), self.seed, places
+        )

@@ -155,6 +155,18 @@ class Plan(metaclass=_FrozenOnceMade):
         """What a plan must share with this one to go on from a position in it, as short JSON."""
         return copy.deepcopy(self.cached("fingerprint", lambda: summarise(self._identity())))
 
+    def _first_position(self, epoch: int) -> int:
+        """The earliest position that it can give in an epoch."""
+        return 0
+
+    def _as_saved(self, fingerprint: Mapping[str, Any], epoch: int) -> Plan:
+        """What finishes the epoch of a state, where that is not this plan as it is."""
+        return self
+
+    def _notes(self, epoch: int, position: int) -> dict[str, Any]:
+        """What a state holds beside the fingerprint, unless an earlier release saved it."""
+        return {}
+
     def _picks(self, count: int, index: int) -> Ints:
         """Different numbers below `count`, to choose the substitutes for `index` by."""
         first = np.arange(min(count, MOST_SUBSTITUTES), dtype=np.int64)
@@ -235,6 +247,16 @@ def linked(plan: _P, *links: EpochLink) -> _P:
     other = copy.copy(plan)
     other._links = (*plan._links, *links)
     return other
+
+
+def batches_from(plan: Plan, numbers: Ints, epoch: int, lead: int) -> Chunk:
+    """Batches of a plan. A stream of samples may be cut `lead` samples later than it is."""
+    if not lead:
+        return plan.chunk(numbers, epoch)
+    size, end = plan.batch_size or 1, plan.stream_length or 0
+    starts = numbers * size + lead
+    lengths = np.minimum(size, end - starts)
+    return Chunk(plan.windows(starts, lengths, epoch), lengths)
 
 
 def count_batches(samples: int, batch_size: int, drop_last: bool) -> int:

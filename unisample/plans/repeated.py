@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Sized
+import copy
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from unisample import checks
 from unisample.checks import Ints
 from unisample.order.permutation import permute
-from unisample.plans.plan import SamplePlan
+from unisample.plans.plan import Plan, SamplePlan
 
 
 class Repeated(SamplePlan):
@@ -34,6 +35,8 @@ class Repeated(SamplePlan):
     True
     """
 
+    _begun = (-1, 0)
+
     def __init__(
         self,
         data: int | Sized,
@@ -56,11 +59,12 @@ class Repeated(SamplePlan):
 
     def samples(self, positions: Ints, epoch: int) -> Ints:
         # A group is `repeats` batches with the same samples. The last goes round fewer samples.
-        group_length = self.batch_size * self.repeats
+        spacing = self._spacing(epoch)
+        group_length = spacing * self.repeats
         whole, rest = divmod(self.num_samples, group_length)
         groups, within = np.divmod(positions, group_length)
-        within %= np.where(groups < whole, self.batch_size, -(-rest // self.repeats))
-        return permute(groups * self.batch_size + within, self.size, self.key("shuffle", epoch))
+        within %= np.where(groups < whole, spacing, -(-rest // self.repeats))
+        return permute(groups * spacing + within, self.size, self.key("shuffle", epoch))
 
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
         return map(int, self._picks(self.size, index))
@@ -73,6 +77,17 @@ class Repeated(SamplePlan):
         }
 
     def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
-        # The batch size decides where the copies stand, so it may change only between epochs.
-        inside = {"batch_size": self.batch_size} if 0 < position < self.num_samples else {}
+        inside = {"batch_size": self._spacing(epoch)} if 0 < position < self.num_samples else {}
         return {**super().fingerprint(epoch, position), **inside}
+
+    def _as_saved(self, fingerprint: Mapping[str, Any], epoch: int) -> Plan:
+        spacing = fingerprint.get("batch_size")
+        if spacing == self.batch_size or not checks.is_integer(spacing) or (spacing or 0) < 1:
+            return self
+        other = copy.copy(self)
+        other._begun = (epoch, int(spacing or 0))
+        return other
+
+    def _spacing(self, epoch: int) -> int:
+        """How far apart the copies stand: the batch size that the epoch was begun with."""
+        return self._begun[1] if epoch == self._begun[0] else self.batch_size

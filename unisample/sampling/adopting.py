@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from unisample.plans.foreign import ForeignBatches
 from unisample.plans.links import link_of
 from unisample.plans.plan import count_batches
 from unisample.sampling.sampler import Sampler
-from unisample.sampling.steps import Steps, Tail
+from unisample.sampling.steps import Tail
 from unisample.world import ALONE, Locator, World
-
-_T = TypeVar("_T")
 
 
 class Batched:
@@ -132,9 +130,7 @@ class AdoptedSampler(Sampler):
         # To read an epoch early would miss what the caller changes before its loop.
         return self.plan.stated_length(self.epoch) or super().__len__()
 
-    def deliver(
-        self, load: Callable[[Steps], Iterable[_T]], *, is_bare: bool = False
-    ) -> Generator[_T, None, None]:
+    def _begin(self) -> None:
         ranks = self.plan.world().size
         if ranks > 1 and not self._is_meant and _stated_ranks(self.plan.batches) == 1:
             self._is_meant = True
@@ -146,7 +142,6 @@ class AdoptedSampler(Sampler):
             )
         epoch, position = self._cursor.coming()
         self.plan.begin(epoch, position or 0)
-        yield from super().deliver(load, is_bare=is_bare)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)

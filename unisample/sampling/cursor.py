@@ -24,6 +24,10 @@ _TWO_LOOPS = (
     "Two loops over this loader were open at once, and a state that was saved then may be of the "
     "one that does not train. Run that one on a loader of its own, or delete its iterator."
 )
+_LOADED_INSIDE = (
+    "load_state_dict was called inside a loop that has gone on, and takes effect only in the next "
+    "loop. Leave the loop after it; or to pass over batches in a running loop, call skip(steps)."
+)
 
 
 class EpochPosition(NamedTuple):
@@ -47,14 +51,13 @@ class Loop:
     Attributes:
         is_saved: whether a state was taken of it since it last became the latest loop.
         paused_at: the batches that it had delivered when a whole other loop last ran inside it.
+        is_replaced: whether a place was loaded while it was open.
     """
 
-    __slots__ = ("delivered", "epoch", "finished", "is_saved", "open", "paused_at", "position")
-
-    def __init__(self, epoch: int, position: Callable[[int | None], Any]) -> None:
-        self.epoch, self.position = epoch, position
+    def __init__(self, start: Start, epoch: int, position: Callable[[int | None], Any]) -> None:
+        self.start, self.epoch, self.position = start, epoch, position
         self.delivered, self.open, self.finished = 0, True, False
-        self.is_saved, self.paused_at = False, 0
+        self.is_saved, self.paused_at, self.is_replaced = False, 0, False
 
 
 class Cursor:
@@ -70,6 +73,7 @@ class Cursor:
         self._is_spent, self._confirm = is_spent, confirm
         self._next = Start(EpochPosition(0))
         self._latest: Loop | None = None
+        self._failed: Loop | None = None
         self._warned: set[str] = set()
 
     def set_epoch(self, epoch: int) -> None:
@@ -85,7 +89,28 @@ class Cursor:
         """Start the next loop at a saved place."""
         # Some trainers name the epoch first, and load a state only as the loop begins.
         named = self._next.named and self._next.place.epoch == place.epoch and not self._next.peeks
+        if (loop := self.running()) is not None:
+            loop.is_replaced = True
         self._next, self._latest = Start(place, named=named, loaded=True), None
+
+    def move(self, place: EpochPosition) -> None:
+        """A skip or a change has put the run here. If the loop was only a peek, that holds too."""
+        loop = self.running()
+        if loop is not None and place.epoch != loop.epoch:
+            self.load(place)
+        elif loop is None or self._next is loop.start:
+            start = self._next
+            start.named &= start.place.epoch == place.epoch
+            start.place, start.loaded, start.peeks, self._latest = place, True, 0, loop
+
+    def running(self) -> Loop | None:
+        """The loop whose batch, or whose batch's exception, the caller has now."""
+        loop = self._failed or self._latest
+        return loop if loop is not None and loop.open and not loop.is_replaced else None
+
+    def latest(self) -> Loop | None:
+        """The loop that `place` tells of, if any."""
+        return self._latest
 
     def coming(self) -> EpochPosition:
         """Where the next loop would start."""
@@ -125,23 +150,29 @@ class Cursor:
         `is_bare` is for a sampler that someone else's loader may read ahead of its loop.
         """
         origin, outer = self._next, self._latest
-        loop = Loop(place.epoch, position)
+        loop = Loop(origin, place.epoch, position)
         try:
             for count, batch in enumerate(batches, 1):
+                if loop.is_replaced:
+                    loop.is_replaced = False
+                    self._warn_once(_LOADED_INSIDE)
                 if has_failed := type(batch) is Failed:
+                    self._failed = loop
                     yield batch  # it counts as passed only once the caller goes on
+                    self._failed = None
                 if count == 2:
                     self._use_up(origin, place)
                 loop.delivered = count
-                if self._latest is not loop:
+                if self._latest is not loop and not loop.is_replaced:
                     self._take_over(loop)
                 if not has_failed:
                     yield batch
             self._use_up(origin, place)
-            self._take_over(loop)
+            if not loop.is_replaced:
+                self._take_over(loop)
             loop.finished = True
         finally:
-            loop.open = False
+            loop.open, self._failed = False, None if self._failed is loop else self._failed
             if loop.delivered == 1 and not loop.finished:
                 self._note_peek(origin, loop, outer)
             elif self._latest is loop and not is_bare:

@@ -6,25 +6,42 @@ from collections.abc import Mapping, Set
 from typing import Any
 
 from unisample import checks
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.sampling.adopting import Adopted, Batched, adopt
+from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.resumable import BatchSampler
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
 from unisample.world import Locator
 
 
-def core_of_plan(plan: Plan, locator: Locator, tail: Tail | None) -> Sampler:
+def core_of_plan(
+    plan: Plan, locator: Locator, tail: Tail | None, allow_changes: bool = False
+) -> Sampler:
     """A new sampler. `locator` has the caller's rank and world size."""
     if isinstance(plan, Adopted):
         return adopt(plan.batches, plan.size, locator, tail)
-    rank, world_size, group = locator
-    return Sampler(plan, rank=rank, world_size=world_size, tail=tail, process_group=group)
+    where: dict[str, Any] = {**locator._asdict(), "tail": tail}
+    if allow_changes and isinstance(plan, Mix):
+        return ChangingSampler(plan, **where)
+    sampler = Sampler(plan, **where)
+    if allow_changes:
+        warn(
+            f"allow_changes=True does nothing for a {type(plan).__name__}: only a Mix can change. "
+            "Leave it out, or make this the plan of a named Source. skip does not need it."
+        )
+    return sampler
 
 
 def core_of(
-    given: Any, size: int, locator: Locator, tail: Tail | None, batching: Mapping[str, Any]
+    given: Any,
+    size: int,
+    locator: Locator,
+    tail: Tail | None,
+    batching: Mapping[str, Any],
+    allow_changes: bool,
 ) -> Sampler:
     """`batching` holds the `batch_size` and `drop_last` that came with it, if any."""
     is_ours = isinstance(given, Sampler) or (
@@ -33,7 +50,7 @@ def core_of(
     if batching and (is_ours or isinstance(given, Plan)):
         raise belongs_to_plan(next(iter(batching)))
     if isinstance(given, Plan):
-        return core_of_plan(given, locator, tail)
+        return core_of_plan(given, locator, tail, allow_changes)
     if is_ours:
         if (locator.rank, locator.world_size, tail) != (None, None, None):
             raise InvalidValueError(

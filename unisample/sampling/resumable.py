@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.plans.plan import Plan
+
+Weights = Mapping[str, SupportsFloat] | Iterable[SupportsFloat]
 
 
 class Resumable:
@@ -23,6 +25,21 @@ class Resumable:
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
         self.core.set_epoch(epoch)
+
+    def skip(self, steps: int) -> None:
+        """Pass over the next `steps` steps without reading them, into later epochs if need be.
+
+        It works inside a loop or before one. Every rank calls it at the same step.
+        """
+        self.core.skip(steps)
+
+    def set_weights(self, weights: Weights) -> None:
+        """Under `allow_changes`, give a mix's sources new weights from the next batch on.
+
+        `weights` has one for each source, or some by name. They hold until the next point of the
+        schedule. Every rank calls it at the same step, with the same values.
+        """
+        self.core.set_weights(weights)
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON object that says how far the run has come."""

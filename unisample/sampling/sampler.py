@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from abc import ABC
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
+from unisample.plans.changed_mix import ChangedMix, Origin
+from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.sampling.cursor import Cursor, EpochPosition
-from unisample.sampling.resumable import BatchSampler, FixedSettings
-from unisample.sampling.state import check_same_plan, read_state, whole_number, write_state
+from unisample.sampling.resumable import BatchSampler, FixedSettings, Weights
+from unisample.sampling.route import Route
+from unisample.sampling.state import check_same_plan, damaged, read_state, whole_number, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
 from unisample.world import ALONE, Locator, World, find_world
 
@@ -41,6 +44,8 @@ class Sampler(FixedSettings, ABC):
                 "Mix(...); a StreamMix has no indices, and goes to us.loader."
             )
         self.plan = plan
+        # What is drawn in the plan's place, once the run has left the plan's own course.
+        self._changed: Plan | None = None
         self.tail = choose_tail(tail, plan.drop_last, plan.each_once)
         self._locator = Locator(rank, world_size, process_group)
         self._checked: World | None = None
@@ -68,7 +73,7 @@ class Sampler(FixedSettings, ABC):
     def steps(self, rank: int | None = None) -> Steps:
         """This rank's steps, or another's, in the whole of the current or coming epoch."""
         world = self.world if rank is None else find_world(rank, self.world.size)
-        return Steps(self.plan, world, self.tail, self.epoch)
+        return Steps(self._drawn, world, self.tail, self.epoch)
 
     def __len__(self) -> int:
         return self.steps().count
@@ -80,10 +85,43 @@ class Sampler(FixedSettings, ABC):
         self, load: Callable[[Steps], Iterable[_T]], *, is_bare: bool = False
     ) -> Generator[_T, None, None]:
         """One loop, in which `load` turns the steps into batches, one for each, however early."""
+        return self.deliver_route(lambda route: route.until_turn(load), is_bare=is_bare)
+
+    def deliver_route(
+        self, load: Callable[[Route], Iterable[_T]], *, is_bare: bool = False
+    ) -> Generator[_T, None, None]:
+        """The same, for a `load` that can follow a skip or a change without starting anew."""
+        self._begin()
         place = self._cursor.coming()
-        steps = self._steps(place)
-        position = functools.partial(_position, steps)  # a closure would not pickle
-        yield from self._cursor.follow(place, load(steps), position, is_bare=is_bare)
+        route = Route(self._steps(place))
+        yield from self._cursor.follow(place, route.batches(load), route, is_bare=is_bare)
+
+    def skip(self, steps: int) -> None:
+        """Pass over the next `steps` steps without reading them, into later epochs if need be."""
+        left, (place, route) = checks.integer("steps", steps), self._here()
+        if not left:
+            return
+        epoch, ahead = place.epoch, self._steps(place)
+        while left > ahead.overall:
+            left, epoch = left - ahead.overall, epoch + 1
+            ahead = self._steps(EpochPosition(epoch))
+            if not ahead.overall:
+                raise InvalidValueError(f"skip({steps}) passes the end: epoch {epoch} is empty.")
+            if not ahead.plan.has_whole_batches:  # so all epochs are as long
+                whole, left = divmod(left - 1, ahead.overall)
+                epoch, left = epoch + whole, left + 1
+        target = EpochPosition(epoch, ahead.position_after(left))
+        if route is not None:
+            end = EpochPosition(place.epoch, epoch_length(route.steps.plan, place.epoch))
+            route.turn(self._steps(target if epoch == place.epoch else end))
+        self._cursor.move(target)
+
+    def set_weights(self, weights: Weights) -> None:
+        """Refused: this needs `allow_changes`."""
+        raise InvalidValueError(
+            "set_weights needs a Mix with named sources. Pass allow_changes=True with it to "
+            "us.loader or us.batch_sampler."
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
@@ -91,7 +129,7 @@ class Sampler(FixedSettings, ABC):
 
     def remaining(self) -> int:
         """This rank's steps between the place of a saved state and the end of its epoch."""
-        return self._steps(self._cursor.place(is_saved=False)).count
+        return self._steps(self._reached(is_saved=False)).count
 
     def is_resumed(self) -> bool:
         """Whether the next loop goes on from a loaded position past an epoch's start."""
@@ -108,34 +146,26 @@ class Sampler(FixedSettings, ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON object, the same on every rank, that says how far the run has come."""
-        epoch, position = self._cursor.place()
-        return write_state(self.plan.fingerprint(epoch, position or 0), epoch, position or 0)
+        epoch, position = self._reached()
+        plan, position = self._drawn, position or 0
+        origin = {}
+        if isinstance(plan, ChangedMix):
+            plan, origin = plan.mix, {"rounding": list(plan.origin[:2])}
+        fingerprint = plan.fingerprint(epoch, position) | plan._notes(epoch, position) | origin
+        return write_state(fingerprint, epoch, position, plan.fingerprint(0, 0))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state, on any backend and world size. A refused state changes nothing."""
-        fingerprint, (epoch, saved) = read_state(state)
-        plan = self.plan
-        saved = saved.item() if getattr(saved, "ndim", None) == 0 else saved
-        reached = int(saved) if checks.is_integer(saved) else 0
-        check_same_plan(fingerprint, plan.fingerprint(epoch, reached))
-        position, end = whole_number("position", saved), epoch_length(plan, epoch)
-        if position > end:
-            raise StateError(
-                f"The state is damaged: its position {position} is past the epoch's end at {end}."
-            )
-        if not plan.has_whole_batches and position < end and position % (plan.batch_size or 1):
-            raise StateError(
-                f"The state is {position} samples into its epoch, which is not a whole number of "
-                f"batches of batch_size={plan.batch_size}. Keep batch_size times world size as it "
-                "was, or change it at the end of an epoch."
-            )
-        self._cursor.load(EpochPosition(epoch, position))
+        place, self._changed = self._read(state)
+        self._cursor.load(place)
 
     def warn_if_inexact(self, consumer: str, advice: str = "") -> None:
         """Warn if something that promises each sample once will not get that."""
         if self.tail == "exact":
             return
-        whole = self.plan.stream_length or Steps(self.plan, ALONE, "exact", self.epoch).samples()
+        whole = (
+            self._drawn.stream_length or Steps(self._drawn, ALONE, "exact", self.epoch).samples()
+        )
         if count := sum(self.steps(rank).samples() for rank in range(self.world.size)) - whole:
             does = "repeats" if count > 0 else "leaves out"
             warn(
@@ -156,18 +186,75 @@ class Sampler(FixedSettings, ABC):
                 self._own_cursor.set_epoch(latest[1])
         return self._own_cursor
 
+    @property
+    def _drawn(self) -> Plan:
+        return self.plan if self._changed is None else self._changed
+
+    def _reached(self, *, is_saved: bool = True) -> EpochPosition:
+        return self._cursor.place(is_saved=is_saved)
+
+    def _here(self) -> tuple[EpochPosition, Route | None]:
+        """Where the next batch would be, and the route of the loop that would give it."""
+        if (loop := self._cursor.running()) is None:
+            epoch, position = self._cursor.coming()
+            return EpochPosition(epoch, position or 0), None
+        route = cast(Route, loop.position)
+        return EpochPosition(loop.epoch, route.steps.position_after(route.taken)), route
+
+    def _begin(self) -> None:
+        """A loop is about to start."""
+        epoch, position = self._cursor.coming()
+        if self._straddles(epoch, position or 0):
+            size, run = self.world.size, getattr(self.plan, "run_length", 1)
+            is_endless_mix = isinstance(self.plan, Mix) and type(self.plan.until) is int
+            way_out = "Name the sources and pass allow_changes=True, which starts a new run here"
+            warn(
+                f"The state is {position} batches into its epoch, so on {size} ranks some steps "
+                f"fall into two runs of run_length={run}, until that epoch ends. "
+                + (way_out if is_endless_mix else f"Resume on {math.gcd(position, size)} rank(s)")
+                + "."
+            )
+
+    def _straddles(self, epoch: int, position: int) -> bool:
+        """Whether runs that would each fill whole steps no longer do."""
+        size, plan = self.world.size, self._drawn
+        if not position or getattr(plan, "run_length", 1) % size:
+            return False
+        is_off = (position - plan._first_position(epoch)) % size
+        return bool(is_off) and position < epoch_length(plan, epoch)
+
+    def _read(self, state: Any) -> tuple[EpochPosition, Plan | None]:
+        """The place in a state of format 1, and what is to be drawn from there if not the plan."""
+        fingerprint, (epoch, saved) = read_state(state)
+        plan = self.plan._as_saved(fingerprint, epoch)
+        saved = saved.item() if getattr(saved, "ndim", None) == 0 else saved
+        reached = int(saved) if checks.is_integer(saved) else 0
+        own, notes = plan.fingerprint(epoch, reached), plan._notes(epoch, max(reached, 0))
+        check_same_plan(fingerprint, own | notes)
+        position, end = whole_number("position", saved), epoch_length(plan, epoch)
+        if position > end:
+            raise StateError(
+                f"The state is damaged: its position {position} is past the epoch's end at {end}."
+            )
+        place, rounding = EpochPosition(epoch, position), fingerprint.get("rounding")
+        if rounding == "carried" or not (
+            isinstance(plan, Mix) and (rounding or "rounding" in notes)
+        ):
+            return place, None if plan is self.plan else plan
+        return place, _after_uncarried_rounding(plan, rounding or place)
+
     def _setting(self, name: str, default: Any) -> Any:
         return getattr(self.plan, name, None)
 
     def _steps(self, place: EpochPosition) -> Steps:
-        return Steps(self.plan, self.world, self.tail, place.epoch, place.position or 0)
+        return Steps(self._drawn, self.world, self.tail, place.epoch, place.position or 0)
 
     def _confirm(self) -> None:
         self._locator.confirm()
 
     def _is_spent(self, place: EpochPosition) -> bool:
         world = self._locator.guess()
-        return not Steps(self.plan, world, self.tail, place.epoch, place.position or 0).overall
+        return not Steps(self._drawn, world, self.tail, place.epoch, place.position or 0).overall
 
     def _check(self, world: World) -> None:
         plan = self.plan
@@ -187,5 +274,12 @@ class Sampler(FixedSettings, ABC):
             warn(advice)
 
 
-def _position(steps: Steps, delivered: int | None) -> int:
-    return steps.position_after(steps.overall if delivered is None else delivered)
+def _after_uncarried_rounding(mix: Mix, place: Any) -> ChangedMix:
+    """An earlier release let a schedule's rounding build up until `place`. Its sources go on from
+    where that left them.
+    """
+    if not isinstance(place, Sequence) or len(place) != 2:
+        raise damaged("rounding", place)
+    epoch, position = (whole_number("rounding", number) for number in place)
+    moment = ChangedMix(mix, Origin.first(mix), tolerance=math.inf).moment(epoch, position)
+    return ChangedMix(mix, moment._replace(errors=(0,) * len(mix.sources)))

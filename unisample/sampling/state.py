@@ -9,25 +9,55 @@ from unisample import checks
 from unisample.errors import StateError
 from unisample.sampling.cursor import EpochPosition
 
-FORMAT = 1
+# Format 2 is for `allow_changes`. See `changing_state.py`.
+NEWEST = 2
 _KEYS = ("format", "plan", "epoch", "position")
+# States of earlier releases lack these, so they are not compared as the others are.
+_NOTES = ("names", "rounding")
+_TO_CHANGE = (
+    " To change a Mix, name its sources and pass allow_changes=True; load this state into the plan "
+    "as it was, and load that loader's state_dict() into the new one."
+)
 _AS_SAVED = "Pass what state_dict() returned, whole."
 
 
-def write_state(fingerprint: dict[str, Any], epoch: int, position: Any) -> dict[str, Any]:
-    """The state as a JSON object."""
-    return {"format": FORMAT, "plan": fingerprint, "epoch": epoch, "position": position}
+def write_state(
+    fingerprint: dict[str, Any], epoch: int, position: Any, fresh: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """The state as a JSON object, with the nested keys of the `fresh` fingerprint of a run's start.
+
+    `torch.distributed.checkpoint` loads only the keys that a fresh state has. So any other entry
+    rides in a list, which it takes whole, beside the plan's kind.
+    """
+    fresh = fingerprint if fresh is None else fresh
+    riding = {
+        name: value
+        for name, value in fingerprint.items()
+        if name not in fresh or (dict in (type(value), type(fresh[name])) and value != fresh[name])
+    }
+    plan = {name: fresh[name] if name in riding else fingerprint.get(name) for name in fresh}
+    plan |= {"kind": [plan["kind"], riding]} if riding else {}
+    return {"format": 1, "plan": plan, "epoch": epoch, "position": position}
 
 
-def read_state(state: Any) -> tuple[Mapping[str, Any], EpochPosition]:
-    """The fingerprint and the place in a state. The caller checks the position."""
+def format_of(state: Any) -> int:
+    """The format of a state that this release can read."""
     if not isinstance(state, Mapping):
         raise StateError(f"The state is a {type(state).__name__}, not a dict. {_AS_SAVED}")
-    version = whole_number("format", state["format"], 1) if "format" in state else FORMAT
-    if version > FORMAT:
+    version = whole_number("format", state["format"], 1) if "format" in state else 1
+    if version > NEWEST:
         raise StateError(
-            f"The state has format {version}, and this unisample reads up to format {FORMAT}. "
+            f"The state has format {version}, and this unisample reads up to format {NEWEST}. "
             "Upgrade unisample."
+        )
+    return version
+
+
+def read_state(state: Any) -> tuple[dict[str, Any], EpochPosition]:
+    """The fingerprint and the place in a state of format 1. The caller checks the position."""
+    if format_of(state) == 2:
+        raise StateError(
+            "The state has format 2: it was saved under allow_changes=True. Pass that here too."
         )
     missing = [key for key in _KEYS if key not in state]
     if missing:
@@ -37,7 +67,10 @@ def read_state(state: Any) -> tuple[Mapping[str, Any], EpochPosition]:
         raise StateError(f"The state has the unknown key {checks.show(unknown[0])}. {_AS_SAVED}")
     if not isinstance(state["plan"], Mapping):
         raise damaged("plan", state["plan"])
-    return state["plan"], EpochPosition(whole_number("epoch", state["epoch"]), state["position"])
+    plan = dict(state["plan"])
+    if isinstance(kind := plan.get("kind"), list) and len(kind) == 2 and type(kind[1]) is dict:
+        plan |= {"kind": kind[0], **kind[1]}
+    return plan, EpochPosition(whole_number("epoch", state["epoch"]), state["position"])
 
 
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:
@@ -48,6 +81,15 @@ def whole_number(name: str, value: Any, minimum: int = 0) -> int:
     return int(value)
 
 
+def plain(value: Any) -> Any:
+    """A copy of part of a state, with Python's own numbers and lists whatever stored it."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def damaged(name: str, value: object) -> StateError:
     """The error for a value that no state has."""
     return StateError(f"The state is damaged: its {name!r} is {checks.show(value)}. {_AS_SAVED}")
@@ -56,16 +98,25 @@ def damaged(name: str, value: object) -> StateError:
 def check_same_plan(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     """Refuse a fingerprint that differs, and name each difference."""
     names = ["kind"] if saved.get("kind") != own["kind"] else list({**own, **saved})
+    names = [name for name in names if name not in _NOTES]
     differences = [
         f"{name} is {_show(saved, name)} in the state and {_show(own, name)} here"
         for name in names
         if _show(saved, name) != _show(own, name)
     ]
+    was, now = (_plain_names(fingerprint) for fingerprint in (saved, own))
+    if was and now and was[0] == now[0] and was != now:
+        differences.append("its named sources stand in another order")
     if differences:
         raise StateError(
             f"The state is from another plan: {'; '.join(differences)}. Build the plan as it was, "
-            "or start this one afresh with set_epoch."
+            f"or start this one afresh with set_epoch.{_TO_CHANGE * (own['kind'] == 'Mix')}"
         )
+
+
+def _plain_names(fingerprint: Mapping[str, Any]) -> list[str]:
+    names = fingerprint.get("names")
+    return [_show({"": part}, "") for part in names] if isinstance(names, list) else []
 
 
 def _show(fingerprint: Mapping[str, Any], name: str) -> str:
@@ -73,9 +124,4 @@ def _show(fingerprint: Mapping[str, Any], name: str) -> str:
 
     if name not in fingerprint:
         return "missing"
-    return json.dumps(fingerprint[name], sort_keys=True, default=_plain)
-
-
-def _plain(value: Any) -> Any:
-    """Some checkpoint formats give numbers and lists back as NumPy's, or as tensors."""
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+    return json.dumps(plain(fingerprint[name]), sort_keys=True, default=repr)

@@ -11,7 +11,7 @@ import numpy as np
 from unisample import checks
 from unisample.errors import InvalidValueError, OutOfRangeError
 from unisample.plans.chunk import Chunk
-from unisample.plans.plan import Plan, kept_samples
+from unisample.plans.plan import Plan, batches_from
 from unisample.world import World
 
 Tail = Literal["pad", "drop", "exact"]
@@ -61,7 +61,9 @@ class Steps:
         # A batch moves the position by `_unit`; the last step is dealt in pieces of `_piece`.
         self._unit = 1 if plan.has_whole_batches else plan.batch_size or 1
         self._piece = self._unit if plan.drop_last else 1
-        self._kept = self._end if plan.has_whole_batches else kept_samples(plan)
+        # After a resume under another batch size, batches are cut this much later than the plan's.
+        self._lead = position % self._unit
+        self._kept = self._end - (self._end - self._lead) % self._piece
         self._whole, left = divmod(max(0, self._kept - position), self._unit * world.size)
         self._own, self._spare = deal(left // self._piece, world, tail)
         self.count = self._whole + (bool(self._own) or self._spare is not None)
@@ -107,7 +109,8 @@ class Steps:
             )
         if step == self._whole:
             return self._last().indices
-        return self.plan.batch(self.numbers()[step], self.epoch)
+        numbers = np.array([self.numbers()[step]], dtype=np.int64)
+        return batches_from(self.plan, numbers, self.epoch, self._lead).indices
 
     def __iter__(self) -> Iterator[list[Any]]:
         return itertools.chain.from_iterable(map(Chunk.lists, self.chunks()))
@@ -118,9 +121,8 @@ class Steps:
         # A plan that makes its batches one by one gains nothing by a long wait for many.
         samples = samples if type(self.plan).chunk is not Plan.chunk else 256
         while part := numbers[done : done + count]:
-            chunk = self.plan.chunk(
-                np.arange(len(part), dtype=np.int64) * part.step + part.start, self.epoch
-            )
+            listed = np.arange(len(part), dtype=np.int64) * part.step + part.start
+            chunk = batches_from(self.plan, listed, self.epoch, self._lead)
             yield chunk
             done += len(part)
             count = max(1, samples * len(part) // len(chunk.indices))
@@ -137,7 +139,9 @@ class Steps:
         if self._own:
             windows.append((start + self._own.start * self._piece, len(self._own) * self._piece))
         if self._spare is not None:
-            windows.append((self._spare * self._piece % self._kept, self._piece))
+            first = plan._first_position(self.epoch)
+            pieces = (self._end - first) // self._piece
+            windows.append((first + self._spare % pieces * self._piece, self._piece))
         starts, lengths = np.array(windows, dtype=np.int64).T
         indices = plan.arrange(plan.windows(starts, lengths, self.epoch))
         return Chunk(indices, lengths.sum(keepdims=True))

@@ -115,15 +115,27 @@ class StreamSampler:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
         self._cursor.set_epoch(epoch)
 
+    def skip(self, steps: int) -> NoReturn:
+        """Refused: a stream can pass over samples only by reading them."""
+        raise InvalidTypeError(
+            f"A StreamMix can't skip({steps}) without reading. Keep batches = iter(loader), and "
+            "call next(batches) for each step to pass over."
+        )
+
+    def set_weights(self, weights: object) -> NoReturn:
+        """Refused: only a `Mix` can change."""
+        raise InvalidTypeError("A StreamMix keeps its weights. Use a Mix with allow_changes=True.")
+
     def state_dict(self) -> dict[str, Any]:
         """How far the run has come, with the states of the sources that have one."""
         place = self._cursor.place()
-        return write_state(self._fingerprint(), place.epoch, write_position(self._position(place)))
+        position, plain = write_position(self._position(place)), self._fingerprint()
+        return write_state(plain | self._setup.spec.names(), place.epoch, position, plain)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state. A refused state changes nothing."""
         fingerprint, (epoch, saved) = read_state(state)
-        check_same_plan(fingerprint, self._fingerprint())
+        check_same_plan(fingerprint, self._fingerprint() | self._setup.spec.names())
         position = read_position(saved, epoch, self._states, self._setup.spec)
         if position.rank != self._origin().rank:
             if position.cut_short and any(self._setup.spec.carries):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,10 +51,22 @@ def write_position(position: RankState) -> dict[str, Any]:
     def plain(state: MixState | None) -> list[Any] | None:
         if state is None:
             return None
-        return [*state[:3], list(state.dropped), [copy.deepcopy(list(b)) for b in state.sources]]
+        return [*state[:3], list(state.dropped), list(map(_source_row, state.sources))]
 
     states = [list(map(plain, each)) for each in position[:2]]
     return dict(zip(_KEYS, [*states, *position[2:]], strict=True))
+
+
+def _source_row(state: SourceState) -> list[Any] | tuple[Any, ...]:
+    """`torch.distributed.checkpoint` would make keys of a list's tensors, and not of a tuple's."""
+    row = copy.deepcopy(list(state))
+    return tuple(row) if _holds_tensors(row) else row
+
+
+def _holds_tensors(value: Any) -> bool:
+    if isinstance(value, (list, Mapping)):
+        return any(map(_holds_tensors, value.values() if isinstance(value, Mapping) else value))
+    return hasattr(value, "shape")
 
 
 def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankState:

@@ -45,6 +45,8 @@ class IndexSampler:
         vars(self)["_link"] = EpochLink()
         if backend is not None or "torch" in sys.modules:
             self._join(backend)
+        else:
+            self.__class__ = _joined(plain_class(self), object)
         return self
 
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]

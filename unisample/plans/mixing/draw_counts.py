@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
-from unisample.order.shares import ReservedShares, Shares
-from unisample.order.timeline import Timeline, using_up
+from unisample.order.shares import Shares
+from unisample.order.timeline import MakeShares, Scheduled, Timeline, using_up
 from unisample.plans.mixing.spec import MixSpec
+
+
+def _unreserved(weights: Sequence[int], split: Callable[[Sequence[int]], Any]) -> Any:
+    return split(weights)
 
 
 class DrawCounts:
@@ -26,7 +32,6 @@ class DrawCounts:
 
     Attributes:
         length: the draws in an epoch.
-        totals: each source's draws in the first epoch; under a named rule, in every epoch.
         ended_by: under "main" and "shortest", the source that would repeat next.
     """
 
@@ -35,7 +40,7 @@ class DrawCounts:
         spec: MixSpec,
         capacities: Sequence[int],
         draws: Callable[[int], int],
-        make_shares: Callable[[Sequence[int]], Shares | ReservedShares] = Shares,
+        make_shares: MakeShares = _unreserved,
         draw_size: int = 1,
     ) -> None:
         self._spec, self._most = spec, checks.LARGEST // draw_size
@@ -43,12 +48,14 @@ class DrawCounts:
         if spec.until == "each_once":
             self.timeline = using_up(spec.weights, capacities)
             self.length = sum(capacities[source] for source in spec.drawn)
+        elif isinstance(spec.until, int):
+            weights = {draws(point): w for point, w in spec.schedule.items()}
+            self.timeline = Scheduled(weights, make_shares, spec.errors, spec.tolerance)
+            self.length = draws(spec.until)
         else:
-            self.timeline = Timeline({draws(n): make_shares(w) for n, w in spec.schedule.items()})
-            shares = self.timeline.phases[0]
-            if isinstance(spec.until, int):
-                self.length = draws(spec.until)
-            elif spec.until == "longest":
+            shares = make_shares(spec.weights, Shares)
+            self.timeline = Timeline({0: shares})
+            if spec.until == "longest":
                 self.length = shares.least_covering({s: capacities[s] for s in spec.drawn})
             else:
                 limits = {source: capacities[source] for source in spec.limiting}
@@ -58,8 +65,11 @@ class DrawCounts:
                 f"An epoch under until={spec.until!r} would have over 2**62 samples. "
                 "Raise the smallest weight, or pass a number of samples as until."
             )
-        self.totals = self.timeline.count(self.length)
-        self._carried = np.array(self.totals, dtype=np.int64)[:, None] * np.c_[spec.carries]
+
+    @functools.cached_property
+    def totals(self) -> list[int]:
+        """Each source's draws in the first epoch; under a named rule, in every epoch."""
+        return self.timeline.count(self.length)
 
     def before(self, points: Ints, epoch: int) -> Ints:
         """Each source's draws before `points` of an epoch, with those it carried into the epoch."""
@@ -68,7 +78,9 @@ class DrawCounts:
         if isinstance(self._spec.until, int):
             return self.timeline.counts(points + epoch * self.length)
         counts = self.timeline.counts(points)
-        return counts + epoch * self._carried if epoch else counts
+        if epoch:
+            counts = counts + epoch * np.c_[self.totals] * np.c_[self._spec.carries]
+        return counts
 
     def warn_of_idle_sources(self, given: Sequence[int]) -> None:
         """Shares that start afresh too soon never reach a source of small weight.
@@ -77,12 +89,14 @@ class DrawCounts:
         """
         spec, timeline = self._spec, self.timeline
         if isinstance(spec.until, int):
-            ends = timeline.starts[1:]
-            for start, end, shares in zip(timeline.starts, ends, timeline.phases, strict=False):
-                spec.warn_if_idle(
-                    shares.weights,
-                    shares.count(end - start),
-                    "between two points of the schedule. Move them apart, or raise its weight",
-                )
+            ever = [any(weights) for weights in zip(*spec.schedule.values(), strict=True)]
+            ended = [
+                was and not w for was, w in zip(ever, spec.weights_at(checks.LARGEST), strict=True)
+            ]
+            spec.warn_if_idle(
+                ended,
+                timeline.count(timeline.starts[-1]),
+                "before the schedule gives it the weight 0. Raise its weight, or move that point",
+            )
         elif spec.until != "each_once":
             spec.warn_if_idle(spec.weights, given)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
-from unisample.order.shares import ReservedShares, Shares
+from unisample.order.shares import ReservedShares
+from unisample.order.timeline import Scheduled
 from unisample.plans.mixing.draw_counts import DrawCounts
 from unisample.plans.mixing.resolved import ResolvedSource
 from unisample.plans.mixing.spec import MixSpec
@@ -32,8 +35,11 @@ class BySample:
         self.draws = DrawCounts(spec, lengths, self._draws, self._shares)
         self.stream_length = None if self._reserved else self.draws.length
         self.num_batches = count_batches(self.draws.length, batch_size, drop_last)
-        kept = min(self.draws.length, self.num_batches * batch_size)
-        self.epoch_totals = self.draws.timeline.count(kept)
+
+    @functools.cached_property
+    def epoch_totals(self) -> list[int]:
+        """Each source's draws in the batches of the first epoch."""
+        return self.draws.timeline.count(min(self.draws.length, self.num_batches * self._size))
 
     def batches(self, numbers: Ints, epoch: int) -> tuple[Ints, Ints]:
         """For each source and batch, the first draw and the number of draws."""
@@ -61,12 +67,21 @@ class BySample:
     def _draws(self, samples: int) -> int:
         return -(-samples // self._size) * self._size if self._reserved else samples
 
-    def _shares(self, weights: Sequence[int]) -> Shares | ReservedShares:
+    def errors_at(self, position: int) -> list[int]:
+        """Under an int `until`, each source's error at a position counted from the run's start."""
+        return _scheduled(self.draws).errors(position * (self._size if self._reserved else 1))
+
+    def corrects_before(self, position: int) -> bool:
+        """Whether carried rounding has changed a draw before such a position."""
+        draws = position * (self._size if self._reserved else 1)
+        return _scheduled(self.draws).corrects_before(draws)
+
+    def _shares(self, weights: Sequence[int], split: Callable[[Sequence[int]], Any]) -> Any:
         if not self._reserved:
-            return Shares(weights)
+            return split(weights)
         for number in self._reserved:
             self._check_share(self._sources[number], weights[number], sum(weights))
-        return ReservedShares(weights, self._reserved, self._size)
+        return ReservedShares(weights, self._reserved, self._size, split)
 
     def _check_share(self, source: ResolvedSource, weight: int, total: int) -> None:
         own = source.plan.batch_size if source.plan is not None else None
@@ -127,15 +142,20 @@ class ByBatch:
             [s.pass_length if n in limiting else 2**63 - 1 for n, s in enumerate(sources)],
             dtype=np.int64,
         )
-        drawn = np.array(self.draws.totals, dtype=np.int64) * run_length
-        drawn += np.bincount(self._short_runs[:, 0], minlength=len(sources))
-        self.epoch_totals: list[int] = np.minimum(drawn * self._steps, self._ends).tolist()
         sizes = {
             self._batch_size_of(source, number in limiting and not drop_last)
             for number, source in enumerate(sources)
             if any(weights[number] for weights in spec.schedule.values())
         }
         self.batch_size = sizes.pop() if len(sizes) == 1 else None
+
+    @functools.cached_property
+    def epoch_totals(self) -> list[int]:
+        """Each source's draws in the batches of the first epoch."""
+        drawn = np.array(self.draws.totals, dtype=np.int64) * self._run
+        drawn += np.bincount(self._short_runs[:, 0], minlength=len(drawn))
+        totals: list[int] = np.minimum(drawn * self._steps, self._ends).tolist()
+        return totals
 
     def batches(self, numbers: Ints, epoch: int) -> tuple[Ints, Ints]:
         """For each source and batch, the first draw and the number of draws."""
@@ -162,6 +182,17 @@ class ByBatch:
         draws: Ints = np.minimum(batches * self._steps[:, None], self._ends[:, None])
         return draws
 
+    def errors_at(self, position: int) -> list[int]:
+        """As for `BySample`, in runs. A run that has begun counts by its batches so far."""
+        runs, within = divmod(position, self._run)
+        errors = _scheduled(self.draws).errors(runs)
+        after = _scheduled(self.draws).errors(runs + 1) if within else errors
+        return [e + (a - e) * within // self._run for e, a in zip(errors, after, strict=True)]
+
+    def corrects_before(self, position: int) -> bool:
+        """As for `BySample`."""
+        return _scheduled(self.draws).corrects_before(-(-position // self._run))
+
     def spare_run(self) -> range:
         """The first batches of the source whose short run ends the epoch; else the whole epoch."""
         if self.draws.ended_by is None or not len(self._short_runs):
@@ -182,3 +213,16 @@ class ByBatch:
             return None if may_end_short and source.size % self._size else self._size
         ends_short = not plan.drop_last and (plan.stream_length or 0) % (plan.batch_size or 1)
         return None if ends_short else plan.batch_size
+
+
+def passes_per_epoch(layout: BySample | ByBatch, sources: Sequence[ResolvedSource]) -> list[int]:
+    """How many passes each source that does not carry on begins in an epoch."""
+    if all(source.carries for source in sources):
+        return [0] * len(sources)
+    # What is dropped counts too, or the passes would depend on the batch size.
+    counts = layout.draws.totals if isinstance(layout, BySample) else layout.epoch_totals
+    return [-(-n // (s.pass_length or 1)) for n, s in zip(counts, sources, strict=True)]
+
+
+def _scheduled(draws: DrawCounts) -> Scheduled:
+    return cast(Scheduled, draws.timeline)

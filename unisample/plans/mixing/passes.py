@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,37 +13,64 @@ from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
+from unisample.plans.mixing.place import Onward, Place
 from unisample.plans.mixing.resolved import ResolvedSource
-from unisample.plans.plan import Plan
+from unisample.plans.plan import Plan, batches_from
 
 # A source with this many samples in a chunk is worth NumPy calls of its own.
 _WORTH_A_CALL = 2048
+# The most cells in a table of counts, which has a row for each source and a column for each batch.
+_MOST_CELLS = 2**17
 
 
 class Passes:
     """Turns each source's count of draws into indices of the sources laid end to end.
 
     `per_epoch` is how many passes each source begins in an epoch. A source with a plan takes one
-    of its epochs for each.
+    of its epochs for each. The sources start at `places`, in the epoch `since`.
     """
 
     def __init__(
-        self, sources: Sequence[ResolvedSource], per_epoch: Sequence[int], seed: int
+        self,
+        sources: Sequence[ResolvedSource],
+        per_epoch: Sequence[int],
+        seed: int,
+        places: Sequence[Place],
+        since: int = 0,
     ) -> None:
-        self._sources, self._per_epoch, self._seed = sources, per_epoch, seed
+        self._sources, self._per_epoch, self._seed, self._since = sources, per_epoch, seed, since
+        self._onward = [Onward(*pair) for pair in zip(sources, places, strict=True)]
         self._sizes = np.array([resolved.size for resolved in sources], dtype=np.int64)
         self._offsets = starts_of(self._sizes)
         self._carries = np.array([resolved.carries for resolved in sources])
         self._usual = np.array([resolved.shuffle and resolved.plan is None for resolved in sources])
+        self._firsts, leads = np.array([(o.first, o.lead) for o in self._onward], np.int64).T
+        self._usual &= leads == 0
+        self._keys, numbers = np.array([place[:2] for place in places], dtype=np.int64).T
+        self._numbers = numbers * self._carries  # the others' orders go by the epoch
         self._plans = {
-            number: resolved.plan.reseeded(hashing.key(seed, "source", number))
+            number: resolved.plan.reseeded(hashing.key(seed, "source", places[number].key))
             for number, resolved in enumerate(sources)
             if resolved.plan is not None
         }
 
+    def place(self, source: int, epoch: int, draws: int) -> Place:
+        """Where a source stands after its count of draws in an epoch."""
+        place = self._onward[source].after(draws)
+        number = self._inner_epoch(source, epoch, place.number - self._onward[source].place.number)
+        return place._replace(number=number)
+
+    def draw_all(
+        self, count: int, cells: Callable[[slice], tuple[Ints, Ints]], epoch: int
+    ) -> Chunk:
+        """`count` batches, of which `cells` gives any slice's arguments for `draw`."""
+        step = max(1, _MOST_CELLS // len(self._sources))
+        slices = (slice(at, at + step) for at in range(0, count, step))
+        return Chunk.joined([self.draw(*cells(part), epoch) for part in slices])
+
     def draw(self, firsts: Ints, counts: Ints, epoch: int) -> Chunk:
         """A batch for each column: `counts` draws of each row's source, from its draw `firsts`."""
-        totals = counts.sum(axis=1)
+        firsts, totals = firsts + self._firsts[:, None], counts.sum(axis=1)
         together = self._usual & (totals > 0) & (totals < _WORTH_A_CALL)
         lengths, parts = counts.copy(), []
         if together.any():
@@ -78,31 +106,38 @@ class Passes:
         return hashing.key(self._seed, "pass", 0 if carries else epoch)
 
     def _samples(self, source: int, draws: Ints, epoch: int) -> Ints:
-        resolved = self._sources[source]
+        resolved, lead = self._sources[source], self._onward[source].lead
+        first, size = int(draws.min()) // resolved.size, resolved.size
+        is_one_pass = first == int(draws.max()) // size
+        passes: Any = first if is_one_pass else draws // size
+        positions: Ints = draws - passes * size
+        sizes = size
+        if lead and not first:  # the pass that was under way when the source grew
+            positions, sizes = positions + lead * (passes == 0), size + lead * (passes == 0)
         if not resolved.shuffle:
-            return draws % resolved.size
-        key = hashing.extend(self._epoch_key(resolved.carries, epoch), source)
-        first = int(draws.min()) // resolved.size
-        if first == int(draws.max()) // resolved.size:
-            return permute(draws - first * resolved.size, resolved.size, hashing.extend(key, first))
-        passes = draws // resolved.size
-        return permute(
-            draws - passes * resolved.size, resolved.size, hashing.extend_all(key, passes)
-        )
+            return positions
+        key = hashing.extend(self._epoch_key(resolved.carries, epoch), int(self._keys[source]))
+        passes += int(self._numbers[source])
+        extend = hashing.extend if is_one_pass else hashing.extend_all
+        return permute(positions, sizes, extend(key, passes))
 
     def _shuffle_many(self, sources: Ints, firsts: Ints, counts: Ints, epoch: int) -> Ints:
         """`_samples` for many shuffled sources in the same few calls."""
         epoch_keys = np.array([self._epoch_key(c, epoch) for c in (False, True)], dtype=np.uint64)
-        keys = hashing.extend_all(epoch_keys[self._carries[sources].astype(np.intp)], sources)
+        own = epoch_keys[self._carries[sources].astype(np.intp)]
+        keys = hashing.extend_all(own, self._keys[sources])
         totals, some = counts.sum(axis=1), np.flatnonzero(counts)
         sizes = np.repeat(self._sizes[sources], totals)
         passes, positions = np.divmod(spans(firsts.take(some), counts.take(some)), sizes)
+        if self._numbers.any():
+            passes += np.repeat(self._numbers[sources], totals)
         indices = permute(positions, sizes, hashing.extend_all(np.repeat(keys, totals), passes))
         indices += np.repeat(self._offsets[sources], totals)
         return indices
 
     def _inner_epoch(self, source: int, epoch: int, number: int) -> int:
-        return number + (0 if self._sources[source].carries else epoch * self._per_epoch[source])
+        epochs = 0 if self._sources[source].carries else epoch - self._since
+        return self._onward[source].place.number + number + epochs * self._per_epoch[source]
 
     def _windows(self, source: int, firsts: Ints, counts: Ints, epoch: int) -> Ints:
         """Windows of a source's own stream, cut where they cross into its next pass."""
@@ -129,7 +164,8 @@ class Passes:
                     f"The plan of Mix {resolved.label} has {plan.num_batches(inner)} batches in "
                     f"its epoch {inner} and {length} in its first. Make them all as long."
                 )
-            chunks.append(plan.chunk(numbers[run], inner))
+            lead = 0 if number else self._onward[source].lead
+            chunks.append(batches_from(plan, numbers[run], inner, lead))
         return Chunk.joined(chunks)
 
 

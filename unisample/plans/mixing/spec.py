@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Number
 from typing import Any, Literal, get_args
@@ -9,6 +11,7 @@ from typing import Any, Literal, get_args
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
+from unisample.plans.fingerprint import shorten
 from unisample.plans.mixing.source import Source
 
 Rule = Literal["main", "shortest", "longest", "each_once"]
@@ -61,7 +64,13 @@ class MixSpec:
         drawn: the sources that have a positive weight at the start.
         limiting: the sources that may not repeat in an epoch.
         carries: for each source, whether it carries on into the next epoch.
+        given: the weights at each point as they were typed, before the temperature.
+        errors: the rounding that the sources start with.
     """
+
+    # Earlier releases started the shares afresh at each point of a schedule. Until an error
+    # reaches this, they still do.
+    tolerance = 4.0
 
     def __init__(
         self,
@@ -77,16 +86,40 @@ class MixSpec:
         self.temperature = float(checks.weight("temperature", temperature))
         if not self.temperature:
             raise InvalidValueError("temperature=0 can't be used. Pass a number above 0.")
-        self.schedule = {0: self._whole("weights", self._given_weights(default_weights))}
+        self.given = {0: self._given_weights(default_weights)}
+        self.schedule = {0: self.whole("weights", self.given[0])}
+        self.errors = (0,) * len(sources)
         if schedule is not None:
             self._add_schedule(schedule)
-        self.weights = self.schedule[0]
+        self._settle()
+
+    def point_before(self, samples: int) -> int:
+        """The point of the schedule whose weights hold after this many samples."""
+        return self._points[bisect.bisect_right(self._points, samples) - 1]
+
+    def weights_at(self, samples: int) -> tuple[int, ...]:
+        """The whole weights that hold after this many samples."""
+        return self.schedule[self.point_before(samples)]
+
+    def since(self, samples: int, weights: tuple[int, ...], errors: Sequence[int]) -> MixSpec:
+        """The rest of a run with these weights now. An int `until` becomes one endless epoch."""
+        rest = copy.copy(self)
+        later = self._points[bisect.bisect_right(self._points, samples) :]
+        rest.schedule = {0: weights, **{point - samples: self.schedule[point] for point in later}}
+        rest.errors = tuple(errors)
+        if isinstance(self.until, int):
+            rest.until = checks.LARGEST // 2
+        rest._settle()
+        return rest
+
+    def _settle(self) -> None:
+        self._points, self.weights = list(self.schedule), self.schedule[0]
         self.drawn = [number for number, weight in enumerate(self.weights) if weight]
         limits = {"main": self.mains, "shortest": self.drawn, "each_once": self.drawn}
         self.limiting = limits.get(str(self.until), [])
         self.carries = [
             isinstance(self.until, int) or (self.until == "main" and not source.main)
-            for source in sources
+            for source in self.sources
         ]
 
     def label(self, number: int) -> str:
@@ -104,6 +137,14 @@ class MixSpec:
         if idle:
             more = f" (like {len(idle) - 1} more)" if len(idle) > 1 else ""
             warn(f"Mix {self.label(idle[0])}{more} is never drawn {when}.")
+
+    def names(self, *alike: Sequence[Any]) -> dict[str, Any]:
+        """For a state, where two sources could swap places unseen but for their names."""
+        names = [source.name or "" for source in self.sources]
+        traits = set(zip(self.weights, *alike, strict=True))
+        if len(set(zip(names, self.weights, *alike, strict=True))) == len(traits):
+            return {}
+        return {"names": [shorten(sorted(names)), shorten(names)]}
 
     def ending(self) -> Any:
         """All that decides where an epoch ends, for a fingerprint."""
@@ -129,7 +170,8 @@ class MixSpec:
             )
         return default
 
-    def _whole(self, name: str, weights: Sequence[Any]) -> tuple[int, ...]:
+    def whole(self, name: str, weights: Sequence[Any]) -> tuple[int, ...]:
+        """Weights as they are typed, as whole numbers under the temperature."""
         if not any(weights):
             raise InvalidValueError(
                 f"All {name} are 0: {checks.show(list(weights))}. "
@@ -157,5 +199,6 @@ class MixSpec:
                     "Give one for each source, in order."
                 )
             checked = [checks.weight(f"{name}[{at}]", w) for at, w in enumerate(listed)]
-            self.schedule[int(point)] = self._whole(f"weights of {name}", checked)
+            self.given[int(point)] = checked
+            self.schedule[int(point)] = self.whole(f"weights of {name}", checked)
         self.schedule = dict(sorted(self.schedule.items()))
