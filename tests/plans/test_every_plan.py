@@ -103,6 +103,7 @@ def test_resuming_twice_at_every_position_gives_the_unbroken_run(kind, data, wor
 
 @given(data=st.data(), old=st.integers(1, 4), new=st.integers(1, 4), steps=st.integers(1, 3))
 @settings(max_examples=25)
+@pytest.mark.filterwarnings("ignore:The state is .* fall into two runs")
 def test_a_state_is_the_same_on_every_rank_and_loads_on_any_number(kind, data, old, new, steps):
     plan = data.draw(PLANS[kind].filter(lambda plan: not plan.drop_last))
     steps = min(steps, (plan.num_batches() - 1) // old)

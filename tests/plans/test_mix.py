@@ -154,8 +154,8 @@ def test_a_source_that_is_never_reached_gets_a_warning():
     assert caught[0].filename == __file__
     with pytest.warns(us.UnisampleWarning, match="source 1 is never drawn under"):
         us.Mix([S(100, 150, main=True), S(10, 1)], 64, drop_last=True)
-    with pytest.warns(us.UnisampleWarning, match="source 1 is never drawn between two points"):
-        us.Mix([S(10, 1), S(10, 0.001)], 2, until=10, schedule={20: [1, 1]})
+    with pytest.warns(us.UnisampleWarning, match="source 1 is never drawn before the schedule"):
+        us.Mix([S(10, 1), S(10, 0.001)], 2, until=10, schedule={20: [1, 0]})
 
 
 def test_the_repr_says_what_will_happen():

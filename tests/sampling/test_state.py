@@ -33,14 +33,15 @@ def assert_refused(plan, state, message):
 @pytest.mark.parametrize(
     "make", [mix, lambda n: us.Batches(80, n, shuffle=True), lambda n: us.Weighted(range(80), n)]
 )
-def test_another_batch_size_with_the_same_global_batch(make):
+def test_another_batch_size(make):
     state = saved(make(4), 3, world=2)
     unbroken = zip(*(sampler(make(4), rank, 2) for rank in (0, 1)), strict=True)
     resumed = sampler(make(8))
     resumed.load_state_dict(state)
     assert list(map(sorted, resumed)) == [sorted(flat(step)) for step in unbroken][3:]
-    assert_refused(make(7), state, "24 samples .* batch_size=7")
     resumed = sampler(make(7))
+    resumed.load_state_dict(state)
+    assert sorted(flat(resumed)) == sorted(flat(list(sampler(make(4)))[6:]))
     resumed.load_state_dict(saved(make(4), None))
     assert next(iter(resumed)) == make(7).batch(0, 1).tolist()
 
@@ -75,7 +76,7 @@ def test_hundreds_of_sources_and_points_fit_in_a_kilobyte():
         (us.Batches(indices=[1, 2, 3]), us.Batches(indices=[2, 1, 3]), "indices is"),
         (us.PK([0, 1, 0, 1], 1, 1), us.PK([0, 0, 1, 1], 1, 1), "labels is"),
         (us.Weighted([1, 2, 3], 1), us.Weighted([1, 1, 3], 1), "weights is"),
-        (us.Repeated(60, 4), us.Repeated(60, 2), "batch_size is"),
+        (us.Repeated(60, 4), us.Repeated(60, 4, repeats=2), "repeats is"),
         (
             us.Mix([S(9, plan=us.Batches(9, seed=1))], 2),
             us.Mix([S(9, plan=us.Batches(9, seed=2))], 2),
@@ -96,7 +97,8 @@ STATE = saved(mix(), 2)
     [
         (None, "NoneType"),
         (json.dumps(STATE), "is a str"),
-        ({"format": 2}, "format 3.* Upgrade"),
+        ({"format": 3}, "format 3.* Upgrade"),
+        ({"format": 2}, "allow_changes=True. Pass that here too"),
         ({**STATE, "format": "1"}, "'format' is '1'"),
         ({**STATE, "plan": []}, "'plan' is"),
         ({**STATE, "plan": {"kind": "Mix"}}, "seed is missing"),

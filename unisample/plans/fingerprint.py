@@ -26,7 +26,7 @@ def shorten(value: Any) -> Any:
     import json
 
     text = json.dumps(value, default=_plain, separators=(",", ":"))
-    return json.loads(text) if len(text) <= _LONGEST_VALUE else _digest(text.encode())
+    return json.loads(text) if len(text) <= _LONGEST_VALUE else digest(text.encode())
 
 
 def _plain(value: Any) -> Any:
@@ -34,7 +34,7 @@ def _plain(value: Any) -> Any:
         return value.item()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         fixed = np.ascontiguousarray(value, dtype="<f8" if value.dtype.kind == "f" else "<i8")
-        return f"{_digest(fixed.data)}/{len(fixed)}"
+        return f"{digest(fixed.data)}/{len(fixed)}"
     if isinstance(value, np.ndarray):
         return value.tolist()
     raise InvalidTypeError(
@@ -43,7 +43,8 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _digest(data: bytes | memoryview) -> str:
+def digest(data: bytes | memoryview) -> str:
+    """A "#" and 16 hex digits of its SHA-256."""
     import hashlib
 
     return "#" + hashlib.sha256(data).hexdigest()[:16]

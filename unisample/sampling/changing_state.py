@@ -6,6 +6,7 @@ sources stands in one list, which `torch.distributed.checkpoint` takes whole.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,12 +14,12 @@ from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order.catching_up import ONE
 from unisample.plans.changed_mix import Origin, samples_a_position
-from unisample.plans.fingerprint import shorten
+from unisample.plans.fingerprint import digest, shorten
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.place import Place
 from unisample.sampling.state import damaged, plain, whole_number
 
-_KEYS = {"format", "plan", "epoch", "position", "end", "samples", "origin", "sources"}
+_KEYS = {"format", "plan", "epoch", "position", "end", "samples", "origin", "sources", "check"}
 _PLAN = {"kind", "seed", "until", "by", "batch_size", "run_length", "drop_last", "schedule", "unit"}
 _SOURCE = {"name", "key", "size", "order", "weight", "now", "origin"}
 
@@ -114,13 +115,8 @@ def write(mix: Mix, origin: Origin, now: Origin, removed: Sequence[SavedSource])
     rows = [row(s, at(now, n), at(origin, n)) for n, s in enumerate(sources_at(mix, now))]
     rows += [row(s, [*s.place[1:], s.error, None], None) for s in removed]
     place = dict(zip(("epoch", "position", "end", "samples"), now[:4], strict=True))
-    return {
-        "format": 2,
-        "plan": describe(mix),
-        **place,
-        "origin": list(origin[:4]),
-        "sources": rows,
-    }
+    state = {"format": 2, "plan": describe(mix), **place, "origin": list(origin[:4])}
+    return {**state, "sources": rows, "check": _check(now, rows)}
 
 
 def read(state: Mapping[str, Any]) -> Saved:
@@ -141,7 +137,15 @@ def read(state: Mapping[str, Any]) -> Saved:
     origin = _moment("origin", _list("origin", state["origin"], 4), rows[:count])
     if origin[:2] > ((now.epoch + 1, 0) if now.position == now.end else now[:2]):
         raise damaged("origin", state["origin"])
+    if state["check"] != _check(now, rows):
+        raise damaged("check", state["check"])
     return Saved(plan, now, origin, sources)
+
+
+def _check(now: Origin, rows: list[dict[str, Any]]) -> str:
+    """Without it, a source that got lost would pass for a new one, and repeat its samples."""
+    places = [[row["name"], row["key"], *row["now"][:3]] for row in rows]
+    return digest(json.dumps([now[:4], places]).encode())
 
 
 def _source(row: Mapping[str, Any]) -> SavedSource:

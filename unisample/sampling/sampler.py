@@ -150,7 +150,8 @@ class Sampler(FixedSettings, ABC):
         plan, position = self._drawn, position or 0
         origin = {}
         if isinstance(plan, ChangedMix):
-            plan, origin = plan.mix, {"rounding": list(plan.origin[:2])}
+            origin = {"rounding": list(plan.origin[:2])}
+            plan = plan.mix
         fingerprint = plan.fingerprint(epoch, position) | plan._notes(epoch, position) | origin
         return write_state(fingerprint, epoch, position, plan.fingerprint(0, 0))
 
