@@ -33,6 +33,18 @@ def test_metric_learning_learns():
     assert recalls[0] < 70 < 93 < recalls[-1]
 
 
+@pytest.mark.needs("torch")
+def test_weights_follow_the_loss_and_a_source_joins():
+    before, changes, after = re.split(r"The mix has changed: (.*)", run("follow_the_loss.py"))
+    assert '"covered" joins' in changes
+    first, *_, last = re.findall(r"clean +(\d+)% .* noisy +(\d+)% ", before)
+    assert first == ("50", "50")
+    assert int(last[1]) > 58
+    shares = re.findall(r"clean +(\d+)% .* covered +(\d+)% ", after)
+    assert int(shares[-1][0]) < int(shares[-1][1])
+    assert float(re.findall(r"clean +\d+% loss ([\d.]+)", after)[-1]) < 0.3
+
+
 def test_the_token_budget_holds_and_saves_padding():
     output = run("token_budget.py", "--max-tokens", "900")
     assert int(re.search(r"largest batch: (\d+) ", output)[1]) <= 900

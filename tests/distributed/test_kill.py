@@ -10,20 +10,21 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.distributed import killed_run
+import unisample as us
+from tests.distributed import changed_run, killed_run
 from tests.distributed.launchers import Launch, launch, reports
 from tests.workers.processes import survivors
 
 
 def logged_steps(folder, framework, ranks):
-    """For each step, each rank's [epoch, indices, augmentations]."""
+    """For each step, what each rank logged."""
     logs = [(folder / f"{framework}{rank}.jsonl").read_text().splitlines() for rank in range(ranks)]
     return [list(map(json.loads, step)) for step in zip(*logs, strict=True)]
 
 
-def run_until_killed(folder, framework, ranks, step):
+def run_until_killed(folder, framework, ranks, step, script=killed_run):
     """The steps up to the last checkpoint of a run whose ranks get SIGKILL at a later one."""
-    with Launch(framework, ranks, folder, killed_run.__file__, framework, step) as run:
+    with Launch(framework, ranks, folder, script.__file__, framework, step) as run:
         while len(files := list(folder.glob(f"{framework}*.pid"))) < ranks:
             assert run.process.poll() is None, run.output()
             time.sleep(0.05)
@@ -61,6 +62,33 @@ def test_two_torch_ranks_then_three_of_paddle_then_one_of_jittor(tmp_path):
             drawn.remove(index)
         assert len(drawn) == padding == (2 if epoch == 0 else 0)
         assert set(drawn) <= set(unbroken[0][1])
+
+
+@pytest.mark.needs("torch", "paddle")
+def test_new_weights_on_two_torch_ranks_then_a_new_source_on_three_of_paddle(tmp_path):
+    before = run_until_killed(tmp_path, "torch", 2, step=11, script=changed_run)
+    launch("paddle", 3, tmp_path, changed_run.__file__, "paddle", 0)
+    after = logged_steps(tmp_path, "paddle", 3)
+
+    def drawn(steps, name):
+        samples = changed_run.SOURCES[name]
+        return [sample for step in steps for batch in step for sample in batch if sample in samples]
+
+    def counts(steps):
+        return [len(drawn(steps, name)) for name in changed_run.SOURCES]
+
+    # Each change holds from the very next step, whatever the workers had prefetched.
+    assert [counts([step]) for step in before] == (
+        [[6, 2, 0]] * 2 + [[2, 6, 0]] * 5 + [[4, 4, 0]] * 2
+    )
+    assert counts(after) == [72, 36, 72]
+    assert {len(batch) for step in after for batch in step} == {5}
+    plan = changed_run.make_plan({"web": 1, "code": 1, "math": 1}, 6, until=600)
+    unbroken = [[batch.tolist()] for batch in us.loader(plan.dataset, plan, backend="numpy")]
+    for name, samples in changed_run.SOURCES.items():
+        order = drawn(before + after, name)
+        assert len(order) > len(samples)
+        assert order == drawn(unbroken, name)[: len(order)]
 
 
 @pytest.mark.needs("torch", "trainers")
