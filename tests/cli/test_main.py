@@ -9,22 +9,9 @@ import pytest
 
 import unisample as us
 from tests.testing.plugins import register
-from unisample.cli.main import main
 
 SAMPLES = Path(__file__).parents[2] / "examples" / "plans"
 MIX = str(SAMPLES / "mix.yaml")
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        try:
-            status = main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def write_mix(folder, names):

@@ -77,11 +77,15 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         option(names, flag, about, type=_whole, metavar=flag[2].upper(), **settings)
 
     option("inspect batches", "file", "a plan in YAML, TOML or JSON", metavar="FILE")
-    number("batches", "--step", "from 0, at the start of the run or of --epoch", required=True)
+    option("inspect batches", "--state", "go on from a saved state", metavar="STATE.json")
+    about_step = (
+        "from 0: the first of the run, the next after --state, or the first left in --epoch"
+    )
+    number("batches", "--step", about_step, required=True)
     number("batches", "--epoch", "the epoch that --step counts in, from 0")
     number("batches", "--rank", "default: every rank")
     number("inspect batches", "--world-size", "the number of ranks; default 1", default=1)
-    number("inspect", "--epochs", "default 1", default=1)
+    number("inspect", "--epochs", "of the whole run; default 1, or to the end of --state's epoch")
     option("inspect batches", "--tail", "the rule for an epoch's last step", choices=TAILS)
     option("inspect", "--plot", "draw shares and coverage into a file", metavar="OUT.png")
     option("backends", "names", "default: all", nargs="*", metavar="NAME")
