@@ -7,7 +7,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.errors import OutOfRangeError, StateError
-from unisample.plans.changed_mix import ChangedMix, Origin
+from unisample.plans.changed_mix import ChangedMix, Origin, full_length, samples_a_position
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.reports import places
@@ -63,6 +63,13 @@ class ResumedRun(Run):
                 f"epoch={epoch} is over: the state goes on in epoch {self.epoch}. "
                 "Pass that or a later one."
             )
+        if self.mix is not None:
+            each = full_length(self.mix.mix) * samples_a_position(self.mix.mix)
+            if epoch * each > checks.LARGEST:
+                raise OutOfRangeError(
+                    f"epoch={epoch} lies past {checks.LARGEST:,} samples, the most that a mix "
+                    "counts. Pass an earlier epoch or step."
+                )
         return self.position if epoch == self.epoch else 0
 
     def steps(self, epoch: int, rank: int = 0) -> Steps:
