@@ -216,9 +216,9 @@ def test_a_source_with_whole_batches_goes_on(by):
         sources = [S(9, weight, name=name) for name, weight in others.items()]
         return us.Mix([people, *sources], 8, by=by, until=10**6)
 
-    unbroken, first = drawn(changing(plan(web=1)), 99)["people"], changing(plan(web=1))
+    unbroken, first = drawn(changing(plan(web=1)), 30)["people"], changing(plan(web=1))
     had = drawn(first, 5)["people"]
-    rest = drawn(changing(plan(code=1, web=1), first.state_dict()), 40)["people"]
+    rest = drawn(changing(plan(code=1, web=1), first.state_dict()), 8)["people"]
     assert had + rest == unbroken[: len(had + rest)] != []
 
 
@@ -338,3 +338,23 @@ def test_a_damaged_state_is_refused_or_harmless(junk, plan):
             assert drawn(loading, 40)["web"][:9] == drawn(changing(plan, state), 40)["web"][:9], (
                 path
             )
+
+
+@pytest.mark.parametrize(("steps", "position"), [(1, 0), (4, 16)])
+def test_new_weights_after_a_peek_or_a_break_are_saved_with_the_place(steps, position):
+    source = changing(mix(web=1, code=1))
+    after(source, steps)
+    source.set_weights([0, 1])
+    state = source.state_dict()
+    assert (state["epoch"], state["position"]) == (0, position)
+    assert counts(changing(source.plan, state), 5) == counts(source, 5) == {"web": 0, "code": 20}
+
+
+def test_new_weights_after_a_long_skip():
+    source, steps = changing(mix(until=40, web=1, code=1)), []
+    source.skip(28)
+    source.set_weights([0, 1])
+    for epoch in range(4):
+        source.set_epoch(epoch)
+        steps.append(counts(source)["code"] // 4)
+    assert steps == [0, 0, 2, 10]

@@ -59,7 +59,8 @@ def test_a_skip_during_a_peek_is_not_lost():
     skipping = sampler(us.Batches(6, 1))
     next(kept := iter(skipping))
     skipping.skip(2)
-    assert flat(skipping) == [3, 4, 5]
+    with pytest.warns(us.UnisampleWarning, match="Delete the iterator"):
+        assert flat(skipping) == [3, 4, 5]
     kept.close()
 
 
@@ -129,3 +130,33 @@ def test_drop_last_counts_whole_batches_from_the_position(position, size, ranks,
     count = size * (whole if tail == "pad" else whole - whole % ranks)
     assert flat(flat(steps))[:count] == list(range(position, position + count))
     assert len(steps) == -(-count // (size * ranks))
+
+
+def steps_in(source, epochs, during=lambda epoch, step: None):
+    counts = []
+    for epoch in epochs:
+        source.set_epoch(epoch)
+        counts.append(len([during(epoch, step) for step, _ in enumerate(source)]))
+    return counts
+
+
+def test_set_epoch_does_not_undo_a_skip():
+    early, inside, named, resumed = (sampler(us.Batches(10, 1)) for _ in range(4))
+    early.skip(25)
+    assert steps_in(early, range(4)) == [0, 0, 5, 10]
+    assert steps_in(inside, range(4), lambda *at: at == (0, 2) and inside.skip(18)) == [3, 0, 9, 10]
+    named.set_epoch(0)
+    named.skip(13)
+    assert [len(list(named)), *steps_in(named, [1, 0])] == [0, 7, 10]
+    resumed.load_state_dict(early.state_dict())
+    resumed.skip(3)
+    assert steps_in(resumed, range(3, 6)) == [0, 7, 10]
+
+
+def test_a_skip_after_a_loop_has_ended_on_an_exception_passes_over_that_batch():
+    plan = us.Batches(6, 1)
+    loader = us.loader(range(6), plan, collate_fn=lambda b: 1 // (b[0] - 3), backend="numpy")
+    with pytest.raises(ZeroDivisionError):
+        [batch for batch in loader]  # noqa: C416
+    loader.skip(1)
+    assert steps_in(loader, [0]) == [2]

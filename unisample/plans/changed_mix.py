@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.plans.chunk import Chunk
@@ -165,6 +166,8 @@ class ChangedMix(Plan):
                 f"can't give epoch {epoch} from position {position} again. Load a state that was "
                 f"saved there, or go on with set_epoch({origin.epoch + bool(origin.position)})."
             )
+        if (epoch + 1) * self._length * samples_a_position(self.mix) > checks.LARGEST:
+            raise InvalidValueError(f"epoch={epoch} lies past 2**62 samples. Use an earlier one.")
         return (self._gone(epoch), 0) if self._is_endless else (0, epoch - origin.epoch)
 
     def _for(self, epoch: int) -> ChangedMix:

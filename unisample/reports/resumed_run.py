@@ -46,11 +46,8 @@ class ResumedRun(Run):
         self.removed: list[SavedSource] = []
         if isinstance(sampler, ChangingSampler):
             self.changes, self.removed = list(sampler.changes), sampler.removed
-        loaded = sampler.coming().plan
-        sampler._begin()  # as the first loop will
+        sampler._begin()  # for the first loop's warnings
         coming = sampler.coming()
-        if coming.plan is not loaded:
-            self.changes.append(f"a new run of batches starts here, to suit {world_size} ranks")
         self.plan, self.epoch, self.position = coming.plan, coming.epoch, coming.position_after(0)
         self.mix = self.plan if isinstance(self.plan, ChangedMix) else None
         if isinstance(self.plan, Mix):

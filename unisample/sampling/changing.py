@@ -57,7 +57,8 @@ class ChangingSampler(Sampler):
         (epoch, position), route = self._here()
         mix, changed = self.plan, self._changed
         if type(mix.until) is not int and position:
-            if position < changed.length(epoch):
+            is_left = route is None and self._cursor.coming().epoch > epoch
+            if position < changed.length(epoch) and not is_left:
                 raise InvalidValueError(
                     f"set_weights in the middle of an epoch would change its length under "
                     f"until={mix.until!r}. Call it between epochs, or pass an int as until."
@@ -75,11 +76,13 @@ class ChangingSampler(Sampler):
             self._cursor.move(EpochPosition(epoch, position))
         elif self._cursor.latest() is None and (saved := self._reached().epoch) < epoch:
             self._cursor.move(EpochPosition(saved, new.length(saved)))  # it stays finished
+        elif (peek := self._cursor.latest()) and (peek.epoch, peek.delivered) == (epoch, 1):
+            self._cursor.move(EpochPosition(epoch, position))  # its state is no longer the peek's
 
     def state_dict(self) -> dict[str, Any]:
         """A JSON object of format 2, the same on every rank."""
         changed, (epoch, position) = self._changed, self._reached()
-        if (loop := self._cursor.latest()) is not None and epoch >= changed.origin.epoch:
+        if (loop := self._cursor.latest()) is not None and loop.is_stale:
             changed = cast(ChangedMix, cast(Route, loop.position).steps.plan)
         now = _moment(changed, epoch, position or 0)
         return changing_state.write(self.plan, changed.origin, now, self.removed)
@@ -105,6 +108,7 @@ class ChangingSampler(Sampler):
         self._changed, self.changes, self.removed = changed, changes, removed
         self._is_extended = is_extended and 0 < changed.origin.position < changed.origin.end
         self._cursor.load(place)
+        self._line_up(self._locator.guess().size)
         if changes:
             _log.info("The mix has changed: %s.", "; ".join(changes))
 
@@ -117,12 +121,16 @@ class ChangingSampler(Sampler):
         return place
 
     def _begin(self) -> None:
+        self._line_up(self.world.size)  # the process group may have started since the load
+        super()._begin()
+
+    def _line_up(self, ranks: int) -> None:
         """On more ranks than before, runs start anew so that each step has one source again."""
         epoch, position = self._cursor.coming()
-        if type(self.plan.until) is int and self._straddles(epoch, position or 0):
+        if type(self.plan.until) is int and self._straddles(epoch, position or 0, ranks):
             now = self._changed.moment(epoch, position)
             self._changed = ChangedMix(self.plan, whole_runs(now, self.plan))
-        super()._begin()
+            self.changes.append(f"a new run of batches starts, for {ranks} ranks")
 
     def _from(self, origin: Origin) -> ChangedMix:
         try:

@@ -1,7 +1,7 @@
 """State format 2, which a mix under `allow_changes` saves.
 
 It has all that a different mix needs to go on: see `docs/changing.md`. Whatever depends on the
-sources stands in one list, which `torch.distributed.checkpoint` takes whole.
+sources stands in one list without mappings, which `torch.distributed.checkpoint` takes whole.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from unisample.sampling.state import damaged, plain, whole_number
 
 _KEYS = {"format", "plan", "epoch", "position", "end", "samples", "origin", "sources", "check"}
 _PLAN = {"kind", "seed", "until", "by", "batch_size", "run_length", "drop_last", "schedule", "unit"}
-_SOURCE = {"name", "key", "size", "order", "weight", "now", "origin"}
+_SOURCE = ("name", "key", "size", "order", "weight", "now", "origin")
 
 
 class SavedSource(NamedTuple):
@@ -116,7 +116,8 @@ def write(mix: Mix, origin: Origin, now: Origin, removed: Sequence[SavedSource])
     rows += [row(s, [*s.place[1:], s.error, None], None) for s in removed]
     place = dict(zip(("epoch", "position", "end", "samples"), now[:4], strict=True))
     state = {"format": 2, "plan": describe(mix), **place, "origin": list(origin[:4])}
-    return {**state, "sources": rows, "check": _check(now, rows)}
+    listed = [[row[name] for name in _SOURCE] for row in rows]
+    return {**state, "sources": listed, "check": _check(now, rows)}
 
 
 def read(state: Mapping[str, Any]) -> Saved:
@@ -125,7 +126,8 @@ def read(state: Mapping[str, Any]) -> Saved:
     plan = _mapping("plan", state["plan"], _PLAN)
     for name in ("batch_size", "run_length", "unit"):
         whole_number(name, plan[name], 1)
-    rows = [_mapping("sources", row, _SOURCE) for row in _list("sources", state["sources"])]
+    listed = (_list("sources", row, len(_SOURCE)) for row in _list("sources", state["sources"]))
+    rows = [dict(zip(_SOURCE, row, strict=True)) for row in listed]
     sources = [_source(row) for row in rows]
     count = sum(source.weight is not None for source in sources)
     names, keys = {s.name for s in sources}, {s.place.key for s in sources}

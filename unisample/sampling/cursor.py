@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +29,11 @@ _LOADED_INSIDE = (
     "load_state_dict was called inside a loop that has gone on, and takes effect only in the next "
     "loop. Leave the loop after it; or to pass over batches in a running loop, call skip(steps)."
 )
+_KEPT_PEEK = (
+    "skip or set_weights was called while an iterator was kept after its first batch, and so took "
+    "effect after that batch. If it was a peek, on some ranks only, they now disagree. Delete the "
+    "iterator before the call."
+)
 
 
 class EpochPosition(NamedTuple):
@@ -38,11 +44,17 @@ class EpochPosition(NamedTuple):
 
 
 class Start:
-    """Where loops start, until one of them uses the epoch up."""
+    """Where loops start, until one of them uses the epoch up.
+
+    Attributes:
+        passed: the epochs that a skip has passed over on its way here.
+        moved_in: the loop in whose first step a skip or a change moved it.
+    """
 
     def __init__(self, place: EpochPosition, *, named: bool = False, loaded: bool = False) -> None:
         self.place, self.named, self.loaded = place, named, loaded
-        self.peeks = 0
+        self.peeks, self.passed = 0, range(0)
+        self.moved_in: Loop | None = None
 
 
 class Loop:
@@ -51,13 +63,15 @@ class Loop:
     Attributes:
         is_saved: whether a state was taken of it since it last became the latest loop.
         paused_at: the batches that it had delivered when a whole other loop last ran inside it.
-        is_replaced: whether a place was loaded while it was open.
+        is_replaced: whether a place has been loaded since its latest batch.
+        is_stale: whether it has gone on after that.
     """
 
     def __init__(self, start: Start, epoch: int, position: Callable[[int | None], Any]) -> None:
         self.start, self.epoch, self.position = start, epoch, position
         self.delivered, self.open, self.finished = 0, True, False
-        self.is_saved, self.paused_at, self.is_replaced = False, 0, False
+        self.is_saved, self.paused_at = False, 0
+        self.is_replaced = self.is_stale = False
 
 
 class Cursor:
@@ -74,13 +88,16 @@ class Cursor:
         self._next = Start(EpochPosition(0))
         self._latest: Loop | None = None
         self._failed: Loop | None = None
+        self._is_passed = False
         self._warned: set[str] = set()
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next loop at this epoch's start, or at a position just loaded in it."""
         epoch = checks.integer("epoch", epoch)
-        if self._next.loaded and self._next.place.epoch == epoch:
-            self._next = Start(self._next.place, named=True, loaded=True)
+        self._is_passed = epoch in self._next.passed
+        if self._is_passed or (self._next.loaded and self._next.place.epoch == epoch):
+            self._next = start = copy.copy(self._next)
+            start.named, start.peeks = not self._is_passed, 0
         else:
             self._next = Start(EpochPosition(epoch), named=True)
         self._latest = None
@@ -92,16 +109,30 @@ class Cursor:
         if (loop := self.running()) is not None:
             loop.is_replaced = True
         self._next, self._latest = Start(place, named=named, loaded=True), None
+        self._is_passed = False
 
     def move(self, place: EpochPosition) -> None:
         """A skip or a change has put the run here. If the loop was only a peek, that holds too."""
-        loop = self.running()
+        loop, start, is_passed = self.running(), self._next, self._is_passed
+        first = min([self.place(is_saved=False).epoch, *start.passed[:1]])
         if loop is not None and place.epoch != loop.epoch:
             self.load(place)
-        elif loop is None or self._next is loop.start:
-            start = self._next
+        elif loop is None or start is loop.start:
+            is_passed |= start.named and start.place.epoch < place.epoch
             start.named &= start.place.epoch == place.epoch
-            start.place, start.loaded, start.peeks, self._latest = place, True, 0, loop
+            start.place, start.loaded, start.peeks = place, True, 0
+            start.moved_in, self._latest, self._is_passed = loop, loop, is_passed
+        else:
+            return
+        self._next.passed = range(first, place.epoch)
+
+    def begin(self) -> bool:
+        """A loop starts. False if it is empty, since its epoch was named and has been skipped."""
+        loop, self._next.moved_in = self._next.moved_in, None
+        if loop is not None and loop.open and loop.delivered == 1:
+            self._warn_once(_KEPT_PEEK)
+        is_passed, self._is_passed = self._is_passed, False
+        return not is_passed
 
     def running(self) -> Loop | None:
         """The loop whose batch, or whose batch's exception, the caller has now."""
@@ -154,7 +185,7 @@ class Cursor:
         try:
             for count, batch in enumerate(batches, 1):
                 if loop.is_replaced:
-                    loop.is_replaced = False
+                    loop.is_replaced, loop.is_stale = False, True
                     self._warn_once(_LOADED_INSIDE)
                 if has_failed := type(batch) is Failed:
                     self._failed = loop

@@ -91,6 +91,8 @@ class Sampler(FixedSettings, ABC):
         self, load: Callable[[Route], Iterable[_T]], *, is_bare: bool = False
     ) -> Generator[_T, None, None]:
         """The same, for a `load` that can follow a skip or a change without starting anew."""
+        if not self._cursor.begin():
+            return
         self._begin()
         place = self._cursor.coming()
         route = Route(self._steps(place))
@@ -197,7 +199,9 @@ class Sampler(FixedSettings, ABC):
     def _here(self) -> tuple[EpochPosition, Route | None]:
         """Where the next batch would be, and the route of the loop that would give it."""
         if (loop := self._cursor.running()) is None:
-            epoch, position = self._cursor.coming()
+            left = self._cursor.latest()
+            was_left = left is not None and not left.finished and left.delivered > 1
+            epoch, position = self._reached(is_saved=False) if was_left else self._cursor.coming()
             return EpochPosition(epoch, position or 0), None
         route = cast(Route, loop.position)
         return EpochPosition(loop.epoch, route.steps.position_after(route.taken)), route
@@ -205,7 +209,7 @@ class Sampler(FixedSettings, ABC):
     def _begin(self) -> None:
         """A loop is about to start."""
         epoch, position = self._cursor.coming()
-        if self._straddles(epoch, position or 0):
+        if self._straddles(epoch, position or 0, self.world.size):
             size, run = self.world.size, getattr(self.plan, "run_length", 1)
             is_endless_mix = isinstance(self.plan, Mix) and type(self.plan.until) is int
             way_out = "Name the sources and pass allow_changes=True, which starts a new run here"
@@ -216,9 +220,9 @@ class Sampler(FixedSettings, ABC):
                 + "."
             )
 
-    def _straddles(self, epoch: int, position: int) -> bool:
+    def _straddles(self, epoch: int, position: int, size: int) -> bool:
         """Whether runs that would each fill whole steps no longer do."""
-        size, plan = self.world.size, self._drawn
+        plan = self._drawn
         if not position or getattr(plan, "run_length", 1) % size:
             return False
         is_off = (position - plan._first_position(epoch)) % size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ def write_state(
     """The state as a JSON object, with the nested keys of the `fresh` fingerprint of a run's start.
 
     `torch.distributed.checkpoint` loads only the keys that a fresh state has. So any other entry
-    rides in a list, which it takes whole, beside the plan's kind.
+    rides beside the plan's kind, as text: it takes a list whole only if that holds no mapping.
     """
     fresh = fingerprint if fresh is None else fresh
     riding = {
@@ -36,7 +37,7 @@ def write_state(
         if name not in fresh or (dict in (type(value), type(fresh[name])) and value != fresh[name])
     }
     plan = {name: fresh[name] if name in riding else fingerprint.get(name) for name in fresh}
-    plan |= {"kind": [plan["kind"], riding]} if riding else {}
+    plan |= {"kind": [plan["kind"], json.dumps(riding)]} if riding else {}
     return {"format": 1, "plan": plan, "epoch": epoch, "position": position}
 
 
@@ -68,8 +69,12 @@ def read_state(state: Any) -> tuple[dict[str, Any], EpochPosition]:
     if not isinstance(state["plan"], Mapping):
         raise damaged("plan", state["plan"])
     plan = dict(state["plan"])
-    if isinstance(kind := plan.get("kind"), list) and len(kind) == 2 and type(kind[1]) is dict:
-        plan |= {"kind": kind[0], **kind[1]}
+    if isinstance(kind := plain(plan.get("kind")), list):
+        try:
+            name, riding = kind
+            plan |= {"kind": name, **json.loads(riding)}
+        except (TypeError, ValueError):
+            raise damaged("kind", kind) from None
     return plan, EpochPosition(whole_number("epoch", state["epoch"]), state["position"])
 
 
@@ -120,8 +125,6 @@ def _plain_names(fingerprint: Mapping[str, Any]) -> list[str]:
 
 
 def _show(fingerprint: Mapping[str, Any], name: str) -> str:
-    import json
-
     if name not in fingerprint:
         return "missing"
     return json.dumps(plain(fingerprint[name]), sort_keys=True, default=repr)

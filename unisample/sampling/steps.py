@@ -126,6 +126,8 @@ class Steps:
             yield chunk
             done += len(part)
             count = max(1, samples * len(part) // len(chunk.indices))
+            if self._position:  # as after a change, and the next may come soon
+                count = min(count, 8 * len(part))
         if self.count > self._whole:
             yield self._last()
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -58,15 +60,27 @@ def write_position(position: RankState) -> dict[str, Any]:
 
 
 def _source_row(state: SourceState) -> list[Any] | tuple[Any, ...]:
-    """`torch.distributed.checkpoint` would make keys of a list's tensors, and not of a tuple's."""
-    row = copy.deepcopy(list(state))
-    return tuple(row) if _holds_tensors(row) else row
+    """`torch.distributed.checkpoint` loads only a fresh state's keys, and makes keys of a list's
+    mappings and tensors. So an own state that has any becomes JSON text, or stands in a tuple.
+    """
+    *counts, own = state
+    if not _has_keys(own):
+        return [*counts, copy.deepcopy(own)]
+    with contextlib.suppress(TypeError, ValueError):
+        if _is_same(json.loads(text := json.dumps(own)), own):
+            return [*counts, text, "json"]
+    return (*counts, copy.deepcopy(own))
 
 
-def _holds_tensors(value: Any) -> bool:
-    if isinstance(value, (list, Mapping)):
-        return any(map(_holds_tensors, value.values() if isinstance(value, Mapping) else value))
-    return hasattr(value, "shape")
+def _has_keys(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_keys, value))
+    return isinstance(value, Mapping) or hasattr(value, "shape")
+
+
+def _is_same(loaded: Any, own: Any) -> bool:
+    """JSON turns tuples into lists, and numbers as keys into strings."""
+    return repr(loaded) == repr(own)
 
 
 def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankState:
@@ -82,6 +96,11 @@ def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankSt
         return [whole_number("position", value) for value in values]
 
     def source_state(value: Any) -> SourceState:
+        if row(value)[4:] == ["json"]:
+            try:
+                value = [*value[:3], json.loads(value[3])]
+            except (TypeError, ValueError):
+                raise damaged("position", value) from None
         pass_number, taken, saved_at = whole(row(value, 4)[:3])
         if saved_at > taken:
             raise damaged("position", value)
