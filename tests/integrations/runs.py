@@ -4,7 +4,14 @@ import os
 import random
 
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, Trainer, TrainingArguments
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
 import unisample as us
 from tests.distributed.launchers import report
@@ -83,6 +90,24 @@ def planned(folder, plan, resume=None, loader_options=None, **options):
     )
 
 
+class Changing(TrainerCallback):
+    def on_epoch_end(self, args, state, control, **kwargs):
+        kwargs["train_dataloader"].skip(1)
+        kwargs["train_dataloader"].set_weights({"code": state.global_step})
+
+
+def changing(folder, resume=None, **options):
+    sources = [us.Source(Rows(0, 60), 3, name="web"), us.Source(Rows(60, 36), 1, name="code")]
+    trainer = PlanTrainer(
+        Recording(),
+        arguments(folder, max_steps=9, save_strategy="epoch", **options),
+        train_plan=us.Mix(sources, 4, until=24),
+        loader_options={"allow_changes": True},
+        callbacks=[Changing()],
+    )
+    return finish(trainer, resume)
+
+
 DATA = [{key: value for key, value in row(n).items() if key != "unused"} for n in range(96)]
 PLAN = us.Batches(96, 4, shuffle=True)
 
@@ -152,6 +177,8 @@ def on_two_ranks():
     planned("epochs", mix(), save_strategy="epoch")
     found["resumed 12"] = planned("again", mix(), "epochs/checkpoint-12")
     found["resumed 15"] = planned("again", mix(), "mix/checkpoint-15", dataloader_num_workers=1)
+    found["changing"] = changing("changing")
+    found["changing again"] = changing("again", "changing/checkpoint-6")
     for kind in STREAMS:
         found[kind] = [
             planned(folder, streams(kind), resume, max_steps=16, gradient_accumulation_steps=2)

@@ -69,6 +69,15 @@ def test_saved_on_two_processes_and_resumed_on_one(runs, ranks, saved, tmp_path)
     assert doubled["weights"] == pytest.approx(ranks[0]["quiet"]["weights"], abs=1e-5)
 
 
+def test_skips_and_changes_at_the_epochs_ends_resume(runs, ranks, saved, tmp_path):
+    for found in ranks:
+        unbroken = found["changing"]
+        assert found["changing again"] == {**unbroken, "seen": unbroken["seen"][6:]}
+    alone = runs.changing(tmp_path, saved / "changing/checkpoint-6", gradient_accumulation_steps=2)
+    assert alone["seen"] == in_turns(ranks, "changing")[12:]
+    assert alone["shares"] == ranks[0]["changing"]["shares"]
+
+
 def test_another_global_batch_is_refused_with_what_to_set(runs, saved, tmp_path):
     with pytest.raises(us.StateError, match="Set gradient_accumulation_steps=2"):
         runs.planned(tmp_path, runs.mix(), saved / "mix/checkpoint-15")

@@ -12,7 +12,7 @@ from unisample import checks
 from unisample.backends.pooled import PooledLoader, in_background
 from unisample.backends.torch.sampler import BatchSampler, RankSampler
 from unisample.backends.torch.tensors import pin_memory
-from unisample.backends.torch.trainers import accelerate, lightning
+from unisample.backends.torch.trainers import accelerate, lightning, lightning_fit
 from unisample.backends.torch.trainers.epochs import EpochsViaSampler
 from unisample.backends.torch.worker import Hooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
@@ -58,7 +58,8 @@ class Loader(accelerate.Preparable, EpochsViaSampler, PooledLoader, DataLoader[A
             workers = in_background(workers, pin_memory, 1, start)
         elif self.pin_memory:
             convert = pin_memory
-        return self.feed.loop(workers, convert, [*watchers, *lightning.watchers(self)])
+        batches = self.feed.loop(workers, convert, [*watchers, *lightning.watchers(self)])
+        return lightning_fit.follow(self, batches)
 
     def _first_seed(self) -> int:
         if (generator := self.generator) is None:

@@ -39,6 +39,8 @@ class BatchSampler(
 ):
     """Yields this rank's batches of a plan. `BatchSampler.of` makes one."""
 
+    _is_read_ahead = False
+
     @property
     def even_batches(self) -> bool:
         """Whether all ranks take the same steps. accelerate's `join_uneven_inputs` sets it."""
@@ -53,7 +55,18 @@ class BatchSampler(
                 f'Pass tail="{tail}" to us.loader.'
             )
 
+    def skip(self, steps: int) -> None:
+        super().skip(steps)
+        if self._is_read_ahead:
+            torchdata.warn_of_delay("skip")
+
+    def set_weights(self, weights: resumable.Weights) -> None:
+        super().set_weights(weights)
+        if self._is_read_ahead:
+            torchdata.warn_of_delay("set_weights")
+
     def __iter__(self) -> Iterator[list[int]]:
+        self._is_read_ahead = torchdata.reads_ahead()
         transformers.check_not_batched()
         self.sampler.catch_up()
         accelerate.check_wrappers(self.core)

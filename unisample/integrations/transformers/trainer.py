@@ -15,6 +15,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.integrations.transformers import checkpoint, options, trl
+from unisample.integrations.transformers.count import Count
 from unisample.integrations.transformers.loader import TrainingLoader
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
@@ -69,7 +70,8 @@ class PlanTrainer(Trainer):
         elif trl.is_trl(self):
             trl.check_rows_kept(given, self.train_dataset)
         options.check_arguments(self.args, train_plan, self.train_dataset, self.data_collator)
-        self.add_callback(_AtTrainBegin(self))
+        # First, or the loaded state would undo what another callback does as training begins.
+        self.callback_handler.callbacks.insert(0, _Following(self))
         # So that a plan which does not fit, or a bad option, is refused now.
         self._make_loader(range(self._size()) if not is_stream else dataset, None)
 
@@ -105,9 +107,11 @@ class PlanTrainer(Trainer):
         """As the trainer's. Beside the loss it logs `share/NAME`, each source's share so far."""
         plan = self.train_plan
         if isinstance(plan, (Mix, StreamMix)) and {"loss", "learning_rate"} <= logs.keys():
-            drawn = checkpoint.drawn_by_all(self._training_loader())
-            for number, (source, count) in enumerate(zip(plan.sources, drawn, strict=True)):
-                logs[f"share/{source.name or number}"] = count / (sum(drawn) or 1)
+            loader = self._training_loader()
+            names = [source.name or number for number, source in enumerate(plan.sources)]
+            drawn = [*checkpoint.drawn_by_all(loader), *loader.drawn_by_removed.values()]
+            for name, count in zip([*names, *loader.drawn_by_removed], drawn, strict=True):
+                logs[f"share/{name}"] = count / (sum(drawn) or 1)
         super().log(logs, *args, **kwargs)
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -143,8 +147,11 @@ class PlanTrainer(Trainer):
         return options.make_loader(self.args, self.train_plan, dataset, own)
 
 
-class _AtTrainBegin(TrainerCallback):
-    """Loads the loader's state once the trainer has its own, and has done with its peeks."""
+class _Following(TrainerCallback):
+    """Keeps the loader and the trainer in step.
+
+    It loads the loader's state once the trainer has its own, and has done with its peeks.
+    """
 
     def __init__(self, trainer: PlanTrainer) -> None:
         self._trainer = trainer
@@ -157,8 +164,26 @@ class _AtTrainBegin(TrainerCallback):
                 "get_train_dataloader to PlanTrainer, and name that first among the base classes."
             )
         loader.drawn[:] = 0
+        if not loader.endless:
+            epochs = None if args.max_steps > 0 else args.num_train_epochs
+            loader.count = Count(len(loader), args.gradient_accumulation_steps, epochs)
+            epoch, done = loader.count.place(state.global_step)
+            if args.ignore_data_skip:
+                loader.set_epoch(epoch)  # now, so that a callback's skip counts from there
+            else:
+                loader.done_before = done
         if folder is not None and not args.ignore_data_skip:
             checkpoint.load(loader, args, folder, state.global_step)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if kwargs["train_dataloader"].is_finished:  # as the trainer does at its own last step
+            control.should_training_stop = True
+            control.should_save |= args.save_strategy == "steps"
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        loader = kwargs["train_dataloader"]
+        loader.done_before = 0
+        control.should_training_stop |= loader.is_finished
 
 
 def _by_name(kind: type, args: tuple[Any, ...]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from unisample.backends.torch.trainers import accelerate, callers, lightning
+from unisample.backends.torch.trainers import accelerate, callers, lightning, lightning_fit
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 
@@ -20,7 +20,7 @@ class Epochs:
 
     def set_epoch(self, epoch: int) -> None:
         """Pass the epoch on."""
-        if lightning.is_counting_loops():
+        if lightning.is_counting_loops() or lightning_fit.would_undo_a_skip(self.core, epoch):
             return
         if not any(frame.f_code.co_name == "__iter__" for frame in callers(accelerate.WRAPPERS)):
             self.core.set_epoch(epoch)
@@ -52,7 +52,11 @@ class EpochsViaSampler(Resumable):
     def set_epoch(self, epoch: int) -> None:
         self.sampler.set_epoch(epoch)
 
+    def skip(self, steps: int) -> None:
+        self.core.skip(steps)
+        self.sampler.lead = None
+
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.core.load_state_dict(state)
         self.sampler.lead = None
-        lightning.check_restart(self.core)
+        lightning_fit.check_restart(self.core)

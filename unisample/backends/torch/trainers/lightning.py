@@ -15,7 +15,6 @@ from unisample.loading.tasks import Watcher
 _WRAPPERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 _BUILDERS = ("lightning.pytorch.utilities.data", "pytorch_lightning.utilities.data")
 _FABRIC_BUILDERS = ("lightning.fabric.utilities.data", "lightning_fabric.utilities.data")
-_FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 _T = TypeVar("_T", bound="Rebuildable")
 
 
@@ -80,26 +79,6 @@ def given(options: Mapping[str, Any]) -> Any:
 def is_counting_loops() -> bool:
     """Whether Fabric's wrapper is the caller. It counts a peek as an epoch, and ours is right."""
     return any(frame.f_code.co_name == "__iter__" for frame in callers(*_WRAPPERS))
-
-
-def check_restart(core: Any) -> None:
-    """Lightning ends a resumed epoch by its own count of steps, which other devices upset."""
-    frame = next(callers(*_FIT_LOOPS), None)
-    if frame is None or frame.f_code.co_name != "_load_combined_loader_states":
-        return
-    trainer = frame.f_locals["self"].trainer
-    is_alone = not isinstance(trainer.train_dataloader, (list, tuple, Mapping))
-    if not (is_alone and trainer.limit_train_batches == 1.0 and getattr(core, "has_length", True)):
-        return
-    done, left = trainer.fit_loop.epoch_loop.batch_progress.current.ready, core.remaining()
-    # With none left, it would take those steps off the next epoch.
-    if done > len(core) - left if left else done < len(core):
-        raise InvalidValueError(
-            f"The checkpoint is {done} steps into its epoch, and on {core.world.size} device(s) "
-            f"its samples make {len(core) - left}, so Lightning would leave some out. Set the "
-            "plan's batch_size so that it times the devices stays as it was, or resume from a "
-            "checkpoint that was saved by epoch, and not by every_n_train_steps."
-        )
 
 
 def watchers(loader: Any) -> list[Watcher]:

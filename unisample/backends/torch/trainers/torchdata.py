@@ -7,7 +7,24 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from unisample.backends.torch.trainers import callers
+from unisample.errors import warn
+from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.sampler import Sampler
+
+
+def reads_ahead() -> bool:
+    """Whether the caller is a `StatefulDataLoader` with workers."""
+    frames = callers("torchdata.stateful_dataloader.stateful_dataloader")
+    return any(getattr(frame.f_locals.get("self"), "_num_workers", 0) for frame in frames)
+
+
+def warn_of_delay(method: str) -> None:
+    """Such a loader saves the sampler as it was when the latest batch was asked for."""
+    warn(
+        f"StatefulDataLoader's workers read ahead, so {method} takes effect some batches later, "
+        "and a state that is saved before then does not have it. Use us.loader, or num_workers=0."
+    )
 
 
 class Batches(itertools.chain[list[int]]):
@@ -28,5 +45,7 @@ class Batches(itertools.chain[list[int]]):
     def load_state_dict(self, state: Mapping[str, bool]) -> None:
         # torchdata prefetches from the iterator of a finished epoch, and then throws it away.
         # If that ran on into the next epoch, the next epoch would be lost.
-        if state["begun"] and self._core.epoch != self._core.state_dict()["epoch"]:
+        core = self._core
+        was_finished = isinstance(core, ChangingSampler) and core._is_extended
+        if state["begun"] and (was_finished or core.epoch != core.state_dict()["epoch"]):
             self._loop.close()
