@@ -114,6 +114,14 @@ def test_lightning_acts_and_resumes_as_a_plain_loop(tmp_path, at, changes, when,
     assert resumed == {step: run[step:] for step in steps}
 
 
+@pytest.mark.parametrize("changes", [False, True])
+def test_under_max_steps_lightning_resumes_from_an_epochs_end(tmp_path, changes):
+    run = fit(loader(changes=changes), None, {2: skip(1)}, tmp_path, BY_EPOCH, max_steps=11).seen
+    assert fit(loader(changes=changes), tmp_path / "4.ckpt", max_steps=11).seen == run[4:]
+    with pytest.warns(us.UnisampleWarning, match="epoch 2 with 3 steps left"):
+        fit(loader(changes=changes), tmp_path / "11.ckpt", max_steps=12)
+
+
 def test_lightning_validates_after_a_skip_or_says_why_not():
     assert fit(loader(), at={1: skip(2)}).validated == [3, 8, 13, 18]
     with pytest.warns(us.UnisampleWarning, match="without its validation"):

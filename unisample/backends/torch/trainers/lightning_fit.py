@@ -30,7 +30,15 @@ def check_restart(core: Any) -> None:
         return
     progress = trainer.fit_loop.epoch_loop.batch_progress
     done, left = progress.current.ready, core.remaining()
-    if _is_past(core, trainer.current_epoch):
+    if isinstance(core, Sampler) and _is_between_epochs(trainer.fit_loop):
+        is_extended = isinstance(core, ChangingSampler) and core._is_extended
+        if left and not is_extended and (saved := _place(core)[0]) < _epoch(trainer.fit_loop):
+            warn(
+                f"Lightning has ended epoch {saved} with {left} steps left, and passes over them. "
+                "To keep them, resume from a checkpoint that was saved by every_n_train_steps."
+            )
+        return
+    if _is_past(core, _epoch(trainer.fit_loop)):
         return
     if isinstance(core, ChangingSampler):  # the count is put right, if it asks for another batch
         is_lossy = left and done >= len(core) and not progress.is_last_batch
@@ -83,11 +91,15 @@ def follow(loader: Any, batches: LoopIterator) -> LoopIterator:
 
 def _load_from_an_epochs_end(fit_loop: Any, loader: Any) -> None:
     """Lightning saves a state there and loads none. Its epoch does not tell of skips or changes."""
-    if not getattr(fit_loop, "is_resuming", False):  # older releases do not tell
+    is_resuming = getattr(fit_loop, "is_resuming", False)  # older releases do not tell
+    if not (is_resuming and _is_between_epochs(fit_loop)):
         return
+    # Under `max_steps` it has loaded the state, but would go on in the finished epoch's count, and
+    # so end the next epoch before its first batch.
+    fit_loop._restarting = fit_loop.epoch_loop.restarting = False
     states = fit_loop._combined_loader_states_to_load
     stateful = [each for each in fit_loop._combined_loader.flattened if hasattr(each, "state_dict")]
-    epoch = fit_loop.epoch_progress.current.processed
+    epoch = _epoch(fit_loop)
     for each, state in zip(stateful, states, strict=False):
         if each is not loader or not {"format", "epoch"} <= state.keys():
             continue
@@ -104,7 +116,7 @@ def _in_step(
     """Lightning validates, and steps an epoch's schedulers, only at the count that it expects."""
     fetcher, progress = trainer.fit_loop._data_fetcher, trainer.fit_loop.epoch_loop.batch_progress
     with contextlib.closing(batches):
-        if _is_past(core, trainer.current_epoch):
+        if _is_past(core, _epoch(trainer.fit_loop)):
             _warn_of_early_end(trainer)
             return
         # A `training_step` that takes the iterator may fetch any number of batches.
@@ -131,9 +143,9 @@ def _in_step(
 
 def _warn_of_early_end(trainer: Any) -> None:
     warn(
-        f"The loader has passed over the last batch of epoch {trainer.current_epoch}, so Lightning "
-        "ends that without its validation, and without a step of schedulers that go by epoch. "
-        "To keep them, skip up to the last batch, and the rest in on_train_epoch_start."
+        f"The loader has passed over the last batch of epoch {_epoch(trainer.fit_loop)}, so "
+        "Lightning ends that without its validation, and without a step of schedulers that go by "
+        "epoch. To keep them, skip up to the last batch, and the rest in on_train_epoch_start."
     )
 
 
@@ -143,6 +155,16 @@ def _trainer(*functions: str) -> Any:
     if frame is None or frame.f_code.co_name not in functions:
         return None
     return frame.f_locals["self"].trainer
+
+
+def _epoch(fit_loop: Any) -> int:
+    """The one that it passes to `set_epoch`. After a restart `current_epoch` may lag behind."""
+    return int(fit_loop.epoch_progress.current.processed)
+
+
+def _is_between_epochs(fit_loop: Any) -> bool:
+    epochs = fit_loop.epoch_progress.current
+    return bool(epochs.ready == epochs.started == epochs.processed)
 
 
 def _is_past(core: Any, epoch: int) -> bool:
