@@ -18,7 +18,7 @@ from unisample.loading.seeding import seed_generators
 from unisample.loading.tasks import PlanTasks, StreamTasks, Tasks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
-from unisample.sampling.given import belongs_to_plan, core_of, core_of_plan
+from unisample.sampling.given import Dealing, belongs_to_plan, core_of, core_of_plan
 from unisample.sampling.resumable import BatchSampler, Loader
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         rank: int | None
         world_size: int | None
         tail: Tail | None
+        rotate: bool
         allow_changes: bool
 
     class _Loading(_Ranks, total=False):
@@ -86,6 +87,7 @@ def batch_sampler(
     rank: int | None = None,
     world_size: int | None = None,
     tail: Tail | None = None,
+    rotate: bool = False,
     allow_changes: bool = False,
 ) -> BatchSampler:
     """A framework's own kind of batch sampler, which yields this rank's batches as lists.
@@ -100,6 +102,8 @@ def batch_sampler(
         world_size: the number of ranks, likewise.
         tail: what happens to a last step that doesn't fill every rank's batch: "pad", "drop" or
             "exact". By default "drop" with `drop_last`, "exact" with "each_once", else "pad".
+        rotate: whether each step's batches are dealt to the ranks from a start that changes, so
+            that no rank stays on the same sources. The steps and the state are the same.
         allow_changes: for a `Mix` with named sources, whether `set_weights` works, and states load
             into a mix with other sources, weights and settings.
 
@@ -108,7 +112,7 @@ def batch_sampler(
     """
     adapter = load_backend(backend)
     locator = Locator(rank, world_size, lookup_of(adapter))
-    sampler = core_of_plan(plan, locator, tail, checks.flag("allow_changes", allow_changes))
+    sampler = core_of_plan(plan, _dealing(locator, tail, rotate, allow_changes))
     return adapt_sampler(sampler, backend)
 
 
@@ -149,6 +153,7 @@ def loader(
     sources: Sources | None = None,
     seed_workers: bool = True,
     max_errors: int = 0,
+    rotate: bool = False,
     allow_changes: bool = False,
     batch_size: int | None = None,
     drop_last: bool | None = None,
@@ -177,6 +182,7 @@ def loader(
             framework for each batch, from the seed, the epoch, and the batch's place and indices.
         max_errors: how many samples may fail in an epoch on this rank. Each is replaced by another
             of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`.
+        rotate: as for `batch_sampler`.
         allow_changes: as for `batch_sampler`.
         batch_size: only with a sampler of single indices, the samples in a batch.
         drop_last: with `batch_size`, whether to leave out a short last batch.
@@ -200,14 +206,10 @@ def loader(
     given, locator = plan, Locator(rank, world_size, lookup_of(adapter))
     batching = {"batch_size": batch_size, "drop_last": drop_last}
     batching = {name: value for name, value in batching.items() if value is not None}
-    if checks.flag("allow_changes", allow_changes) and not isinstance(plan, Plan):
-        raise InvalidValueError(
-            f"allow_changes=True needs a Mix, not a {type(plan).__name__}. For a sampler, pass it "
-            "to us.batch_sampler."
-        )
+    dealing = _dealing(locator, tail, rotate, allow_changes)
     if not isinstance(plan, StreamMix):
         size = checks.length(checks.dataset("dataset", dataset))
-        sampler = core_of(plan, size, locator, tail, batching, allow_changes)
+        sampler = core_of(plan, size, dealing, batching)
         plan = sampler.plan
     elif batching:
         raise belongs_to_plan(next(iter(batching)))
@@ -221,18 +223,8 @@ def loader(
     collation = Collation(collate_fn, dataset, adapter.collate, tensors, sources, count)
     tasks: Tasks
     if isinstance(plan, StreamMix):
-        if dataset is not None and dataset is not plan:
-            raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
-        if max_errors:
-            raise InvalidValueError(
-                f"max_errors={max_errors} can't work with a StreamMix: an exception ends the "
-                "iterator that raises it. Catch it inside the source, and leave max_errors out."
-            )
+        tasks = _stream_tasks(dataset, plan, dealing, max_errors, num_workers, threads)
         dataset = plan
-        where: dict[str, Any] = {**locator._asdict(), "tail": tail}
-        tasks = StreamTasks(
-            StreamSampler(plan.setup, num_workers=num_workers, threads=threads, **where)
-        )
     else:
         if not plan.fits(size):
             raise InvalidValueError(
@@ -252,6 +244,33 @@ def loader(
     if batching and getattr(made, "sampler", None) is None:  # for `loader.sampler.set_epoch`
         vars(made)["sampler"] = given
     return made
+
+
+def _dealing(locator: Locator, tail: Tail | None, rotate: bool, allow_changes: bool) -> Dealing:
+    flags = checks.flag("rotate", rotate), checks.flag("allow_changes", allow_changes)
+    return Dealing(locator, tail, *flags)
+
+
+def _stream_tasks(
+    dataset: Any, mix: StreamMix, dealing: Dealing, max_errors: int, num_workers: int, threads: bool
+) -> StreamTasks:
+    if dataset is not None and dataset is not mix:
+        raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
+    if max_errors:
+        raise InvalidValueError(
+            f"max_errors={max_errors} can't work with a StreamMix: an exception ends the "
+            "iterator that raises it. Catch it inside the source, and leave max_errors out."
+        )
+    if dealing.allow_changes:
+        raise InvalidValueError("allow_changes=True needs a Mix, not a StreamMix. Leave it out.")
+    if dealing.rotate and mix.setup.sharded:
+        raise InvalidValueError(
+            "rotate=True has nothing to deal: with a callable source each rank mixes all sources "
+            "for itself. Leave it out."
+        )
+    where: dict[str, Any] = {**dealing.locator._asdict(), "tail": dealing.tail}
+    setup = mix.setup._replace(rotate=dealing.rotate)
+    return StreamTasks(StreamSampler(setup, num_workers=num_workers, threads=threads, **where))
 
 
 def _check_options(names: list[str], known: Collection[str]) -> None:

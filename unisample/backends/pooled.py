@@ -17,7 +17,7 @@ from unisample.workers.pool import WorkerPool
 
 # The feed is made of these, and would not notice a change.
 _FIXED = ("batch_sampler", "batch_size", "collate_fn", "dataset", "drop_last", "num_workers")
-_ARGUMENTS = ("allow_changes", "max_errors", "seed_workers", "tail")
+_ARGUMENTS = ("allow_changes", "max_errors", "rotate", "seed_workers", "tail")
 
 
 class PooledLoader(Loader):

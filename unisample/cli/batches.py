@@ -22,9 +22,11 @@ def run(arguments: argparse.Namespace) -> None:
     with terminal.working("Drawing", quiet=arguments.json):
         plan = load_plan(arguments.file)
         if arguments.state is None:
-            training = Run(plan, arguments.world_size, arguments.tail)
+            training = Run(plan, arguments.world_size, arguments.tail, arguments.rotate)
         else:
-            training = resume(plan, arguments.state, arguments.world_size, arguments.tail)
+            training = resume(
+                plan, arguments.state, arguments.world_size, arguments.tail, arguments.rotate
+            )
         epoch, step = arguments.epoch, arguments.step
         if epoch is None:
             epoch, step = training.locate(step)

@@ -31,7 +31,13 @@ def _from_start(arguments: argparse.Namespace) -> None:
     with terminal.working("Counting", quiet=arguments.json):
         with _gathered_warnings() as of_file:
             plan = load_plan(arguments.file)
-        report = inspect(plan, world_size=arguments.world_size, epochs=epochs, tail=arguments.tail)
+        report = inspect(
+            plan,
+            world_size=arguments.world_size,
+            epochs=epochs,
+            tail=arguments.tail,
+            rotate=arguments.rotate,
+        )
         report = dataclasses.replace(report, warnings=(*of_file, *report.warnings))
         if arguments.plot is not None:
             terminal.require("matplotlib", "--plot")
@@ -55,7 +61,9 @@ def _from_state(arguments: argparse.Namespace) -> None:
         )
     with terminal.working("Counting", quiet=arguments.json), _gathered_warnings() as found:
         plan = load_plan(arguments.file)
-        resumed = resume(plan, arguments.state, arguments.world_size, arguments.tail)
+        resumed = resume(
+            plan, arguments.state, arguments.world_size, arguments.tail, arguments.rotate
+        )
         outlook = look_ahead(resumed, arguments.epochs)
     if arguments.json:
         terminal.print_json({**dataclasses.asdict(outlook), "warnings": found})

@@ -15,10 +15,10 @@ _MOST_BYTES = 2**24
 _HOW = "Write it with json.dump(loader.state_dict(), file)."
 
 
-def resume(plan: Plan, path: str, world_size: int, tail: Tail | None) -> ResumedRun:
+def resume(plan: Plan, path: str, world_size: int, tail: Tail | None, rotate: bool) -> ResumedRun:
     """Load the state into the plan. A refusal begins with the file's name."""
     try:
-        return ResumedRun(plan, _read(path), world_size, tail)
+        return ResumedRun(plan, _read(path), world_size, tail, rotate)
     except StateError as error:
         raise FileError(f"{path}: {error}") from error
     except OverflowError as error:

@@ -6,7 +6,6 @@ import collections
 import contextlib
 import copy
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +16,6 @@ from unisample.loading.samples import SampleReader
 from unisample.loading.skipping import Skipped, SkippingReader, without_left_out
 from unisample.order import hashing
 from unisample.plans.batches import Batches
-from unisample.plans.chunk import Chunk
 from unisample.sampling.iterator import Failed, attempt
 from unisample.sampling.route import Route
 from unisample.sampling.sampler import Sampler
@@ -114,10 +112,13 @@ class PlanTasks:
         in_order = type(plan) is Batches and not plan.shuffle and plan.indices is None
         key = plan.key("workers", epoch) if in_order else plan.key("workers", epoch, plan.size)
         # Beside reading samples the plan's speed is no matter, and smaller chunks hold less.
-        batches = itertools.chain.from_iterable(map(Chunk.lists, steps.chunks(2**13)))
-        for number, indices in zip(steps.numbers(), batches, strict=True):
-            sources = self._source_of and self._source_of(indices).tolist()
-            yield PlanTask(indices, epoch, hashing.extend(key, number), in_order, sources)
+        done = 0
+        for chunk in steps.chunks(2**13):
+            numbers = steps.numbers(done, len(chunk.lengths)).tolist()
+            done += len(numbers)
+            for number, indices in zip(numbers, chunk.lists(), strict=True):
+                sources = self._source_of and self._source_of(indices).tolist()
+                yield PlanTask(indices, epoch, hashing.extend(key, number), in_order, sources)
 
     def _check_sizes(self) -> None:
         before, now = self._sizes, sizes(self._dataset)

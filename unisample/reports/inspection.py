@@ -9,6 +9,7 @@ from unisample import checks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.reports.coverage import follow, population
+from unisample.reports.dealing import ranks_without
 from unisample.reports.mistakes import likely_mistakes
 from unisample.reports.orders import Effort
 from unisample.reports.report import Report, SourceReport
@@ -19,7 +20,12 @@ _EFFORT = 2**23
 
 
 def inspect(
-    plan: Plan, *, world_size: int = 1, epochs: int = 1, tail: Tail | None = None
+    plan: Plan,
+    *,
+    world_size: int = 1,
+    epochs: int = 1,
+    tail: Tail | None = None,
+    rotate: bool = False,
 ) -> Report:
     """What a run of a plan will do. For `Batches` and `Mix` the time is the same at any size.
 
@@ -28,13 +34,17 @@ def inspect(
         world_size: its number of ranks.
         epochs: its number of epochs, from epoch 0.
         tail: as for `batch_sampler`.
+        rotate: as for `batch_sampler`.
 
     >>> plan = us.Mix([us.Source(900, 3, main=True), us.Source(1000, 1)], batch_size=10)
     >>> report = inspect(plan, world_size=4, epochs=2)
     >>> report.steps_per_epoch, [(s.passes, s.never_seen) for s in report.sources]
     (30, [(2.0, 0), (0.6, 400)])
     """
-    run, epochs = Run(plan, world_size, tail), checks.integer("epochs", epochs, 1, MOST_EPOCHS)
+    run, epochs = (
+        Run(plan, world_size, tail, rotate),
+        checks.integer("epochs", epochs, 1, MOST_EPOCHS),
+    )
     coverage, steps = follow(plan), 0
     given, padding, left_out = [], [], []
     for epoch in range(epochs):
@@ -50,6 +60,7 @@ def inspect(
     turns = run.turns(given + padding) if by_batch else samples
     sizes = plan.sizes if isinstance(plan, Mix) else (population(plan),)
     asked, seen, total = _asked(plan, epochs), coverage.seen(Effort(_EFFORT)), sum(turns)
+    without = ranks_without(run, epochs)
     sources = tuple(
         SourceReport(
             name=run.names[n],
@@ -62,6 +73,7 @@ def inspect(
             dropped=dropped[n],
             never_seen=size - seen[n].samples,
             never_seen_is=seen[n].precision,
+            ranks_without=without[n],
         )
         for n, size in enumerate(sizes)
     )

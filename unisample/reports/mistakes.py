@@ -58,6 +58,11 @@ def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iter
     if not source.samples:
         yield f"{label} has a weight, yet gives nothing in this run. Raise its weight."
         return
+    if source.ranks_without:
+        yield (
+            f"{label} never reaches {counted(source.ranks_without, 'rank')}, since its samples "
+            "fall on the same places of every step. Pass rotate=True to the loader."
+        )
     if _is_overused(source, epochs):
         yield (
             f"{label} is repeated {source.passes:,.0f} times, so a model may learn it by heart. "

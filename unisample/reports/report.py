@@ -27,6 +27,8 @@ class SourceReport:
         never_seen: its samples that no rank ever gets.
         never_seen_is: "exact", unless millions of indices would have to be drawn to tell. It is
             then an "estimate", the expected number, or a "bound" that the true one doesn't pass.
+        ranks_without: the ranks that get none of it though there is plenty for all, judged by
+            the run's first steps.
     """
 
     name: str
@@ -39,6 +41,7 @@ class SourceReport:
     dropped: int
     never_seen: int
     never_seen_is: Precision
+    ranks_without: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

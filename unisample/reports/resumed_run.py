@@ -36,9 +36,9 @@ class ResumedRun(Run):
     """
 
     def __init__(
-        self, plan: Plan, state: Mapping[str, Any], world_size: int, tail: Tail | None
+        self, plan: Plan, state: Mapping[str, Any], world_size: int, tail: Tail | None, rotate: bool
     ) -> None:
-        super().__init__(plan, world_size, tail)
+        super().__init__(plan, world_size, tail, rotate)
         self.format = format_of(state)
         sampler = self._sampler(state)
         sampler.load_state_dict(state)
@@ -72,7 +72,7 @@ class ResumedRun(Run):
     def steps(self, epoch: int, rank: int = 0) -> Steps:
         """One rank's steps in what is left of an epoch."""
         world = find_world(rank, self.world_size)
-        return Steps(self.plan, world, self.tail, epoch, self.start(epoch))
+        return Steps(self.plan, world, self.tail, epoch, self.start(epoch), rotate=self.rotate)
 
     def steps_before(self, epoch: int) -> int:
         """The steps between the state and the first that is left in an epoch."""

@@ -34,8 +34,10 @@ class Stretch(NamedTuple):
 class Run:
     """What all ranks do together. It refuses what a sampler would refuse."""
 
-    def __init__(self, plan: Plan, world_size: int, tail: Tail | None) -> None:
-        self.plan = plan
+    def __init__(
+        self, plan: Plan, world_size: int, tail: Tail | None, rotate: bool = False
+    ) -> None:
+        self.plan, self.rotate = plan, checks.flag("rotate", rotate)
         self.world_size = checks.integer("world_size", world_size, 1, MOST_RANKS)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnisampleWarning)  # a report lists the plan's advice
@@ -47,7 +49,9 @@ class Run:
 
     def steps(self, epoch: int, rank: int = 0) -> Steps:
         """One rank's steps in an epoch."""
-        return Steps(self.plan, find_world(rank, self.world_size), self.tail, epoch)
+        return Steps(
+            self.plan, find_world(rank, self.world_size), self.tail, epoch, rotate=self.rotate
+        )
 
     def steps_before(self, epoch: int) -> int:
         """The steps of the run before an epoch starts."""

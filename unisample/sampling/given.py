@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from typing import Any
+from typing import Any, NamedTuple
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
@@ -17,13 +17,22 @@ from unisample.sampling.steps import Tail
 from unisample.world import Locator
 
 
-def core_of_plan(
-    plan: Plan, locator: Locator, tail: Tail | None, allow_changes: bool = False
-) -> Sampler:
-    """A new sampler. `locator` has the caller's rank and world size."""
+class Dealing(NamedTuple):
+    """The arguments that say how a plan's batches reach this rank."""
+
+    locator: Locator
+    tail: Tail | None
+    rotate: bool
+    allow_changes: bool
+
+
+def core_of_plan(plan: Plan, dealing: Dealing) -> Sampler:
+    """A new sampler."""
+    locator, tail, rotate, allow_changes = dealing
     if isinstance(plan, Adopted):
+        _refuse_for_sampler(plan.batches, dealing)
         return adopt(plan.batches, plan.size, locator, tail)
-    where: dict[str, Any] = {**locator._asdict(), "tail": tail}
+    where: dict[str, Any] = {**locator._asdict(), "tail": tail, "rotate": rotate}
     if allow_changes and isinstance(plan, Mix):
         return ChangingSampler(plan, **where)
     sampler = Sampler(plan, **where)
@@ -35,22 +44,17 @@ def core_of_plan(
     return sampler
 
 
-def core_of(
-    given: Any,
-    size: int,
-    locator: Locator,
-    tail: Tail | None,
-    batching: Mapping[str, Any],
-    allow_changes: bool,
-) -> Sampler:
+def core_of(given: Any, size: int, dealing: Dealing, batching: Mapping[str, Any]) -> Sampler:
     """`batching` holds the `batch_size` and `drop_last` that came with it, if any."""
+    locator, tail = dealing[:2]
     is_ours = isinstance(given, Sampler) or (
         isinstance(given, BatchSampler) and "core" in vars(given)
     )
     if batching and (is_ours or isinstance(given, Plan)):
         raise belongs_to_plan(next(iter(batching)))
     if isinstance(given, Plan):
-        return core_of_plan(given, locator, tail, allow_changes)
+        return core_of_plan(given, dealing)
+    _refuse_for_sampler(given, dealing)
     if is_ours:
         if (locator.rank, locator.world_size, tail) != (None, None, None):
             raise InvalidValueError(
@@ -80,7 +84,16 @@ def core_of(
     if hasattr(given, "_core_in_batches") and locator[:2] == (None, None):
         placed: Sampler = given._core_in_batches(*cut, tail)
         return placed
-    return core_of_plan(given.batches(*cut), locator, tail)
+    return core_of_plan(given.batches(*cut), dealing)
+
+
+def _refuse_for_sampler(given: object, dealing: Dealing) -> None:
+    for name in ("rotate", "allow_changes"):
+        if getattr(dealing, name):
+            raise InvalidValueError(
+                f"{name}=True needs a plan, and this {type(given).__name__} makes its batches "
+                "itself. Leave it out, or pass it with a plan to us.batch_sampler."
+            )
 
 
 def belongs_to_plan(name: str) -> InvalidTypeError:

@@ -37,7 +37,9 @@ class Sampler(FixedSettings, ABC):
         world_size: int | None = None,
         tail: Tail | None = None,
         process_group: Callable[[], World | None] | None = None,
+        rotate: bool = False,
     ) -> None:
+        self.rotate = checks.flag("rotate", rotate)
         if not isinstance(plan, Plan):
             raise InvalidTypeError(
                 f"plan={checks.show(plan)} is not a plan. Pass one such as Batches(...) or "
@@ -73,7 +75,7 @@ class Sampler(FixedSettings, ABC):
     def steps(self, rank: int | None = None) -> Steps:
         """This rank's steps, or another's, in the whole of the current or coming epoch."""
         world = self.world if rank is None else find_world(rank, self.world.size)
-        return Steps(self._drawn, world, self.tail, self.epoch)
+        return Steps(self._drawn, world, self.tail, self.epoch, rotate=self.rotate)
 
     def __len__(self) -> int:
         return self.steps().count
@@ -252,7 +254,8 @@ class Sampler(FixedSettings, ABC):
         return getattr(self.plan, name, None)
 
     def _steps(self, place: EpochPosition) -> Steps:
-        return Steps(self._drawn, self.world, self.tail, place.epoch, place.position or 0)
+        epoch, position = place
+        return Steps(self._drawn, self.world, self.tail, epoch, position or 0, rotate=self.rotate)
 
     def _confirm(self) -> None:
         self._locator.confirm()

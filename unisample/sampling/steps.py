@@ -10,6 +10,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.errors import InvalidValueError, OutOfRangeError
+from unisample.order.rotation import seats
 from unisample.plans.chunk import Chunk
 from unisample.plans.plan import Plan, batches_from
 from unisample.world import World
@@ -50,12 +51,24 @@ def deal(left: int, world: World, tail: Tail) -> tuple[range, int | None]:
 class Steps:
     """One rank's steps, from a position to the end of an epoch.
 
+    With `rotate` the ranks take a full step's batches from a start that changes.
+
     Attributes:
         count: this rank's steps.
         overall: the steps of the ranks that take the most.
     """
 
-    def __init__(self, plan: Plan, world: World, tail: Tail, epoch: int, position: int = 0) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        world: World,
+        tail: Tail,
+        epoch: int,
+        position: int = 0,
+        *,
+        rotate: bool = False,
+    ) -> None:
+        self._rotates = rotate and world.size > 1
         self.plan, self.world, self.epoch, self._position = plan, world, epoch, position
         self._end, self._tail = epoch_length(plan, epoch), tail
         # A batch moves the position by `_unit`; the last step is dealt in pieces of `_piece`.
@@ -87,10 +100,14 @@ class Steps:
         """This rank's own samples, or whole batches, in a step that is not full; and its spare."""
         return len(self._own) * self._piece, (self._spare is not None) * self._piece
 
-    def numbers(self) -> range:
-        """The number in the epoch of each of this rank's batches."""
-        first = self._position // self._unit + self.world.rank
-        return range(first, first + self.count * self.world.size, self.world.size)
+    def numbers(self, start: int, count: int) -> checks.Ints:
+        """The number in the epoch of this rank's batch, at `count` steps from `start` on."""
+        (rank, ranks), steps = self.world, np.arange(start, start + count, dtype=np.int64)
+        firsts = steps * ranks + self._position // self._unit
+        if not self._rotates:
+            return firsts + rank
+        turned = seats(firsts // ranks, rank, ranks, self.plan.seed, self.epoch)
+        return firsts + np.where(steps < self._whole, turned, rank)
 
     def samples(self) -> int:
         """The samples in this rank's steps."""
@@ -109,20 +126,18 @@ class Steps:
             )
         if step == self._whole:
             return self._last().indices
-        numbers = np.array([self.numbers()[step]], dtype=np.int64)
-        return batches_from(self.plan, numbers, self.epoch, self._lead).indices
+        return batches_from(self.plan, self.numbers(step, 1), self.epoch, self._lead).indices
 
     def __iter__(self) -> Iterator[list[Any]]:
         return itertools.chain.from_iterable(map(Chunk.lists, self.chunks()))
 
     def chunks(self, samples: int = _CHUNK_SAMPLES) -> Iterator[Chunk]:
         """The batches in chunks. The first is one batch, so that a loop starts at once."""
-        numbers, done, count = self.numbers()[: self._whole], 0, 1
+        done, count = 0, 1
         # A plan that makes its batches one by one gains nothing by a long wait for many.
         samples = samples if type(self.plan).chunk is not Plan.chunk else 256
-        while part := numbers[done : done + count]:
-            listed = np.arange(len(part), dtype=np.int64) * part.step + part.start
-            chunk = batches_from(self.plan, listed, self.epoch, self._lead)
+        while len(part := self.numbers(done, min(count, self._whole - done))):
+            chunk = batches_from(self.plan, part, self.epoch, self._lead)
             yield chunk
             done += len(part)
             count = max(1, samples * len(part) // len(chunk.indices))

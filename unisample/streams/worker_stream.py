@@ -10,8 +10,11 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from unisample.errors import WorkerError
 from unisample.order import hashing
+from unisample.order.rotation import seats
 from unisample.plans.batches import Batches
 from unisample.plans.mixing.spec import MixSpec
 from unisample.sampling.steps import Steps, Tail, deal
@@ -43,6 +46,7 @@ class Setup(NamedTuple):
     batch_size: int
     drop_last: bool
     seed: int
+    rotate: bool = False
 
     @property
     def sharded(self) -> bool:
@@ -138,6 +142,9 @@ class WorkerStream:
             del self._loops[next(iter(self._loops))]
         piece = setup.batch_size if setup.drop_last else 1
         is_whole = len(step) == setup.batch_size * world.size
+        if setup.rotate and is_whole:
+            number = np.array([(blend.taken // setup.batch_size - world.size) // world.size])
+            world = World(int(seats(number, *world, setup.seed, task.epoch)[0]), world.size)
         own, spare = deal(len(step) // piece, world, "exact" if is_whole else self._tail)
         samples = step[own.start * piece : own.stop * piece]
         if spare is not None:
