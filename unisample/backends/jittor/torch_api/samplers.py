@@ -154,7 +154,7 @@ class WeightedRandomSampler(SeededSampler):
         with raising_also(ValueError):
             self.num_samples = checks.integer("num_samples", num_samples, 1)
             self.replacement = checks.flag("replacement", replacement)
-        with raising_also(RuntimeError):
+        with raising_also(ValueError), raising_also(RuntimeError):
             self.weights = per_sample.numbers("weights", weights).astype(np.float64)
 
     def __len__(self) -> int:
