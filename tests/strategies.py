@@ -284,12 +284,46 @@ def repeateds():
     )
 
 
+@st.composite
+def stored(draw):
+    """A dataset's size, and `Blocks` for it."""
+    sizes = draw(st.lists(st.integers(1, 6), min_size=1, max_size=8))
+    blocks = us.Blocks(
+        sizes,
+        window=draw(st.integers(1, 4)),
+        readers=draw(st.integers(1, len(sizes))),
+        run=draw(st.none() | st.integers(1, 5)),
+    )
+    return sum(sizes), blocks
+
+
+@st.composite
+def batches_in_blocks(draw):
+    size, blocks = draw(stored())
+    options = {"drop_last": draw(st.booleans()), "seed": draw(seeds)}
+    return us.Batches(size, draw(batch_sizes), shuffle=blocks, **options)
+
+
+@st.composite
+def mixes_in_blocks(draw):
+    (size, blocks), main = draw(stored()), draw(st.booleans())
+    return build_mix(
+        [us.Source(size, 2, shuffle=blocks, main=main), us.Source(9, 1, main=not main)],
+        draw(batch_sizes),
+        until=draw(st.one_of(st.sampled_from(RULES), st.integers(1, 40))),
+        by=draw(st.sampled_from(["sample", "batch"])),
+        seed=draw(seeds),
+    )
+
+
 PLANS = {
     "Batches": batches(),
     "Mix": mixes() | mixes(drop_last=True),
     "Mix by batch": mixes(by="batch") | mixes(by="batch", drop_last=True),
     "Mix with a schedule": scheduled_mixes(),
     "Mix of plans": nested_mixes(),
+    "Batches in Blocks": batches_in_blocks(),
+    "Mix in Blocks": mixes_in_blocks(),
     "PK": pks(),
     "Weighted": weighteds(),
     "Buckets": buckets(),

@@ -14,6 +14,7 @@ _HOMES = {
     "BatchSampler": "sampling.resumable",
     "BatchInfo": "loading.batch_info",
     "Batches": "plans.batches",
+    "Blocks": "plans.blocks",
     "Buckets": "plans.buckets",
     "Concat": "data.concat",
     "Loader": "sampling.resumable",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from unisample.loading.batch_info import BatchInfo as BatchInfo
     from unisample.loading.batch_info import batch_info as batch_info
     from unisample.plans.batches import Batches as Batches
+    from unisample.plans.blocks import Blocks as Blocks
     from unisample.plans.buckets import Buckets as Buckets
     from unisample.plans.mix import Mix as Mix
     from unisample.plans.mixing.source import Source as Source

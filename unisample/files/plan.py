@@ -16,6 +16,7 @@ from unisample.files.entry import Entry
 from unisample.files.text import FileError, file_name
 from unisample.files.weights import check_percentages, read_label_weights, read_schedule
 from unisample.plans.batches import Batches
+from unisample.plans.blocks import Blocks
 from unisample.plans.buckets import Buckets
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
@@ -189,6 +190,19 @@ def _until(entry: Entry) -> str | int:
     return entry.choice(RULES) if entry.text()[:1].isalpha() else entry.whole()
 
 
+def _shuffle(entry: Entry) -> bool | Blocks:
+    if not isinstance(entry.value, dict):
+        return entry.flag()
+    fields = entry.fields(("sizes", "window", "readers", "run"), ("sizes",))
+    sizes = fields.pop("sizes")
+    # A file's name has a letter or a slash that no number has.
+    is_one = not isinstance(sizes.value, (list, dict)) and not re.search(
+        r"[^\W\d_eE]|/", sizes.text()
+    )
+    arguments = {key: field.whole() for key, field in fields.items()}
+    return _built(entry, Blocks, sizes.whole() if is_one else read_integers(sizes), **arguments)
+
+
 def _scale(entry: Entry) -> int | list[int]:
     if isinstance(entry.value, list):
         return [side.whole() for side in entry.items()]
@@ -200,7 +214,7 @@ _READERS: dict[str, Callable[[Entry], Any]] = {
     **dict.fromkeys(("size", "batch_size", "seed", "run_length", "p", "k"), Entry.whole),
     **dict.fromkeys(("num_batches", "num_samples", "max_tokens"), Entry.whole),
     **dict.fromkeys(("multiple_of", "repeats"), Entry.whole),
-    **dict.fromkeys(("shuffle", "drop_last", "replacement", "main"), Entry.flag),
+    **dict.fromkeys(("drop_last", "replacement", "main"), Entry.flag),
     **dict.fromkeys(("labels", "groups"), read_labels),
     **dict.fromkeys(("indices", "lengths"), read_integers),
     "weights": read_numbers,
@@ -208,6 +222,7 @@ _READERS: dict[str, Callable[[Entry], Any]] = {
     "weight": Entry.number,
     "temperature": lambda entry: float(entry.number()),
     "until": _until,
+    "shuffle": _shuffle,
     "by": lambda entry: entry.choice(("sample", "batch")),
     "scales": lambda entry: [_scale(item) for item in entry.items()],
 }

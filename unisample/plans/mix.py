@@ -11,6 +11,7 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.data.concat import Concat
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from unisample.plans.blocks import RUN, BlockOrder, Blocks
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
 from unisample.plans.mixing.layouts import ByBatch, BySample, passes_per_epoch
@@ -83,6 +84,10 @@ class Mix(Plan):
         self._batch_size = checks.integer("batch_size", batch_size, 1)
         self.by = checks.choice("by", by, ("sample", "batch"))
         self.run_length = checks.integer("run_length", run_length, 1)
+        if isinstance(shuffle, Blocks):
+            raise InvalidTypeError(
+                f"shuffle={shuffle} describes one dataset, not a mix. Pass it to that Source."
+            )
         self.shuffle = checks.flag("shuffle", shuffle)
         self.drop_last = checks.flag("drop_last", drop_last)
         if self.by == "sample" and self.run_length != 1:
@@ -94,7 +99,13 @@ class Mix(Plan):
         self.each_once = self.until == "each_once"
         self._sources = [
             resolve_source(
-                spec, number, size, by=by, shuffle=self.shuffle, drop_last=self.drop_last
+                spec,
+                number,
+                size,
+                batch_size=self._batch_size,
+                by=by,
+                shuffle=self.shuffle,
+                drop_last=self.drop_last,
             )
             for number, size in enumerate(self.sizes)
         ]
@@ -186,14 +197,16 @@ class Mix(Plan):
             for n, s in enumerate(self._sources)
             if s.plan is not None
         }
+        runs = [source.blocks.deciding_run for source in self._sources if source.blocks]
         return {
             "sizes": self.sizes,
             "weights": self.weights,
             "until": self._spec.ending(),
-            "shuffle": [int(source.shuffle) for source in self._sources],
+            "shuffle": [s.blocks.layout() if s.blocks else int(s.shuffle) for s in self._sources],
             "plans": plans or None,
             "drop_last": self.drop_last,
             **(by_batch if self.by == "batch" else {}),
+            **({RUN: runs} if runs else {}),
         }
 
     def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
@@ -218,6 +231,7 @@ class Mix(Plan):
         for number, source in enumerate(self._sources[:_MOST_SHOWN]):
             passes = self._layout.epoch_totals[number] / (source.pass_length or 1)
             order = type(source.plan).__name__ if source.plan else "shuffled" * source.shuffle
+            order += " in blocks" * (source.blocks is not None)
             lines.append(
                 f"  {source.label}{' (main)' * self.sources[number].main}: "
                 f"{source.size:,} samples, {order or 'in order'}, "
@@ -245,6 +259,10 @@ class Mix(Plan):
         reached = epoch * (self.stream_length or self.num_batches()) + position
         is_corrected = len(self._spec.schedule) > 1 and self._layout.corrects_before(reached)
         return {**notes, "rounding": "carried"} if is_corrected else notes
+
+    def _block_orders(self) -> tuple[BlockOrder | None, ...]:
+        inner = (s.plan._block_orders() if s.plan else (s.blocks,) for s in self._sources)
+        return tuple(orders[0] if len(orders) == 1 else None for orders in inner)
 
     def _laid_out(self, spec: MixSpec) -> BySample | ByBatch:
         basics = (spec, self._sources, self._batch_size, self.drop_last)

@@ -15,6 +15,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeErro
 from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.order.spans import spans
+from unisample.plans.blocks import BlockOrder
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import summarise
 from unisample.plans.links import EpochLink
@@ -166,6 +167,10 @@ class Plan(metaclass=_FrozenOnceMade):
     def _notes(self, epoch: int, position: int) -> dict[str, Any]:
         """What a state holds beside the fingerprint, unless an earlier release saved it."""
         return {}
+
+    def _block_orders(self) -> tuple[BlockOrder | None, ...]:
+        """The `Blocks` that shuffle each source, resolved. Any plan but a mix is one source."""
+        return (None,)
 
     def _picks(self, count: int, index: int) -> Ints:
         """Different numbers below `count`, to choose the substitutes for `index` by."""

@@ -10,7 +10,7 @@ from unisample.reports.coverage import population
 from unisample.reports.places import Unit, extent
 from unisample.reports.resumed_run import ResumedRun
 from unisample.reports.run import MOST_EPOCHS, Stretch
-from unisample.sampling.changing_state import SavedSource
+from unisample.sampling.changing_state import SavedSource, counts_samples
 from unisample.sampling.steps import Tail, epoch_length
 
 
@@ -138,7 +138,7 @@ def look_ahead(run: ResumedRun, epochs: int | None) -> Outlook:
 def _remembered(source: SavedSource) -> Standing:
     place = source.place
     known = Standing(source.name, source.size, place.number, place.taken, None, None, removed=True)
-    if source.order not in ("shuffled", "in order"):
+    if not counts_samples(source.order):
         return known
     length = place.size if place.taken else source.size
     return dataclasses.replace(known, pass_length=length, unit="samples")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order.catching_up import ONE
+from unisample.plans.blocks import BlockOrder
 from unisample.plans.changed_mix import Origin, samples_a_position
 from unisample.plans.fingerprint import digest, shorten
 from unisample.plans.mix import Mix
@@ -79,6 +80,8 @@ def sources_at(mix: Mix, moment: Origin) -> list[SavedSource]:
         return [
             str(shorten(source.plan.fingerprint(2**62, 1)))
             if source.plan is not None
+            else block_order(source.blocks, source.size)
+            if source.blocks is not None
             else ("shuffled" if source.shuffle else "in order")
             for source in mix._sources
         ]
@@ -93,6 +96,17 @@ def sources_at(mix: Mix, moment: Origin) -> list[SavedSource]:
         moment.errors,
     )
     return [SavedSource(*row) for row in zip(*columns, strict=True)]
+
+
+def block_order(blocks: BlockOrder, size: int) -> str:
+    """The `order` of a source in blocks, when it had this size."""
+    run = "" if blocks.deciding_run is None else f" run={blocks.deciding_run}"
+    return f"Blocks {blocks.layout(size)}{run}"
+
+
+def counts_samples(order: str) -> bool:
+    """Whether a source of this `order` has no plan, so that a pass is each of its samples."""
+    return order in ("shuffled", "in order") or order.startswith("Blocks ")
 
 
 def write(mix: Mix, origin: Origin, now: Origin, removed: Sequence[SavedSource]) -> dict[str, Any]:
@@ -176,7 +190,7 @@ def _moment(name: str, head: list[Any], rows: list[dict[str, Any]]) -> Origin:
 def _stand(name: str, row: Mapping[str, Any]) -> tuple[Place, int, float | None]:
     *numbers, error, weight = _list(name, row[name], 5)
     place = Place(*(whole_number(name, number) for number in (row["key"], *numbers)))
-    is_plain = row["order"] in ("shuffled", "in order")
+    is_plain = counts_samples(row["order"])
     if place.size > whole_number("size", row["size"]) or (is_plain and place.taken > place.size):
         raise damaged(name, row[name])
     try:

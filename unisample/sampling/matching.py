@@ -6,10 +6,11 @@ import itertools
 from typing import NamedTuple
 
 from unisample.errors import StateError
+from unisample.plans.blocks import BlockOrder
 from unisample.plans.changed_mix import Origin, full_length, next_epoch, samples_a_position
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.place import Place
-from unisample.sampling.changing_state import Saved, SavedSource, describe, sources_at
+from unisample.sampling.changing_state import Saved, SavedSource, block_order, describe, sources_at
 
 
 class Match(NamedTuple):
@@ -51,7 +52,10 @@ def match(saved: Saved, mix: Mix) -> Match:
     if has_same_stream:
         return Match(None, removed, changes)
     keys = itertools.count(max(source.place.key for source in saved.sources) + 1)
-    places = tuple(_place(known.get(source.name), source, keys) for source in own)
+    places = tuple(
+        _place(known.get(source.name), source, resolved.blocks, keys)
+        for source, resolved in zip(own, mix._sources, strict=True)
+    )
     errors = tuple(known[source.name].error if source.name in known else 0 for source in own)
     weights = None
     if now.weights is not None and has_same_weights:
@@ -93,7 +97,9 @@ def _in_new_epoch(origin: Origin, saved: Saved, mix: Mix, changes: list[str]) ->
     return whole_runs(origin._replace(position=position), mix)
 
 
-def _place(old: SavedSource | None, new: SavedSource, keys: itertools.count[int]) -> Place:
+def _place(
+    old: SavedSource | None, new: SavedSource, blocks: BlockOrder | None, keys: itertools.count[int]
+) -> Place:
     if old is None:
         return new.place._replace(key=next(keys))
     if new.size < old.size:
@@ -103,7 +109,16 @@ def _place(old: SavedSource | None, new: SavedSource, keys: itertools.count[int]
         )
     if not old.place.taken:
         return old.place._replace(size=new.size)
-    if new.order != old.order:
+    # Blocks that were added at the end leave the order of the old ones as it was.
+    order = new.order if blocks is None else block_order(blocks, old.size)
+    (layout, _, run), (old_layout, _, old_run) = (o.partition(" run=") for o in (order, old.order))
+    if layout == old_layout and run != old_run:
+        raise StateError(
+            f'Source "{new.name}" is in a pass whose Blocks have run={old_run}, and here they have '
+            f"run={run}; by default that is its share of a batch. Pass run={old_run} to its Blocks, "
+            "or give it a new name, and it starts its first pass."
+        )
+    if order != old.order:
         raise StateError(
             f'Source "{new.name}" has another plan or shuffle than the pass that it is in, which '
             "can't be finished without the old one. Keep it as it was, with any new samples as a "

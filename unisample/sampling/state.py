@@ -8,6 +8,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.errors import StateError
+from unisample.plans.blocks import RUN
 from unisample.sampling.cursor import EpochPosition
 
 # Format 2 is for `allow_changes`. See `changing_state.py`.
@@ -103,15 +104,18 @@ def damaged(name: str, value: object) -> StateError:
 def check_same_plan(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
     """Refuse a fingerprint that differs, and name each difference."""
     names = ["kind"] if saved.get("kind") != own["kind"] else list({**own, **saved})
-    names = [name for name in names if name not in _NOTES]
+    names = [n for n in names if n not in _NOTES and _show(saved, n) != _show(own, n)]
     differences = [
-        f"{name} is {_show(saved, name)} in the state and {_show(own, name)} here"
-        for name in names
-        if _show(saved, name) != _show(own, name)
+        f"{name} is {_show(saved, name)} in the state and {_show(own, name)} here" for name in names
     ]
     was, now = (_plain_names(fingerprint) for fingerprint in (saved, own))
     if was and now and was[0] == now[0] and was != now:
         differences.append("its named sources stand in another order")
+    if RUN in names and "shuffle" not in names:
+        differences.append(
+            "the run of Blocks follows the batch size, or a source's share of it, unless run= "
+            "holds it at the state's"
+        )
     if differences:
         raise StateError(
             f"The state is from another plan: {'; '.join(differences)}. Build the plan as it was, "

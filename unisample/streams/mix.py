@@ -8,6 +8,7 @@ from typing import Any
 from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
+from unisample.plans.blocks import Blocks
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
 from unisample.sampling.resumable import Resumable
@@ -56,6 +57,11 @@ class StreamMix(Resumable):
         streams = []
         for number, source in enumerate(self.sources):
             label = spec.label(number)
+            if isinstance(source.shuffle, Blocks):
+                raise InvalidValueError(
+                    f"StreamMix {label} has shuffle={source.shuffle}, which needs indices, and a "
+                    "stream has none. Use Mix, with a dataset that is read by index."
+                )
             if source.plan is not None or source.shuffle:
                 raise InvalidValueError(
                     f"StreamMix {label} has a plan or shuffle=True, but a stream is read in its "

@@ -43,7 +43,7 @@ class Passes:
         self._sizes = np.array([resolved.size for resolved in sources], dtype=np.int64)
         self._offsets = starts_of(self._sizes)
         self._carries = np.array([resolved.carries for resolved in sources])
-        self._usual = np.array([resolved.shuffle and resolved.plan is None for resolved in sources])
+        self._usual = np.array([s.shuffle and s.plan is None and not s.blocks for s in sources])
         self._firsts, leads = np.array([(o.first, o.lead) for o in self._onward], np.int64).T
         self._usual &= leads == 0
         self._keys, numbers = np.array([place[:2] for place in places], dtype=np.int64).T
@@ -118,6 +118,14 @@ class Passes:
             return positions
         key = hashing.extend(self._epoch_key(resolved.carries, epoch), int(self._keys[source]))
         passes += int(self._numbers[source])
+        if (blocks := resolved.blocks) is not None:
+            runs = [(passes, slice(None))] if is_one_pass else _runs(passes)
+            sizes_at = np.broadcast_to(sizes, positions.shape)
+            parts = [
+                blocks.samples(positions[at], hashing.extend(key, n), int(sizes_at[at][0]), n)
+                for n, at in runs
+            ]
+            return np.concatenate(parts)
         extend = hashing.extend if is_one_pass else hashing.extend_all
         return permute(positions, sizes, extend(key, passes))
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import NamedTuple
 
 from unisample.errors import InvalidValueError
+from unisample.plans.blocks import BlockOrder, Blocks
 from unisample.plans.mixing.spec import MixSpec
 from unisample.plans.plan import Plan, kept_samples
 
@@ -18,6 +20,7 @@ class ResolvedSource(NamedTuple):
     plan: Plan | None
     whole: bool
     carries: bool
+    blocks: BlockOrder | None = None
 
     @property
     def pass_length(self) -> int:
@@ -28,7 +31,14 @@ class ResolvedSource(NamedTuple):
 
 
 def resolve_source(
-    spec: MixSpec, number: int, size: int, *, by: str, shuffle: bool, drop_last: bool
+    spec: MixSpec,
+    number: int,
+    size: int,
+    *,
+    batch_size: int,
+    by: str,
+    shuffle: bool,
+    drop_last: bool,
 ) -> ResolvedSource:
     """How a source is drawn under the mix's arguments of these names."""
     source, each_once = spec.sources[number], spec.until == "each_once"
@@ -36,10 +46,11 @@ def resolve_source(
     resolved = ResolvedSource(
         spec.label(number),
         size,
-        shuffle=plan is None and (shuffle if source.shuffle is None else source.shuffle),
+        shuffle=plan is None and (shuffle if source.shuffle is None else bool(source.shuffle)),
         plan=plan,
         whole=plan is not None and (by == "batch" or plan.has_whole_batches),
         carries=spec.carries[number],
+        blocks=_block_order(spec, number, size, batch_size, by),
     )
     wanted = source.main or any(weights[number] for weights in spec.schedule.values())
     if wanted and not resolved.pass_length and not each_once:
@@ -50,6 +61,19 @@ def resolve_source(
     if plan is not None:
         _check_plan(resolved, plan, each_once and by == "sample", drop_last)
     return resolved
+
+
+def _block_order(
+    spec: MixSpec, number: int, size: int, batch_size: int, by: str
+) -> BlockOrder | None:
+    blocks = spec.sources[number].shuffle
+    if not isinstance(blocks, Blocks):
+        return None
+    # The share is the first that the source has, and stays: a run can't change inside a pass.
+    parts = (Fraction(w[number], sum(w)) for w in spec.schedule.values() if w[number])
+    share = batch_size * (next(parts, Fraction(1)) if by == "sample" else Fraction(1))
+    ends_epoch = by == "sample" and number in spec.limiting
+    return BlockOrder(blocks, size, share, f"Mix {spec.label(number)}", ends_epoch=ends_epoch)
 
 
 def _check_plan(resolved: ResolvedSource, plan: Plan, must_be_cut: bool, drop_last: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn, SupportsFloat
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.plans.blocks import Blocks, flag_or_blocks
 from unisample.plans.plan import Plan
 
 
@@ -18,7 +19,8 @@ class Source:
         plan: draws this source; one of its epochs is one pass.
         main: whether the epoch ends when this source is used up.
         name: for reports and errors.
-        shuffle: whether each pass has a random order. None follows the mix.
+        shuffle: whether each pass has a random order; or `Blocks`, for one that keeps few
+            blocks of storage open. None follows the mix.
     """
 
     data: Any
@@ -26,7 +28,7 @@ class Source:
     plan: Plan | None
     main: bool
     name: str | None
-    shuffle: bool | None
+    shuffle: bool | Blocks | None
 
     def __init__(
         self,
@@ -36,7 +38,7 @@ class Source:
         plan: Plan | None = None,
         main: bool = False,
         name: str | None = None,
-        shuffle: bool | None = None,
+        shuffle: bool | Blocks | None = None,
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise InvalidTypeError(f"name={checks.show(name)} is not a string. Pass one, or None.")
@@ -56,7 +58,7 @@ class Source:
             plan=plan,
             main=checks.flag("main", main),
             name=name,
-            shuffle=None if shuffle is None else checks.flag("shuffle", shuffle),
+            shuffle=None if shuffle is None else flag_or_blocks(shuffle),
         )
         if self.main and weight == 0:
             raise InvalidValueError(
