@@ -37,6 +37,7 @@ def _from_start(arguments: argparse.Namespace) -> None:
             epochs=epochs,
             tail=arguments.tail,
             rotate=arguments.rotate,
+            num_workers=arguments.num_workers or 0,
         )
         report = dataclasses.replace(report, warnings=(*of_file, *report.warnings))
         if arguments.plot is not None:
@@ -54,6 +55,11 @@ def _from_start(arguments: argparse.Namespace) -> None:
 
 
 def _from_state(arguments: argparse.Namespace) -> None:
+    if arguments.num_workers is not None:
+        raise InvalidValueError(
+            f"--num-workers {arguments.num_workers} counts block opens from a run's start, not "
+            f"from --state {arguments.state!r}. Leave one of them out."
+        )
     if arguments.plot is not None:
         raise InvalidValueError(
             f"--plot {arguments.plot!r} draws a run from its start, and can't go on from "

@@ -87,6 +87,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     number("inspect batches", "--world-size", "the number of ranks; default 1", default=1)
     number("inspect", "--epochs", "of the whole run; default 1, or to the end of --state's epoch")
     option("inspect batches", "--tail", "the rule for an epoch's last step", choices=TAILS)
+    number("inspect", "--num-workers", "worker processes on each rank, for Blocks; default 0")
     option("inspect batches", "--rotate", "as for a loader with rotate=True", action="store_true")
     option("inspect", "--plot", "draw shares and coverage into a file", metavar="OUT.png")
     option("backends", "names", "default: all", nargs="*", metavar="NAME")

@@ -8,6 +8,7 @@ import itertools
 from unisample import checks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.reports.block_opens import block_opens, of_blocks
 from unisample.reports.coverage import follow, population
 from unisample.reports.dealing import ranks_without
 from unisample.reports.mistakes import likely_mistakes
@@ -26,6 +27,7 @@ def inspect(
     epochs: int = 1,
     tail: Tail | None = None,
     rotate: bool = False,
+    num_workers: int = 0,
 ) -> Report:
     """What a run of a plan will do. For `Batches` and `Mix` the time is the same at any size.
 
@@ -35,6 +37,7 @@ def inspect(
         epochs: its number of epochs, from epoch 0.
         tail: as for `batch_sampler`.
         rotate: as for `batch_sampler`.
+        num_workers: each rank's worker processes, which each open `Blocks` for themselves.
 
     >>> plan = us.Mix([us.Source(900, 3, main=True), us.Source(1000, 1)], batch_size=10)
     >>> report = inspect(plan, world_size=4, epochs=2)
@@ -60,7 +63,8 @@ def inspect(
     turns = run.turns(given + padding) if by_batch else samples
     sizes = plan.sizes if isinstance(plan, Mix) else (population(plan),)
     asked, seen, total = _asked(plan, epochs), coverage.seen(Effort(_EFFORT)), sum(turns)
-    without = ranks_without(run, epochs)
+    workers = checks.integer("num_workers", num_workers, 0, 1024) or 1
+    without, opens = ranks_without(run, epochs), block_opens(run, workers)
     sources = tuple(
         SourceReport(
             name=run.names[n],
@@ -74,6 +78,7 @@ def inspect(
             never_seen=size - seen[n].samples,
             never_seen_is=seen[n].precision,
             ranks_without=without[n],
+            block_opens=opens[n],
         )
         for n, size in enumerate(sizes)
     )
@@ -93,7 +98,8 @@ def inspect(
         sources=sources,
         warnings=(),
     )
-    return dataclasses.replace(report, warnings=tuple(likely_mistakes(run, report)))
+    found = (*likely_mistakes(run, report), *of_blocks(run, workers, opens))
+    return dataclasses.replace(report, warnings=found)
 
 
 def _asked(plan: Plan, epochs: int) -> list[float]:

@@ -29,6 +29,7 @@ class SourceReport:
             then an "estimate", the expected number, or a "bound" that the true one doesn't pass.
         ranks_without: the ranks that get none of it though there is plenty for all, judged by
             the run's first steps.
+        block_opens: under `Blocks`, how often each block is opened in a pass, judged likewise.
     """
 
     name: str
@@ -42,6 +43,7 @@ class SourceReport:
     never_seen: int
     never_seen_is: Precision
     ranks_without: int = 0
+    block_opens: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,6 +108,11 @@ def summary(report: Report) -> list[str]:
         f"Last steps (tail={report.tail}): {counted(report.padded, 'sample')} padded, "
         f"{report.dropped:,} dropped",
         *["Shares count batches, not samples"] * (report.shares_count == "batches"),
+        *(
+            f"Blocks of {source.name}: each is opened {source.block_opens:.3g} times a pass"
+            for source in report.sources
+            if source.block_opens is not None
+        ),
     ]
 
 
