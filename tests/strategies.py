@@ -317,12 +317,11 @@ def mixes_in_blocks(draw):
 
 
 PLANS = {
-    "Batches": batches(),
+    "Batches": batches() | batches_in_blocks(),
     "Mix": mixes() | mixes(drop_last=True),
     "Mix by batch": mixes(by="batch") | mixes(by="batch", drop_last=True),
     "Mix with a schedule": scheduled_mixes(),
     "Mix of plans": nested_mixes(),
-    "Batches in Blocks": batches_in_blocks(),
     "Mix in Blocks": mixes_in_blocks(),
     "PK": pks(),
     "Weighted": weighteds(),

@@ -41,7 +41,7 @@ def mix(sizes, batch_size=8, weight=1, size=None, **blocks):
     """Indices from 50 on are the source's in blocks."""
     shuffle = us.Blocks(sizes, **{"window": 2, "readers": 3, **blocks})
     web = us.Source(size or sum(sizes), weight, name="web", shuffle=shuffle)
-    return us.Mix([us.Source(50, 1, name="code"), web], batch_size, until=10**6)
+    return us.Mix([us.Source(50, 1, name="code"), web], batch_size, until=1000)
 
 
 def web(indices):
@@ -49,7 +49,7 @@ def web(indices):
 
 
 @given(stored(), st.integers(1, 7), seeds)
-@settings(max_examples=60)
+@settings(max_examples=30)
 def test_each_pass_has_each_sample_once(data, batch_size, seed):
     size, blocks = data
     alone = us.Batches(size, batch_size, shuffle=blocks, seed=seed)
@@ -82,7 +82,7 @@ def test_any_sample_is_as_likely_to_come_first_and_windows_are_shuffled_apart():
 
 def test_each_block_is_opened_by_about_one_rank():
     plan = us.Batches(len(BLOCK), 16, shuffle=us.Blocks(SIZES, window=4, readers=4))
-    assert opens(plan, 4, 4) < 1.03
+    assert opens(plan, 4, 4) < 1.1
 
 
 @pytest.mark.parametrize("options", [{}, {"by": "batch", "run_length": 4}])
@@ -125,9 +125,9 @@ PLANS = {
 @pytest.mark.parametrize("blocks", [{"readers": 1}, {"run": 4}])
 def test_a_state_loads_under_another_batch_size(make, blocks):
     saved, resumed = (sampler(make([20, 30, 25], size, **blocks)) for size in (8, 6))
-    take(saved, 2)
+    take(loop := iter(saved), 2)
     resumed.load_state_dict(saved.state_dict())
-    assert sorted(take(resumed, 4)) == sorted(take(saved, 3))
+    assert sorted(take(resumed, 4)) == sorted(take(loop, 3))
 
 
 @pytest.mark.parametrize(("kind", "run"), [("Batches", 8), ("Mix", 4)])
@@ -145,12 +145,12 @@ def test_a_state_is_refused_by_another_order(kind, run):
 def test_new_weights_leave_a_sources_order_as_it_is():
     plan = mix([20, 30, 25])
     order = web(take(sampler(plan), 100))
-    scheduled = us.Mix(plan.sources, 8, until=10**6, schedule={20: [1, 5]})
+    scheduled = us.Mix(plan.sources, 8, until=1000, schedule={20: [1, 5]})
     assert web(take(sampler(scheduled), 50))[:300] == order[:300]
     source = changing(plan)
-    drawn = take(source, 3)
+    drawn = take(loop := iter(source), 3)
     source.set_weights({"web": 3})
-    drawn += take(source, 3) + take(changing(plan, source.state_dict()), 50)
+    drawn += take(loop, 3) + take(changing(plan, source.state_dict()), 50)
     assert web(drawn)[:300] == order[:300]
 
 

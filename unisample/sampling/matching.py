@@ -115,8 +115,8 @@ def _place(
     if layout == old_layout and run != old_run:
         raise StateError(
             f'Source "{new.name}" is in a pass whose Blocks have run={old_run}, and here they have '
-            f"run={run}; by default that is its share of a batch. Pass run={old_run} to its Blocks, "
-            "or give it a new name, and it starts its first pass."
+            f"run={run}; by default that is its share of a batch. Pass run={old_run} to its "
+            "Blocks, or give it a new name, and it starts its first pass."
         )
     if order != old.order:
         raise StateError(
