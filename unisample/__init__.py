@@ -20,6 +20,7 @@ _HOMES = {
     "Mix": "plans.mix",
     "MultiScale": "plans.multi_scale",
     "PK": "plans.pk",
+    "Packed": "data.packed",
     "Plan": "plans.plan",
     "Repeated": "plans.repeated",
     "Report": "reports.report",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from unisample.api import loader as loader
     from unisample.backends.discovery import available_backends as available_backends
     from unisample.data.concat import Concat as Concat
+    from unisample.data.packed import Packed as Packed
     from unisample.data.split import split_dataset as split_dataset
     from unisample.data.subset import Subset as Subset
     from unisample.errors import StateError as StateError

@@ -11,10 +11,14 @@ from unisample.errors import warn
 
 # The most fields that a collated batch is expected to have; see `_could_be_collated`.
 _FEW = 4
+_PASSING_ON = ("unisample.data.concat", "unisample.data.subset")
 
 
 class View:
     """A subclass gives the datasets that it reads from, and its `__getitem__` for many keys."""
+
+    # Only a `Packed` has one: see `packing_of`.
+    _packing_digest: str | None = None
 
     def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
         """The samples at `indices`, with one call to each source that has `__getitems__`."""
@@ -64,7 +68,17 @@ def sources_of(dataset: Any) -> Sequence[Any]:
 def passes_samples_on(dataset: Any) -> bool:
     """Whether it is a `Concat` or a `Subset` that gives its sources' samples as they are."""
     owner = _owner(type(dataset), "__getitem__")
-    return _is_torchs_subset(owner) or owner.__module__.startswith("unisample.data.")
+    return _is_torchs_subset(owner) or owner.__module__ in _PASSING_ON
+
+
+def packing_of(data: Any) -> list[str]:
+    """A digest of each `Packed` that the data is or reads from, for a plan's fingerprint."""
+    if isinstance(data, View) and data._packing_digest:
+        return [data._packing_digest]
+    kinds = {(kind.__module__, kind.__name__) for kind in type(data).__mro__}
+    is_torchs_concat = ("torch.utils.data.dataset", "ConcatDataset") in kinds
+    sources = data.datasets if is_torchs_concat else sources_of(data)
+    return [digest for source in sources for digest in packing_of(source)]
 
 
 def read_many(dataset: Any, keys: list[Any]) -> list[Any]:

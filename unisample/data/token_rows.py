@@ -1,0 +1,156 @@
+"""Samples' fields joined into one padded row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unisample import checks
+from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.per_sample import Array
+from unisample.tensors import tensor_as_array, tensor_types
+
+Pad = float | Mapping[str, float]
+
+# The label that every framework's cross-entropy leaves out by default.
+_NO_LABEL = -100
+_NUMBERS = (int, float, np.number, np.bool_)
+
+
+class Piece(NamedTuple):
+    """The tokens from `start` to `stop` of sample number `sample`, whose stated length is given."""
+
+    sample: int
+    length: int
+    start: int
+    stop: int
+
+
+def checked_pad(pad: Any) -> Pad:
+    """A number, or a copy of a mapping of them."""
+    if not isinstance(pad, Mapping):
+        return _number("pad", pad)
+    pads = {name: _number(f"pad[{name!r}]", value) for name, value in pad.items()}
+    if pads.get("labels", _NO_LABEL) != _NO_LABEL:
+        raise InvalidValueError(
+            f"pad['labels']={pads['labels']} can't be used: labels are padded with {_NO_LABEL}, "
+            "which the loss leaves out. Remove that entry."
+        )
+    return pads
+
+
+def join(
+    samples: Sequence[Any], pieces: Sequence[Piece], row_length: int, pad: Pad
+) -> dict[str, Array]:
+    """The row that holds these pieces of these samples."""
+    parts = [_fields(sample, piece) for sample, piece in zip(samples, pieces, strict=True)]
+    _check_alike(parts, pieces)
+    if isinstance(pad, Mapping) and (unknown := [name for name in pad if name not in parts[0]]):
+        raise InvalidValueError(
+            f"pad names {unknown[0]!r}, but the fields packed from sample {pieces[0].sample} are "
+            f"{list(parts[0])}. Name only those."
+        )
+    row = {name: _padded(name, [p[name] for p in parts], row_length, pad) for name in parts[0]}
+    positions, segments = np.zeros(row_length, np.int64), np.zeros(row_length, np.int64)
+    at = 0
+    for number, piece in enumerate(pieces, 1):
+        count = piece.stop - piece.start
+        positions[at : at + count] = np.arange(count)
+        segments[at : at + count] = number
+        if "labels" in row:  # or the last token of the sample before would learn to predict it
+            row["labels"][at] = _NO_LABEL
+        at += count
+    return {**row, "position_ids": positions, "segment_ids": segments}
+
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, _NUMBERS):
+        raise InvalidTypeError(
+            f"{name}={checks.show(value)} is not a number. Pass one, such as a token's id, or a "
+            "mapping from fields to numbers."
+        )
+    number: float = np.asarray(value).item()
+    return number
+
+
+def _fields(sample: Any, piece: Piece) -> dict[str, Array]:
+    """The piece of each of a sample's sequences of numbers."""
+    named = sample if isinstance(sample, Mapping) else {"input_ids": sample}
+    found = ((name, _cut(name, value, piece)) for name, value in named.items())
+    fields = {name: array for name, array in found if array is not None}
+    # A model that gets a mask uses it in place of `position_ids`, and lets samples see each other.
+    mask = fields.pop("attention_mask", None)
+    if mask is not None and not mask.all():
+        raise InvalidValueError(
+            f"Sample {piece.sample} has zeros in its attention_mask, so its padding would be "
+            "packed as tokens. Tokenize without padding."
+        )
+    if not fields or (named is not sample and fields["input_ids"].ndim != 1):
+        raise InvalidTypeError(
+            f"Sample {piece.sample} is {checks.show(sample)}, which can't be packed. Return a flat "
+            "list, array or tensor of numbers, or a mapping that has some."
+        )
+    for name in ("position_ids", "segment_ids"):
+        if name in fields:
+            raise InvalidValueError(
+                f"Sample {piece.sample} has {name} of its own, which the row's would replace. "
+                "Remove or rename that field."
+            )
+    return fields
+
+
+def _cut(name: str, value: Any, piece: Piece) -> Array | None:
+    """None unless the value is a sequence of numbers."""
+    if isinstance(value, (list, tuple)):
+        if value and isinstance(value[0], (str, bytes, Mapping)):
+            return None
+    elif isinstance(value, (str, bytes, Mapping)):
+        return None
+    else:
+        value = tensor_as_array(value) if isinstance(value, tensor_types()) else np.asarray(value)
+        if not value.ndim or (value.size and isinstance(value.flat[0], (str, bytes, Mapping))):
+            return None
+    if len(value) != piece.length:
+        raise InvalidValueError(
+            f"Sample {piece.sample} has {len(value)} values in {name!r}, but "
+            f"lengths[{piece.sample}]={piece.length}. Pass the samples' real lengths, and remove "
+            "any sequence that does not have one value a token."
+        )
+    try:
+        array = np.asarray(value[piece.start : piece.stop])
+    except ValueError:  # ragged
+        array = np.empty(0, dtype=object)
+    if array.dtype.kind not in "biuf":
+        raise InvalidTypeError(
+            f"Sample {piece.sample} has {checks.show(value)} in {name!r}. Give each token a "
+            "number, or remove that field."
+        )
+    # Tokens are often stored as uint16, which has no -100 and which no embedding takes.
+    is_whole = array.dtype.kind in "iu" or (name == "labels" and array.dtype.kind == "b")
+    return array.astype(np.int64, copy=False) if is_whole else array
+
+
+def _check_alike(parts: list[dict[str, Array]], pieces: Sequence[Piece]) -> None:
+    shapes = [{name: array.shape[1:] for name, array in part.items()} for part in parts]
+    for own, piece in zip(shapes, pieces, strict=True):
+        if own != shapes[0]:
+            raise InvalidValueError(
+                f"Samples {pieces[0].sample} and {piece.sample} share a row, but their fields and "
+                f"shapes for a token are {shapes[0]} and {own}. Give all samples the same."
+            )
+
+
+def _padded(name: str, arrays: list[Array], row_length: int, pad: Pad) -> Array:
+    tokens = np.concatenate(arrays)
+    value = _NO_LABEL if name == "labels" else pad.get(name, 0) if isinstance(pad, Mapping) else pad
+    fits = {"b": value in (0, 1), "i": value % 1 == 0, "f": True}
+    if not fits[tokens.dtype.kind]:
+        raise InvalidValueError(
+            f"pad={value} does not fit {name!r}, which holds {tokens.dtype}. Pass a mapping with "
+            "a value for each field, such as pad={'input_ids': 2}; the others get 0."
+        )
+    row = np.empty((row_length, *tokens.shape[1:]), dtype=tokens.dtype)
+    row[: len(tokens)], row[len(tokens) :] = tokens, value
+    return row
