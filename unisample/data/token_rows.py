@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,7 +106,7 @@ def _cut(name: str, value: Any, piece: Piece) -> Array | None:
     if isinstance(value, (list, tuple)):
         if value and isinstance(value[0], (str, bytes, Mapping)):
             return None
-    elif isinstance(value, (str, bytes, Mapping)):
+    elif isinstance(value, (str, bytes, Mapping)) or not isinstance(value, Sized):
         return None
     else:
         value = tensor_as_array(value) if isinstance(value, tensor_types()) else np.asarray(value)

@@ -7,6 +7,7 @@ from typing import Any
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
+from unisample.data.view import packing_of
 from unisample.errors import InvalidValueError
 from unisample.order.permutation import permute
 from unisample.plans.plan import SamplePlan
@@ -48,6 +49,7 @@ class Batches(SamplePlan):
             size = length = checks.size_of("data", data)
         else:
             size, length = int(self.indices.max(initial=-1)) + 1, len(self.indices)
+        self._packing = packing_of(data)
         super().__init__(size, batch_size, seed, stream_length=length, drop_last=drop_last)
         self.shuffle = checks.flag("shuffle", shuffle)
 

@@ -10,6 +10,7 @@ import numpy as np
 from unisample import checks
 from unisample.checks import Ints
 from unisample.data.concat import Concat
+from unisample.data.view import packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
@@ -102,6 +103,7 @@ class Mix(Plan):
         super().__init__(sum(self.sizes), self._layout.batch_size, seed)
         self.stream_length = self._layout.stream_length
         self._ends = np.cumsum(self.sizes, dtype=np.int64)
+        self._packing = [digest for source in self.sources for digest in packing_of(source.data)]
         self._check_epoch(self._layout)
 
     @property

@@ -16,7 +16,7 @@ from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.order.spans import spans
 from unisample.plans.chunk import Chunk
-from unisample.plans.fingerprint import summarise
+from unisample.plans.fingerprint import shorten, summarise
 from unisample.plans.links import EpochLink
 
 _T = TypeVar("_T")
@@ -55,6 +55,8 @@ class Plan(metaclass=_FrozenOnceMade):
     each_once: bool = False
     # The samplers that it was made from, whose `set_epoch` its own samplers follow.
     _links: tuple[EpochLink, ...] = ()
+    # `packing_of` its data. Another packing has other tokens at the same indices.
+    _packing: Sequence[str] = ()
 
     def __init__(self, size: int, batch_size: int | None, seed: int = 0) -> None:
         if type(self).batch is Plan.batch and type(self).chunk is Plan.chunk:
@@ -153,7 +155,10 @@ class Plan(metaclass=_FrozenOnceMade):
 
     def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
         """What a plan must share with this one to go on from a position in it, as short JSON."""
-        return copy.deepcopy(self.cached("fingerprint", lambda: summarise(self._identity())))
+        own = copy.deepcopy(self.cached("fingerprint", lambda: summarise(self._identity())))
+        if self._packing:
+            own["packing"] = self.cached("packing", lambda: shorten(self._packing))
+        return own
 
     def _first_position(self, epoch: int) -> int:
         """The earliest position that it can give in an epoch."""

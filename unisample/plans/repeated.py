@@ -10,6 +10,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
+from unisample.data.view import packing_of
 from unisample.order.permutation import permute
 from unisample.plans.plan import Plan, SamplePlan
 
@@ -53,6 +54,7 @@ class Repeated(SamplePlan):
         self.num_samples = checks.count(
             "num_samples", size if num_samples is None else num_samples, 1, size * self.repeats
         )
+        self._packing = packing_of(data)
         super().__init__(
             size, batch_size, seed, stream_length=self.num_samples, drop_last=drop_last
         )

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unisample import checks
+from unisample.data.view import packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order.catching_up import ONE
 from unisample.plans.changed_mix import Origin, samples_a_position
@@ -29,7 +30,7 @@ class SavedSource(NamedTuple):
 
     Attributes:
         size: its size at the save.
-        order: a digest of how its passes are ordered.
+        order: a digest of how its passes are ordered, and its rows packed.
         weight: the plan's own whole weight for it at the save; None if it has been removed.
     """
 
@@ -76,11 +77,16 @@ def sources_at(mix: Mix, moment: Origin) -> list[SavedSource]:
     """A mix's sources as they stand at a moment."""
 
     def orders() -> list[str]:
-        return [
+        drawn = [
             str(shorten(source.plan.fingerprint(2**62, 1)))
             if source.plan is not None
             else ("shuffled" if source.shuffle else "in order")
             for source in mix._sources
+        ]
+        packings = (packing_of(source.data) for source in mix.sources)
+        return [
+            f"{order}, packed {shorten(packing)}" if packing else order
+            for order, packing in zip(drawn, packings, strict=True)
         ]
 
     names, weights = [str(s.name) for s in mix.sources], mix._spec.weights_at(moment.samples)
@@ -176,7 +182,7 @@ def _moment(name: str, head: list[Any], rows: list[dict[str, Any]]) -> Origin:
 def _stand(name: str, row: Mapping[str, Any]) -> tuple[Place, int, float | None]:
     *numbers, error, weight = _list(name, row[name], 5)
     place = Place(*(whole_number(name, number) for number in (row["key"], *numbers)))
-    is_plain = row["order"] in ("shuffled", "in order")
+    is_plain = row["order"].startswith(("shuffled", "in order"))
     if place.size > whole_number("size", row["size"]) or (is_plain and place.taken > place.size):
         raise damaged(name, row[name])
     try:

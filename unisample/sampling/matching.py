@@ -105,9 +105,10 @@ def _place(old: SavedSource | None, new: SavedSource, keys: itertools.count[int]
         return old.place._replace(size=new.size)
     if new.order != old.order:
         raise StateError(
-            f'Source "{new.name}" has another plan or shuffle than the pass that it is in, which '
-            "can't be finished without the old one. Keep it as it was, with any new samples as a "
-            "source of their own; or give it a new name, and it starts its first pass."
+            f'Source "{new.name}" has another plan or shuffle than the pass that it is in, or '
+            "another packing, and that pass can't be finished without the old one. Keep it as it "
+            "was, with any new samples as a source of their own; "
+            "or give it a new name, and it starts its first pass."
         )
     return old.place
 
