@@ -79,7 +79,9 @@ def measure(rounds: int) -> Iterator[Row]:
     )
     for name, draw, most_padding in (("log-normal", log_normal, 0.2), ("uniform", uniform, 1)):
         (million := ours(draw(10**6)))()
-        yield Row(f"10^6 {name} lengths", "the bound", "% padding", million.padding, most_padding, 1)
+        yield Row(
+            f"10^6 {name} lengths", "the bound", "% padding", million.padding, most_padding, 1
+        )
         for peer, make, count in peers:
             own, theirs = ours(draw(count)), make(draw(count))
             costs, work = medians(rounds, own, theirs), f"{count:,} {name} lengths"
