@@ -1,4 +1,4 @@
-"""`Packed` beside TRL's `pack_dataset` and Grain's first fit, and beside itself at a tenth the size.
+"""`Packed` beside TRL's `pack_dataset` and Grain's first fit, and beside itself when smaller.
 
 Times are CPU time of this process. The peers copy the tokens as they pack; `Packed` reads none.
 """

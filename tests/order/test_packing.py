@@ -72,8 +72,7 @@ def test_a_row_is_a_near_random_draw():
     rows = whole(LOG_NORMAL)
     pairs = np.array([row[:2] for row in rows if len(row) > 1])
     sizes = np.log(LOG_NORMAL)
-    # Sorting by length would give nearly 1, and rows that must be full give a little below 0.
-    assert -0.3 < np.corrcoef(sizes[pairs].T)[0, 1] < 0.1
+    assert abs(np.corrcoef(sizes[pairs].T)[0, 1]) < 0.08  # best fit, longest first, gives 0.45
     assert np.mean(abs(np.diff(sizes[pairs])) < 0.05) < 0.05  # by chance, 0.035
     assert abs(np.corrcoef(pairs.T)[0, 1]) < 0.05
     assert abs(np.corrcoef(range(len(rows)), list(map(len, rows)))[0, 1]) < 0.05

@@ -58,15 +58,13 @@ def pack(lengths: Ints, row_length: int, block_sizes: Ints, key: int) -> Packing
     packer = _Packer(lengths, row_length, block_sizes)
     packer.shuffle(hashing.key(key, "long"))
     packer.start_rows_with_long_samples()
-    packer.close_gaps()
     for number in itertools.count():
         if not len(packer.waiting):
             break
         packer.shuffle(hashing.key(key, "round", number))
         packer.open_rows()
         packer.deal()
-        packer.close_gaps()
-        packer.close_gaps()
+        packer.close_gaps(packer.open)
     return packer.packing(key)
 
 
@@ -86,9 +84,15 @@ class _Packer:
         self.waiting = self.waiting[_shuffled_by_block(self.sample_block[self.waiting], key)]
 
     def start_rows_with_long_samples(self) -> None:
-        """No two samples over half a row can share one, so they get the first pick of the others."""
+        """No two samples over half a row can share one.
+
+        Where their gaps need over a third of the other tokens, random company would waste room, so
+        they get the best fit at once. Elsewhere that would only put long samples together.
+        """
         at = np.flatnonzero(2 * self.lengths[self.waiting] > self.row_length)
         self._place(at, self._add_rows(self.sample_block[self.waiting[at]]))
+        is_tight = self._room() > self._tokens() // 3
+        self.close_gaps(self.open[is_tight[self.row_block[self.open]]])
 
     def open_rows(self) -> None:
         """Make room in each block for half of its waiting tokens.
@@ -101,9 +105,8 @@ class _Packer:
         shortest = np.full(self.block_count, self.row_length + 1, dtype=np.int64)
         shortest[blocks[firsts]] = np.minimum.reduceat(lengths, firsts)
         self.open = self.open[self.gaps[self.open] >= shortest[self.row_block[self.open]]]
-        tokens = np.diff(self._edges(blocks, _bounds(lengths)))
-        room = np.diff(self._edges(self.row_block[self.open], _bounds(self.gaps[self.open])))
-        self._add_rows(_numbered(np.maximum(0, -((2 * room - tokens) // (2 * self.row_length)))))
+        lacking = np.maximum(0, (self._tokens() + 1) // 2 - self._room())
+        self._add_rows(_numbered(-(-lacking // self.row_length)))
 
     def deal(self) -> None:
         """Lay a block's samples along its rows' gaps. One that lies inside a gap stays there."""
@@ -116,9 +119,9 @@ class _Packer:
         is_inside = ends[at] - lengths[at] >= room[gap]
         self._place(at[is_inside], self.open[gap[is_inside]])
 
-    def close_gaps(self) -> None:
-        """Give each open row one more sample: the longest first, each to the least gap it fits."""
-        self.open = rows = self.open[self.gaps[self.open] > 0]
+    def close_gaps(self, rows: Ints) -> None:
+        """Give each row one more sample: the longest first, each to the least gap that it fits."""
+        rows = rows[self.gaps[rows] > 0]
         blocks = np.concatenate([self.row_block[rows], self.sample_block[self.waiting]])
         sizes = np.concatenate([self.gaps[rows], self.lengths[self.waiting]])
         # By falling size, a gap is an opening bracket and a sample a closing one.
@@ -152,6 +155,15 @@ class _Packer:
         self.sample_row[samples] = rows
         np.subtract.at(self.gaps, rows, self.lengths[samples])
         self.waiting = np.delete(self.waiting, at)
+
+    def _room(self) -> Ints:
+        """The free places in each block's open rows."""
+        return np.diff(self._edges(self.row_block[self.open], _bounds(self.gaps[self.open])))
+
+    def _tokens(self) -> Ints:
+        """The waiting tokens of each block."""
+        bounds = _bounds(self.lengths[self.waiting])
+        return np.diff(self._edges(self.sample_block[self.waiting], bounds))
 
     def _edges(self, blocks: Ints, bounds: Ints) -> Ints:
         """Of the bounds of things that lie in these blocks, those where a block starts or ends."""
