@@ -16,6 +16,7 @@ LENGTHS = [1 + (n * n * 7919 % 1009) ** 2 // 16_000 for n in range(1500)]
 CASES = {
     "whole": {},
     "whole, another seed": {"seed": 2**63 + 5},
+    "whole, many long": {"row_length": 64},
     "whole, in blocks": {"blocks": [700, 0, 3, 797]},
     "split": {"split": True},
     "split, in blocks": {"split": True, "blocks": 400},
@@ -24,7 +25,7 @@ CASES = {
 
 def packed(name):
     data = [list(range(n, n + length)) for n, length in enumerate(LENGTHS)]
-    return us.Packed(data, LENGTHS, 100, **CASES[name])
+    return us.Packed(data, LENGTHS, **{"row_length": 100, **CASES[name]})
 
 
 def summary(rows):

@@ -86,12 +86,12 @@ class _Packer:
     def start_rows_with_long_samples(self) -> None:
         """No two samples over half a row can share one.
 
-        Where their gaps need over a third of the other tokens, random company would waste room, so
+        Where their gaps need over a quarter of the other tokens, random company wastes room, so
         they get the best fit at once. Elsewhere that would only put long samples together.
         """
         at = np.flatnonzero(2 * self.lengths[self.waiting] > self.row_length)
         self._place(at, self._add_rows(self.sample_block[self.waiting[at]]))
-        is_tight = self._room() > self._tokens() // 3
+        is_tight = self._room() > self._tokens() // 4
         self.close_gaps(self.open[is_tight[self.row_block[self.open]]])
 
     def open_rows(self) -> None:
