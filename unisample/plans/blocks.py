@@ -230,19 +230,18 @@ def _checked_sizes(sizes: Any) -> int | Ints:
     if not isinstance(sizes, Iterable):
         return checks.count("sizes", sizes, 1)
     listed = per_sample.integers("sizes", sizes)
-    if not len(listed):
-        raise InvalidValueError("sizes=[] is empty. Pass each block's size, or one size for all.")
-    if not listed.all():
+    if not listed.any():
         raise InvalidValueError(
-            f"sizes[{listed.argmin()}]=0 is a block without samples. Leave it out, which moves no "
-            "index."
+            f"sizes={checks.show(listed.tolist())} holds no samples. Pass each block's size, or "
+            "one size for all."
         )
     # The sum of floats can't wrap around, and is near enough to tell where that of integers would.
     if listed.sum(dtype=np.float64) > checks.LARGEST:
         raise InvalidValueError(
             f"sizes={checks.show(listed.tolist())} sum to over 2**62 samples. Pass smaller ones."
         )
-    return listed
+    # A block without samples is never opened, and leaving it out moves no index.
+    return listed if listed.all() else per_sample.integers("sizes", listed[listed > 0])
 
 
 def _sizes_for(sizes: int | Ints, size: int, label: str) -> Ints:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unisample import checks
+from unisample.data.view import packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order.catching_up import ONE
 from unisample.plans.blocks import BlockOrder
@@ -23,6 +24,8 @@ from unisample.sampling.state import damaged, plain, whole_number
 _KEYS = {"format", "plan", "epoch", "position", "end", "samples", "origin", "sources", "check"}
 _PLAN = {"kind", "seed", "until", "by", "batch_size", "run_length", "drop_last", "schedule", "unit"}
 _SOURCE = ("name", "key", "size", "order", "weight", "now", "origin")
+# In a source's `order`, the digest of its packing follows this.
+PACKED = ", packed "
 
 
 class SavedSource(NamedTuple):
@@ -30,7 +33,7 @@ class SavedSource(NamedTuple):
 
     Attributes:
         size: its size at the save.
-        order: a digest of how its passes are ordered.
+        order: a digest of how its passes are ordered, and its rows packed.
         weight: the plan's own whole weight for it at the save; None if it has been removed.
     """
 
@@ -77,13 +80,18 @@ def sources_at(mix: Mix, moment: Origin) -> list[SavedSource]:
     """A mix's sources as they stand at a moment."""
 
     def orders() -> list[str]:
-        return [
+        drawn = [
             str(shorten(source.plan.fingerprint(2**62, 1)))
             if source.plan is not None
             else block_order(source.blocks, source.size)
             if source.blocks is not None
             else ("shuffled" if source.shuffle else "in order")
             for source in mix._sources
+        ]
+        packings = (packing_of(source.data) for source in mix.sources)
+        return [
+            f"{order}{PACKED}{shorten(packing)}" if packing else order
+            for order, packing in zip(drawn, packings, strict=True)
         ]
 
     names, weights = [str(s.name) for s in mix.sources], mix._spec.weights_at(moment.samples)
@@ -106,7 +114,7 @@ def block_order(blocks: BlockOrder, size: int) -> str:
 
 def counts_samples(order: str) -> bool:
     """Whether a source of this `order` has no plan, so that a pass is each of its samples."""
-    return order in ("shuffled", "in order") or order.startswith("Blocks ")
+    return order.startswith(("shuffled", "in order", "Blocks "))
 
 
 def write(mix: Mix, origin: Origin, now: Origin, removed: Sequence[SavedSource]) -> dict[str, Any]:

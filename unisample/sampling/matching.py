@@ -10,7 +10,7 @@ from unisample.plans.blocks import BlockOrder
 from unisample.plans.changed_mix import Origin, full_length, next_epoch, samples_a_position
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.place import Place
-from unisample.sampling.changing_state import Saved, SavedSource, block_order, describe, sources_at
+from unisample.sampling.changing_state import PACKED, Saved, SavedSource, block_order, describe, sources_at
 
 
 class Match(NamedTuple):
@@ -109,20 +109,24 @@ def _place(
         )
     if not old.place.taken:
         return old.place._replace(size=new.size)
-    # Blocks that were added at the end leave the order of the old ones as it was.
-    order = new.order if blocks is None else block_order(blocks, old.size)
-    (layout, _, run), (old_layout, _, old_run) = (o.partition(" run=") for o in (order, old.order))
+    order, _, packing = new.order.partition(PACKED)
+    old_order, _, old_packing = old.order.partition(PACKED)
+    if blocks is not None:
+        # Blocks that were added at the end leave the order of the old ones as it was.
+        order = block_order(blocks, old.size)
+    (layout, _, run), (old_layout, _, old_run) = (o.partition(" run=") for o in (order, old_order))
     if layout == old_layout and run != old_run:
         raise StateError(
             f'Source "{new.name}" is in a pass whose Blocks have run={old_run}, and here they have '
             f"run={run}; by default that is its share of a batch. Pass run={old_run} to its "
             "Blocks, or give it a new name, and it starts its first pass."
         )
-    if order != old.order:
+    if (order, packing) != (old_order, old_packing):
         raise StateError(
-            f'Source "{new.name}" has another plan or shuffle than the pass that it is in, which '
-            "can't be finished without the old one. Keep it as it was, with any new samples as a "
-            "source of their own; or give it a new name, and it starts its first pass."
+            f'Source "{new.name}" has another plan or shuffle than the pass that it is in, or '
+            "another packing, and that pass can't be finished without the old one. Keep it as it "
+            "was, with any new samples as a source of their own; "
+            "or give it a new name, and it starts its first pass."
         )
     return old.place
 
