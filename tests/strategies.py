@@ -261,6 +261,27 @@ def buckets(draw):
     )
 
 
+@st.composite
+def distinct_keys(draw):
+    """One to three columns, whose values are anything from rare to all the same."""
+    size, values = draw(st.integers(1, 30)), st.integers(0, draw(st.sampled_from([40, 8, 2])))
+    column = st.lists(values, min_size=size, max_size=size)
+    return dict(enumerate(draw(st.lists(column, min_size=1, max_size=3))))
+
+
+@st.composite
+def distincts(draw):
+    drop_last = draw(st.booleans())
+    return build(
+        us.Distinct,
+        draw(distinct_keys()),
+        draw(st.integers(1, 3) if drop_last else batch_sizes),
+        drop_last=drop_last,
+        seed=draw(seeds),
+        unless=reasons(("No batch of", drop_last)),
+    )
+
+
 def multi_scales():
     scales = st.lists(st.sampled_from([64, 32, 96, (64, 32)]), min_size=1, max_size=3)
     return st.builds(
@@ -293,6 +314,7 @@ PLANS = {
     "PK": pks(),
     "Weighted": weighteds(),
     "Buckets": buckets(),
+    "Distinct": distincts(),
     "MultiScale": multi_scales(),
     "Repeated": repeateds(),
     "a user's plan": st.builds(Growing, st.integers(1, 20), seeds),

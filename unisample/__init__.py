@@ -16,6 +16,7 @@ _HOMES = {
     "Batches": "plans.batches",
     "Buckets": "plans.buckets",
     "Concat": "data.concat",
+    "Distinct": "plans.distinct",
     "Loader": "sampling.resumable",
     "Mix": "plans.mix",
     "MultiScale": "plans.multi_scale",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from unisample.loading.batch_info import batch_info as batch_info
     from unisample.plans.batches import Batches as Batches
     from unisample.plans.buckets import Buckets as Buckets
+    from unisample.plans.distinct import Distinct as Distinct
     from unisample.plans.mix import Mix as Mix
     from unisample.plans.mixing.source import Source as Source
     from unisample.plans.multi_scale import MultiScale as MultiScale

@@ -33,6 +33,8 @@ def column(name: str, values: Any) -> Array | list[Any]:
     >>> column("labels", [(np.int64(1), "a"), [np.array([2.5])]])
     [(1, 'a'), 2.5]
     """
+    if type(values).__name__ == "Column" and type(values).__module__.startswith("datasets."):
+        values = values[:]  # a loop over Hugging Face's column would format it row by row
     if not hasattr(values, "__array__"):
         return _plain_list(checks.items(name, values))
     array = _as_array(name, values)

@@ -13,7 +13,7 @@ import numpy as np
 
 import unisample as us
 from tests.frozen.record import add_entries
-from tests.strategies import sampler
+from tests.strategies import quietly, sampler
 from tests.streams.test_mix import Parts, Seekable, load
 from unisample.compat import paddleclas, torch, torchdistill
 
@@ -22,6 +22,7 @@ S = us.Source
 LABELS = [n * n % 61 for n in range(700)]
 LENGTHS = [1 + n * 7919 % 211 for n in range(3000)]
 WEIGHTS = [n * 31 % 17 / 7 for n in range(5000)]
+PAIRS = [[n // 3 for n in range(700)], [n * n % 499 for n in range(700)]]
 
 
 def three(**options):
@@ -65,6 +66,14 @@ PLANS = {
     "Buckets by tokens": lambda: us.Buckets(LENGTHS, max_tokens=2000, seed=2),
     "Buckets in groups": lambda: us.Buckets(LENGTHS[:700], batch_size=5, groups=LABELS),
     "Buckets in order": lambda: us.Buckets(LENGTHS, max_tokens=2000, shuffle=False),
+    "Distinct": lambda: us.Distinct(PAIRS, 16, seed=2),
+    "Distinct with drop_last": lambda: us.Distinct(map(str, LABELS), 8, drop_last=True),
+    "Distinct in short batches": quietly()(
+        lambda: us.Distinct([LABELS[:90], [n % 23 for n in range(90)]], 16)
+    ),
+    "Mix with Distinct": lambda: us.Mix(
+        [S(99, 1), S(700, 1, plan=us.Distinct(PAIRS, 8, drop_last=True))], 16
+    ),
     "MultiScale": lambda: us.MultiScale(999, [64, 96, (128, 64)], 16, run_length=3, seed=2),
     "Repeated": lambda: us.Repeated(500, 8, seed=2),
     "StreamMix by skipping": lambda: streams(list, "main"),

@@ -28,6 +28,22 @@ def read_labels(entry: Entry) -> Any:
     return _read(entry, scalars.name)
 
 
+def read_keys(entry: Entry) -> Any:
+    """One column of labels, or several under names of the writer's choice."""
+    if not isinstance(entry.value, dict) or {"file", "column"} & {
+        key.text() for key, _ in entry.pairs()
+    }:
+        return read_labels(entry)
+    columns = {key.text(): read_labels(column) for key, column in entry.pairs()}
+    is_text = {not isinstance(c, np.ndarray) or c.dtype.kind == "U" for c in columns.values()}
+    if len(is_text) > 1:
+        raise entry.error(
+            "some columns are text and others come from .npy files of another type, so 7 in one "
+            "would not clash with 7 in another. Give all of them in the same form."
+        )
+    return columns
+
+
 def read_integers(entry: Entry) -> Any:
     """Whole numbers of at least 0."""
     values = _read(entry, _integer)

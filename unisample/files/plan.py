@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeVar, overload
 from unisample import checks
 from unisample.errors import InvalidTypeError, UnisampleError, suggest
 from unisample.files import scalars
-from unisample.files.columns import read_integers, read_labels, read_numbers
+from unisample.files.columns import read_integers, read_keys, read_labels, read_numbers
 from unisample.files.document import read_document
 from unisample.files.entry import Entry
 from unisample.files.text import FileError, file_name
 from unisample.files.weights import check_percentages, read_label_weights, read_schedule
 from unisample.plans.batches import Batches
 from unisample.plans.buckets import Buckets
+from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.spec import RULES
@@ -54,6 +55,7 @@ _KINDS = {
         Weighted.balanced, "labels batch_size", "label_weights num_samples replacement drop_last"
     ),
     "Buckets": _Kind(Buckets, "lengths", "max_tokens batch_size groups shuffle"),
+    "Distinct": _Kind(Distinct, "keys batch_size", "drop_last"),
     "MultiScale": _Kind(MultiScale, "size scales batch_size", "multiple_of run_length"),
     "Repeated": _Kind(Repeated, "size batch_size", "repeats num_samples drop_last"),
 }
@@ -203,6 +205,7 @@ _READERS: dict[str, Callable[[Entry], Any]] = {
     **dict.fromkeys(("shuffle", "drop_last", "replacement", "main"), Entry.flag),
     **dict.fromkeys(("labels", "groups"), read_labels),
     **dict.fromkeys(("indices", "lengths"), read_integers),
+    "keys": read_keys,
     "weights": read_numbers,
     "name": Entry.text,
     "weight": Entry.number,

@@ -70,7 +70,9 @@ class SkippingReader:
         index = index_of(key)
         others = plan.substitutes(index, list(map(index_of, keys)), epoch)
         untried = (int(other) for other in others if other not in failures)
-        for other in itertools.islice(untried, MOST_SUBSTITUTES):
+        taken = [substitute for _, substitute in failures.values() if substitute is not None]
+        fitting = (other for other in untried if not (taken and plan._clashes(other, taken)))
+        for other in itertools.islice(fitting, MOST_SUBSTITUTES):
             with contextlib.suppress(Exception):  # it is counted when its own turn comes
                 return inner_key(key, other), _decoded(self._reader.one(inner_key(key, other)))
         error = failures[index][0].error()

@@ -227,6 +227,13 @@ class Mix(Plan):
             lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")
         return "\n".join(lines)
 
+    def _clashes(self, index: int, others: Sequence[int]) -> bool:
+        number = int(self.source_of(index))
+        size, plan = self.sizes[number], self._sources[number].plan
+        start = int(self._ends[number]) - size
+        own = [other - start for other in others if start <= other < start + size]
+        return plan is not None and plan._clashes(index - start, own)
+
     def _check_epoch(self, layout: BySample | ByBatch) -> None:
         totals = layout.epoch_totals
         if self.each_once or (self.drop_last and not layout.num_batches):

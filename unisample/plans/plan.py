@@ -167,6 +167,10 @@ class Plan(metaclass=_FrozenOnceMade):
         """What a state holds beside the fingerprint, unless an earlier release saved it."""
         return {}
 
+    def _clashes(self, index: int, others: Sequence[int]) -> bool:
+        """Whether a substitute must stay out of a batch that has taken these other substitutes."""
+        return False
+
     def _picks(self, count: int, index: int) -> Ints:
         """Different numbers below `count`, to choose the substitutes for `index` by."""
         first = np.arange(min(count, MOST_SUBSTITUTES), dtype=np.int64)

@@ -9,6 +9,7 @@ import numpy as np
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.plans.buckets import Buckets
+from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.plan import Plan, kept_samples
@@ -50,7 +51,7 @@ def draws_between(mix: Mix, epoch: int, start: int, stop: int) -> list[list[int]
 
 def takes_each_once(plan: Plan) -> bool:
     """Whether this plan of whole batches is known to have every sample once in an epoch."""
-    return type(plan) in (Buckets, MultiScale)
+    return type(plan) in (Buckets, MultiScale) or (type(plan) is Distinct and not plan.left_out)
 
 
 def passes_between(first: int, last: int, length: int) -> Iterator[tuple[int, int, int]]:

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 
 from unisample import checks
+from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.reports.coverage import follow, population
@@ -46,6 +47,8 @@ def inspect(
         padding += run.padding(epoch)
         left_out.append(Stretch(epoch, reached, epoch_length(plan, epoch)))
     samples, padded, dropped = map(run.samples, (given + padding, padding, left_out))
+    if isinstance(plan, Distinct):  # what its drop_last leaves out has no position
+        dropped[0] += epochs * plan.left_out
     by_batch = isinstance(plan, Mix) and plan.by == "batch"
     turns = run.turns(given + padding) if by_batch else samples
     sizes = plan.sizes if isinstance(plan, Mix) else (population(plan),)

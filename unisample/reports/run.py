@@ -10,6 +10,7 @@ from typing import NamedTuple
 from unisample import checks
 from unisample.errors import OutOfRangeError, UnisampleWarning
 from unisample.plans.buckets import Buckets
+from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.pk import PK
 from unisample.plans.plan import Plan, kept_samples
@@ -43,7 +44,8 @@ class Run:
         self.names = ["all"]
         if isinstance(plan, Mix):
             self.names = [s.name or f"source {n}" for n, s in enumerate(plan.sources)]
-        self._has_equal_epochs = not plan.has_whole_batches or type(plan) in (Buckets, Mix, PK)
+        is_known = type(plan) in (Buckets, Distinct, Mix, PK)
+        self._has_equal_epochs = not plan.has_whole_batches or is_known
 
     def steps(self, epoch: int, rank: int = 0) -> Steps:
         """One rank's steps in an epoch."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from unisample.errors import InvalidValueError
+from unisample.plans.distinct import Distinct
 from unisample.plans.mixing.spec import MixSpec
 from unisample.plans.plan import Plan, kept_samples
 
@@ -64,7 +65,10 @@ def _check_plan(resolved: ResolvedSource, plan: Plan, must_be_cut: bool, drop_la
             f'Mix {label} is a {kind} plan with whole batches, which until="each_once" would '
             'have to cut. Use by="batch", or another until.'
         )
-    if resolved.whole and drop_last and kept_samples(plan) % (plan.batch_size or 1):
+    ends_short = kept_samples(plan) % (plan.batch_size or 1) or (
+        isinstance(plan, Distinct) and plan.batch_size is None
+    )
+    if resolved.whole and drop_last and ends_short:
         raise InvalidValueError(
             f"Mix {label} gives its {kind} plan's own batches, and the last of those is short. "
             "Pass drop_last=True to that plan as well."

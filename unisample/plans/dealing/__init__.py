@@ -1,0 +1,1 @@
+"""The parts of `Distinct`: dealing samples to batches in which no two share a value."""
