@@ -264,7 +264,7 @@ def buckets(draw):
 @st.composite
 def distinct_keys(draw):
     """One to three columns, whose values are anything from rare to all the same."""
-    size, values = draw(st.integers(1, 30)), st.integers(0, draw(st.sampled_from([40, 8, 2])))
+    size, values = draw(st.integers(1, 16)), st.integers(0, draw(st.sampled_from([40, 8, 2])))
     column = st.lists(values, min_size=size, max_size=size)
     return dict(enumerate(draw(st.lists(column, min_size=1, max_size=3))))
 

@@ -111,6 +111,27 @@ def result(use, values):
 @pytest.mark.parametrize(
     "contain",
     [
+        pytest.param(lambda c: module("torch").tensor(list(c.values())).T, marks=needs("torch")),
+        pytest.param(
+            lambda c: module("paddle").to_tensor(list(c.values())).T, marks=needs("paddle")
+        ),
+        pytest.param(lambda c: module("jittor").array(list(c.values())).t(), marks=needs("jittor")),
+        pytest.param(lambda c: module("pandas").DataFrame(c), marks=needs("trainers")),
+        pytest.param(lambda c: module("pyarrow").table(c), marks=needs("trainers")),
+        pytest.param(lambda c: module("datasets").Dataset.from_dict(c), marks=needs("trainers")),
+        pytest.param(lambda c: [series(c["a"]), hf_column(c["b"])], marks=needs("trainers")),
+        pytest.param(lambda c: [hf_column(c["a"]), arrow(c["b"])], marks=needs("trainers")),
+    ],
+)
+def test_every_table_of_keys_gives_what_lists_do(contain):
+    columns = {"a": [1, 1, 2, 3, 4, 5], "b": [6, 7, 8, 2, 4, 9]}
+    plan, expected = us.Distinct(contain(columns), 2), us.Distinct(columns, 2)
+    assert plan.fingerprint(0, 0) == expected.fingerprint(0, 0)
+
+
+@pytest.mark.parametrize(
+    "contain",
+    [
         pytest.param(contain, id=f"{need}-{name}", marks=needs(need))
         for need, containers in CONTAINERS.items()
         for name, contain in containers.items()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from unisample import checks
+from unisample import checks, per_sample
 from unisample.checks import Ints
-from unisample.data.labels import number_labels
+from unisample.data.labels import Labels, number_labels
 from unisample.errors import InvalidValueError
 
 
@@ -26,23 +27,36 @@ def number_keys(name: str, keys: Any) -> Keys:
     >>> number_keys("keys", {"anchor": ["a", "b"], "positive": ["c", "a"]}).numbers.tolist()
     [[0, 2], [1, 0]]
     """
-    columns = [(label, number_labels(label, values)) for label, values in _columns(name, keys)]
-    if not any(len(column.numbers) for _, column in columns):
+    columns = [(label, per_sample.column(label, values)) for label, values in _columns(name, keys)]
+    if not any(len(values) for _, values in columns):
         raise InvalidValueError(f"{name} is empty. Pass one value for each sample.")
-    (first_label, first), *others = columns
-    if not others:
-        return Keys(first.numbers[:, None], first.names)
-    known = {value: number for number, value in enumerate(first.names)}
-    numbers = [first.numbers]
-    for label, column in others:
-        if len(column.numbers) != len(first.numbers):
+    first_label, first = columns[0]
+    for label, values in columns:
+        if len(values) != len(first):
             raise InvalidValueError(
-                f"{label} has {len(column.numbers)} values, and {first_label} has "
-                f"{len(first.numbers)}. Give every column one value for each sample."
+                f"{label} has {len(values)} values, and {first_label} has {len(first)}. "
+                "Give every column one value for each sample."
             )
-        common = [known.setdefault(value, len(known)) for value in column.names]
-        numbers.append(np.array(common, dtype=np.int64)[column.numbers])
-    return Keys(np.stack(numbers, axis=1), list(known))
+    if all(isinstance(values, np.ndarray) and values.dtype.kind == "i" for _, values in columns):
+        numbers, names = number_labels(name, np.concatenate([values for _, values in columns]))
+    else:
+        numbers, names = _number_any(columns)
+    return Keys(np.ascontiguousarray(numbers.reshape(len(columns), -1).T), names)
+
+
+def _number_any(columns: list[tuple[str, Any]]) -> Labels:
+    """With one look-up for each value, since a large dict of texts is most of a plan's cost."""
+    first_place: dict[Any, int] = {}
+    places, parts = itertools.count(), []
+    for label, values in columns:
+        listed = values.tolist() if isinstance(values, np.ndarray) else values
+        if not set(map(type, listed)) <= {int, str, bytes}:
+            number_labels(label, listed)  # which refuses what is missing or can't be hashed
+        found = map(first_place.setdefault, listed, places)
+        parts.append(np.fromiter(found, np.int64, len(listed)))
+    firsts = np.concatenate(parts)
+    is_first = firsts == np.arange(len(firsts))
+    return Labels(np.cumsum(is_first, dtype=np.int64)[firsts] - 1, list(first_place))
 
 
 def _columns(name: str, keys: Any) -> list[tuple[str, Any]]:

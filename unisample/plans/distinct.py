@@ -11,12 +11,12 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.data.keys import number_keys
 from unisample.errors import InvalidValueError, warn
-from unisample.order.permutation import permute, shuffled
+from unisample.order.permutation import permute
 from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
 from unisample.plans.dealing.deal import deal, first_deal
-from unisample.plans.dealing.shared import SharedValues
+from unisample.plans.dealing.shared import SharedValues, random_order
 from unisample.plans.dealing.swaps import swapped_at_random, swapped_in_groups
 from unisample.plans.plan import Plan
 
@@ -111,10 +111,10 @@ class Distinct(Plan):
         for n in range(_SWAPS):
             batch_of = swapped_at_random(shared, batch_of, self.key("swaps", epoch, n))
         # A deal gives neighbouring batches the same values, so those of one size change numbers.
-        batches = shuffled(count, self.key("batches", epoch))
+        batches = random_order(count, self.key("batches", epoch))
         batches = batches[stable_order(self._most - self._sizes[batches])]
         numbers = np.append(batches, count).take(batch_of, mode="clip")
-        samples = shuffled(self.size, self.key("samples", epoch))
+        samples = random_order(self.size, self.key("samples", epoch))
         order: Ints = samples[stable_order(numbers[samples])]
         return order
 

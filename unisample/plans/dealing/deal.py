@@ -14,10 +14,9 @@ import numpy as np
 
 from unisample.checks import Ints
 from unisample.order import hashing
-from unisample.order.permutation import shuffled
 from unisample.order.spans import spans
 from unisample.plans.dealing.repair import Repair
-from unisample.plans.dealing.shared import NONE, SharedValues, places_of, repeated
+from unisample.plans.dealing.shared import NONE, SharedValues, places_of, random_order, repeated
 
 
 def first_deal(shared: SharedValues, batch_size: int, drop_last: bool) -> tuple[Ints, Ints] | None:
@@ -40,7 +39,7 @@ def deal(shared: SharedValues, sizes: Ints, key: int) -> Ints | None:
     batch_of[samples] = spans(np.zeros_like(rounds), rounds)
     if len(clashing := _clashing(shared, batch_of)):
         spares = np.flatnonzero(batch_of == NONE).astype(np.int64)
-        spares = spares[shuffled(len(spares), hashing.extend(key, 3))]
+        spares = spares[random_order(len(spares), hashing.extend(key, 3))]
         repair = Repair(shared.rows, batch_of, sizes, hashing.extend(key, 4))
         if not repair.run(clashing.tolist(), spares.tolist()):
             return None
@@ -50,7 +49,7 @@ def deal(shared: SharedValues, sizes: Ints, key: int) -> Ints | None:
 
 def _in_groups(shared: SharedValues, batches: int, key: int) -> Ints:
     """The samples group by group. Groups that need every batch lead, to reach a short one."""
-    ranks = 1 + shuffled(len(shared.counts), hashing.extend(key, 0))
+    ranks = 1 + random_order(len(shared.counts), hashing.extend(key, 0))
     ranks += len(ranks) * (np.bincount(shared.groups, minlength=len(ranks)) < batches)
     return shared.by_rank(ranks, hashing.extend(key, 1))
 
@@ -61,7 +60,7 @@ def _chosen(shared: SharedValues, samples: Ints, batches: int, places: int, key:
     is_surplus = np.zeros(len(samples), dtype=bool)
     is_surplus[batches:] = groups[batches:] == groups[:-batches]
     usable = samples[~is_surplus]
-    chosen: Ints = usable[shuffled(len(usable), key) < places]
+    chosen: Ints = usable[random_order(len(usable), key) < places]
     return chosen
 
 

@@ -15,8 +15,9 @@ from unisample.plans.dealing.shared import NONE
 _LOOKS = 8
 # The moves for one sample, beside one for each batch; and for one that a spare can stand in for.
 _MOVES, _MOVES_WITH_SPARES = 256, 16
-# The moves in all, beside one for each sample. They keep a hopeless search linear.
-_MOVES_IN_ALL = 1024
+# The moves in all: one for each sample, and a few more for each of the first. So a hopeless search
+# takes linear time.
+_MORE_MOVES, _FIRST_SAMPLES = 4, 256
 
 
 class _Batch:
@@ -44,7 +45,7 @@ class Repair:
         self._bounds = [0, *np.cumsum(sizes).tolist()]
         self._batches: dict[int, _Batch] = {}
         self._gaps: deque[int] = deque()
-        self._moves_left = _MOVES_IN_ALL + len(batch_of)
+        self._moves_left = len(batch_of) + _MORE_MOVES * min(len(batch_of), _FIRST_SAMPLES)
 
     def run(self, clashing: list[int], spares: list[int]) -> bool:
         """Take out the `clashing` samples, and say whether they or `spares` fill the gaps."""

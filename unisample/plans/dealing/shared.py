@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from unisample.checks import Ints
+from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.order.sorting import stable_order
 
 NONE = -1
+_MOST_SORTED = 2048
 
 
 class SharedValues:
@@ -44,9 +46,17 @@ class SharedValues:
 
     def by_rank(self, ranks: Ints, key: int) -> Ints:
         """The samples in the order of their groups' `ranks`, and at random among equal ranks."""
-        samples = shuffled(self.size, key)
+        samples = random_order(self.size, key)
         ordered: Ints = samples[stable_order(ranks[self.groups][samples])]
         return ordered
+
+
+def random_order(size: int, key: int) -> Ints:
+    """A permutation. An epoch needs a dozen, and a short one is much quicker to get by sorting."""
+    if size > _MOST_SORTED:
+        return shuffled(size, key)
+    hashes = hashing.extend_all(key, np.arange(size, dtype=np.int64))
+    return hashes.argsort(kind="stable").astype(np.int64)
 
 
 def repeated(cells: Ints) -> Ints:

@@ -6,18 +6,17 @@ import numpy as np
 
 from unisample.checks import Ints
 from unisample.order import hashing
-from unisample.order.permutation import shuffled
-from unisample.plans.dealing.shared import SharedValues, places_of, repeated
+from unisample.plans.dealing.shared import SharedValues, places_of, random_order, repeated
 
 
 def swapped_at_random(shared: SharedValues, batch_of: Ints, key: int) -> Ints:
     """The deal after each sample has been offered a swap with any other."""
-    return _swapped(shared, batch_of, shuffled(shared.size, key))
+    return _swapped(shared, batch_of, random_order(shared.size, key))
 
 
 def swapped_in_groups(shared: SharedValues, batch_of: Ints, key: int) -> Ints:
     """The same with one of its own group, which is how a value that is in every batch moves."""
-    ranks = shuffled(len(shared.counts), hashing.extend(key, 0))
+    ranks = random_order(len(shared.counts), hashing.extend(key, 0))
     return _swapped(shared, batch_of, shared.by_rank(ranks, hashing.extend(key, 1)))
 
 
