@@ -23,6 +23,7 @@ SUITES = (
     "scaling",
     "packing",
     "blocks",
+    "distinct",
     "jittor_loader",
     "importing",
 )
@@ -36,6 +37,7 @@ PEERS = (
     "datasets",
     "torchdata",
     "pytorch-metric-learning",
+    "sentence-transformers",
 )
 
 

@@ -17,6 +17,7 @@ _HOMES = {
     "Blocks": "plans.blocks",
     "Buckets": "plans.buckets",
     "Concat": "data.concat",
+    "Distinct": "plans.distinct",
     "Loader": "sampling.resumable",
     "Mix": "plans.mix",
     "MultiScale": "plans.multi_scale",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from unisample.plans.batches import Batches as Batches
     from unisample.plans.blocks import Blocks as Blocks
     from unisample.plans.buckets import Buckets as Buckets
+    from unisample.plans.distinct import Distinct as Distinct
     from unisample.plans.mix import Mix as Mix
     from unisample.plans.mixing.source import Source as Source
     from unisample.plans.multi_scale import MultiScale as MultiScale

@@ -177,6 +177,10 @@ class Plan(metaclass=_FrozenOnceMade):
         """The `Blocks` that shuffle each source, resolved. Any plan but a mix is one source."""
         return (None,)
 
+    def _clashes(self, index: int, others: Sequence[int]) -> bool:
+        """Whether a substitute must stay out of a batch that has taken these other substitutes."""
+        return False
+
     def _picks(self, count: int, index: int) -> Ints:
         """Different numbers below `count`, to choose the substitutes for `index` by."""
         first = np.arange(min(count, MOST_SUBSTITUTES), dtype=np.int64)

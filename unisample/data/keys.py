@@ -1,0 +1,96 @@
+"""One or more columns of values for each sample, numbered together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unisample import checks, per_sample
+from unisample.checks import Ints
+from unisample.data.labels import Labels, number_labels
+from unisample.errors import InvalidValueError
+
+
+class Keys(NamedTuple):
+    """`numbers` has a row for each sample. A value has the same number in every column."""
+
+    numbers: Ints
+    names: list[Any]
+
+
+def number_keys(name: str, keys: Any) -> Keys:
+    """Number the values in the order in which they first appear, column after column.
+
+    >>> number_keys("keys", {"anchor": ["a", "b"], "positive": ["c", "a"]}).numbers.tolist()
+    [[0, 2], [1, 0]]
+    """
+    columns = [(label, per_sample.column(label, values)) for label, values in _columns(name, keys)]
+    if not any(len(values) for _, values in columns):
+        raise InvalidValueError(f"{name} is empty. Pass one value for each sample.")
+    first_label, first = columns[0]
+    for label, values in columns:
+        if len(values) != len(first):
+            raise InvalidValueError(
+                f"{label} has {len(values)} values, and {first_label} has {len(first)}. "
+                "Give every column one value for each sample."
+            )
+    if all(isinstance(values, np.ndarray) and values.dtype.kind == "i" for _, values in columns):
+        numbers, names = number_labels(name, np.concatenate([values for _, values in columns]))
+    else:
+        numbers, names = _number_any(columns)
+    return Keys(np.ascontiguousarray(numbers.reshape(len(columns), -1).T), names)
+
+
+def _number_any(columns: list[tuple[str, Any]]) -> Labels:
+    """With one look-up for each value, since a large dict of texts is most of a plan's cost."""
+    first_place: dict[Any, int] = {}
+    places, parts = itertools.count(), []
+    for label, values in columns:
+        listed = values.tolist() if isinstance(values, np.ndarray) else values
+        if not set(map(type, listed)) <= {int, str, bytes}:
+            number_labels(label, listed)  # which refuses what is missing or can't be hashed
+        found = map(first_place.setdefault, listed, places)
+        parts.append(np.fromiter(found, np.int64, len(listed)))
+    firsts = np.concatenate(parts)
+    is_first = firsts == np.arange(len(firsts))
+    return Labels(np.cumsum(is_first, dtype=np.int64)[firsts] - 1, list(first_place))
+
+
+def _columns(name: str, keys: Any) -> list[tuple[str, Any]]:
+    """Each column, with what an error calls it."""
+    if isinstance(keys, Mapping):
+        return [(f"{name}[{heading!r}]", column) for heading, column in keys.items()]
+    # Arrow's and Hugging Face's tables, or a data frame.
+    headings = getattr(keys, "column_names", None) or getattr(keys, "columns", None)
+    if headings is not None:
+        return [(f"{name}[{heading!r}]", keys[heading]) for heading in headings]
+    if hasattr(keys, "__array__"):
+        if len(getattr(keys, "shape", ())) != 2:
+            return [(name, keys)]
+        _check_way_round(name, keys.shape[1], keys.shape[0])
+        return [(f"{name}[:, {at}]", keys[:, at]) for at in range(keys.shape[1])]
+    items = checks.items(name, keys)
+    if not items or not _is_column(items[0]):
+        return [(name, items)]
+    if not hasattr(items[0], "__len__"):
+        items[0] = list(items[0])
+    _check_way_round(name, len(items), len(items[0]))
+    return [(f"{name}[{at}]", column) for at, column in enumerate(items)]
+
+
+def _is_column(item: Any) -> bool:
+    is_value = isinstance(item, (str, bytes, Set, Mapping)) or getattr(item, "ndim", 1) == 0
+    return isinstance(item, Iterable) and not is_value
+
+
+def _check_way_round(name: str, columns: int, samples: int) -> None:
+    """Rows that were taken for columns would make a valid plan of the wrong samples."""
+    if columns > samples > 0:
+        raise InvalidValueError(
+            f"{name} reads as {columns} columns of {samples} samples, which looks the wrong way "
+            "round: a list holds columns, and a 2-D array has a row for each sample. Name the "
+            'columns, as in {"anchor": anchors, "positive": positives}; their values may be tuples.'
+        )
