@@ -15,7 +15,16 @@ from importlib.metadata import distributions
 from timing import Row
 
 # The loaders come first: they run in forks, which hang once torch has started its threads here.
-SUITES = ("loaders", "arrow_tables", "changes", "samplers", "scaling", "jittor_loader", "importing")
+SUITES = (
+    "loaders",
+    "arrow_tables",
+    "changes",
+    "samplers",
+    "scaling",
+    "balance",
+    "jittor_loader",
+    "importing",
+)
 PEERS = (
     "numpy",
     "torch",

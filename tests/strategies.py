@@ -247,15 +247,29 @@ def weighteds(draw):
 
 
 @st.composite
+def multi_hots(draw):
+    rows = st.lists(st.tuples(*[st.booleans()] * 3), min_size=1, max_size=20)
+    return us.Weighted.balanced(
+        np.array(draw(rows)),
+        draw(batch_sizes),
+        label_weights=draw(st.sampled_from([None, {0: 1, 1: 0.5, 2: 7, None: 1}])),
+        seed=draw(seeds),
+    )
+
+
+@st.composite
 def buckets(draw):
     lengths = draw(st.lists(st.integers(0, 20), min_size=1, max_size=30))
     max_tokens = draw(st.none() | st.integers(20, 60))
+    if draw(st.booleans()):  # seconds
+        lengths, max_tokens = [n / 10 for n in lengths], max_tokens and max_tokens / 10
     return build(
         us.Buckets,
         lengths,
         max_tokens=max_tokens,
         batch_size=draw(batch_sizes if max_tokens is None else batch_sizes | st.none()),
         groups=draw(st.sampled_from([None, [n % 3 for n in range(len(lengths))]])),
+        run_length=draw(st.sampled_from([1, 1, 2, 3, 8])),
         shuffle=draw(st.booleans()),
         seed=draw(seeds),
     )
@@ -291,7 +305,7 @@ PLANS = {
     "Mix with a schedule": scheduled_mixes(),
     "Mix of plans": nested_mixes(),
     "PK": pks(),
-    "Weighted": weighteds(),
+    "Weighted": weighteds() | multi_hots(),
     "Buckets": buckets(),
     "MultiScale": multi_scales(),
     "Repeated": repeateds(),

@@ -205,8 +205,8 @@ def test_a_bad_number_is_refused_with_its_index(use, bad):
 
 
 def test_a_float_is_an_integer_only_if_it_is_surely_the_one_that_was_meant():
-    with pytest.raises(us.UnisampleError, match=r"lengths\[7\]=8.5"):
-        us.Buckets(with_gap(8.5), batch_size=2)
+    with pytest.raises(us.UnisampleError, match=r"indices\[7\]=8.5"):
+        us.Batches(indices=with_gap(8.5), batch_size=2)
     with pytest.raises(us.UnisampleError, match=r"indices\[1\].*float32"):
         us.Batches(indices=np.array([0, 2**24 + 3], "float32"))
     with pytest.raises(us.UnisampleError, match="flatnonzero"):

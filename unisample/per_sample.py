@@ -20,6 +20,9 @@ from unisample.tensors import tensor_as_array
 
 Array = np.ndarray[Any, Any]
 
+# The least normal float32. Jittor makes the processor take smaller ones for 0.
+LEAST_AMOUNT = 2.0**-126
+
 _NUMBERS = {bool, int, float}
 _PLAIN = {*_NUMBERS, str, bytes, type(None)}
 
@@ -77,6 +80,53 @@ def integers(name: str, values: Any, maximum: int = checks.LARGEST) -> checks.In
     copy = array.astype(np.int64)
     copy.flags.writeable = False
     return copy
+
+
+def amounts(name: str, values: Any, maximum: int) -> Array:
+    """A read-only copy of numbers from 0 to `maximum`: int64 if all are whole, else float64."""
+    array = numbers(name, values)
+    if array.dtype.kind != "f":
+        return integers(name, array, maximum)
+    copy = array.astype(np.float64)
+    if (is_bad := ~((copy >= 0) & (copy <= maximum))).any():
+        at = int(is_bad.argmax())
+        if np.isnan(copy[at]):
+            raise missing(name, at)
+        raise InvalidValueError(
+            f"{name}[{at}]={checks.show(array[at])} is out of range. "
+            f"Pass numbers from 0 to {maximum}."
+        )
+    copy[copy < LEAST_AMOUNT] = 0
+    if np.array_equal(copy, np.floor(copy)):
+        return integers(name, copy, maximum)
+    copy.flags.writeable = False
+    return copy
+
+
+def column_or_rows(name: str, values: Any) -> Array | list[Any]:
+    """As `column`, but several numbers for each sample give an array with a row for each.
+
+    A tuple stays one value.
+
+    >>> column_or_rows("labels", [[0, 1], [1, 1]]).shape, column_or_rows("labels", [(0, 1)])
+    ((2, 2), [(0, 1)])
+    """
+    rows = _as_array(name, values) if hasattr(values, "__array__") else values
+    if not (isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.shape[1] != 1):
+        rows = column(name, rows)
+        if not (isinstance(rows, list) and rows and isinstance(rows[0], list)):
+            return rows
+    elif rows.dtype.kind in "biuf":
+        return rows
+    width = len(rows[0]) if len(rows) else 0
+    for at, row in enumerate(rows):
+        if not isinstance(row, (list, np.ndarray)) or len(row) != width:
+            raise InvalidTypeError(
+                f"{name}[{at}]={checks.show(row)} is not a row of {width} values, as the first is. "
+                "Pass a multi-hot array, with a column for each label."
+            )
+    cells = [numbers(f"{name}[{at}]", row, "0 and 1 for each") for at, row in enumerate(rows)]
+    return np.array(cells).reshape(len(rows), width)
 
 
 def missing(name: str, at: int) -> InvalidValueError:

@@ -211,3 +211,21 @@ def test_a_mistake_gets_the_file_the_key_and_the_way_out(load, tmp_path, text, p
 def test_limits_and_syntax(load, name, text, problem):
     with pytest.raises(us.UnisampleError, match=f"{name}: .*{problem}"):
         load(text, name)
+
+
+def test_buckets_take_seconds_and_runs(load):
+    keys = {"max_tokens": 7.5, "run_length": 2}
+    plan = load({"kind": "Buckets", "lengths": ["1.250", "0,5", 3], **keys})
+    assert identity(plan) == identity(us.Buckets([1.25, 0.5, 3], **keys))
+    for lengths, message in [(["1.250", 3], "may mean 1250"), ([0.5, "5%"], "percentage")]:
+        with pytest.raises(us.UnisampleError, match=message):
+            load({"kind": "Buckets", "lengths": lengths, **keys})
+
+
+def test_labels_to_balance_may_be_multi_hot(load, tmp_path):
+    rows = [[1, 0], [1, 1], [0, 0]]
+    np.save(tmp_path / "rows.npy", rows)
+    plan = us.Weighted.balanced(rows, 2, label_weights={0: 1, 1: 2, None: 3})
+    keys = {"kind": "Weighted.balanced", "batch_size": 2, "label_weights": {0: 1, 1: 2, "none": 3}}
+    for labels in (rows, "rows.npy"):
+        assert identity(load({**keys, "labels": labels})) == identity(plan)

@@ -21,6 +21,8 @@ FILE = Path(__file__).with_name("released.json")
 S = us.Source
 LABELS = [n * n % 61 for n in range(700)]
 LENGTHS = [1 + n * 7919 % 211 for n in range(3000)]
+SECONDS = [length * length / 997 for length in LENGTHS]
+MULTI_HOT = np.array([[n % step == 1 for step in (2, 3, 10, 49)] for n in range(700)])
 WEIGHTS = [n * 31 % 17 / 7 for n in range(5000)]
 
 
@@ -65,6 +67,15 @@ PLANS = {
     "Buckets by tokens": lambda: us.Buckets(LENGTHS, max_tokens=2000, seed=2),
     "Buckets in groups": lambda: us.Buckets(LENGTHS[:700], batch_size=5, groups=LABELS),
     "Buckets in order": lambda: us.Buckets(LENGTHS, max_tokens=2000, shuffle=False),
+    "Buckets in runs": lambda: us.Buckets(LENGTHS, batch_size=32, run_length=6, seed=2),
+    "Buckets of seconds": lambda: us.Buckets(SECONDS, max_tokens=120.5),
+    "Buckets of seconds in groups and runs": lambda: us.Buckets(
+        SECONDS[:700], max_tokens=120.5, groups=LABELS, run_length=3, shuffle=False
+    ),
+    "Buckets with a short run": lambda: us.Buckets(LENGTHS[:50], batch_size=1, run_length=3),
+    "Weighted.balanced by several labels": lambda: us.Weighted.balanced(
+        MULTI_HOT, 16, label_weights={0: 1, 1: 2, 2: 1, 3: 1, None: 0.3}
+    ),
     "MultiScale": lambda: us.MultiScale(999, [64, 96, (128, 64)], 16, run_length=3, seed=2),
     "Repeated": lambda: us.Repeated(500, 8, seed=2),
     "StreamMix by skipping": lambda: streams(list, "main"),

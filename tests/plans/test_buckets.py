@@ -19,6 +19,13 @@ def test_the_rules(plan, epoch):
         assert settings["groups"] is None or len({index % 3 for index in batch}) == 1
 
 
+def test_a_budget_in_seconds_is_used_to_the_last_sample_that_fits():
+    assert len(us.Buckets([0.1] * 30, max_tokens=1).batch(0)) == 10  # 1 // 0.1 is 9
+    assert len(us.Buckets([0.1] * 30, max_tokens=0.3, shuffle=False).batch(0)) == 2  # 3 * 0.1 > 0.3
+    plan = us.Buckets(LENGTHS / 7, max_tokens=500.5)
+    assert 0 < plan.padding().padding < 0.03 * plan.padding().tokens
+
+
 def test_by_count_only_one_batch_is_short():
     sizes = sorted(map(len, sampler(us.Buckets(LENGTHS, batch_size=48))))
     assert sizes == [20_000 % 48] + [48] * (20_000 // 48)
@@ -54,6 +61,11 @@ def test_the_padding_report_is_what_the_batches_have():
         ([3], {}, "max_tokens, batch_size, or both"),
         ([], {"batch_size": 2}, "empty"),
         ([3, -1], {"batch_size": 2}, r"lengths\[1\]=-1"),
+        ([0.5, -0.5], {"batch_size": 2}, r"lengths\[1\]=-0.5"),
+        ([0.5, 2.6], {"max_tokens": 2.5}, "Sample 1 has length 2.6"),
+        ([0.5], {"max_tokens": -2.5}, "max_tokens=-2.5"),
+        ([0.5], {"max_tokens": np.nan}, "max_tokens=nan"),
+        ([3], {"batch_size": 2, "run_length": 0}, "run_length=0"),
         ([3, 4], {"batch_size": 2, "groups": ["a"]}, "1 values for 2 lengths"),
     ],
 )

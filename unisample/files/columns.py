@@ -28,6 +28,23 @@ def read_labels(entry: Entry) -> Any:
     return _read(entry, scalars.name)
 
 
+def read_label_rows(entry: Entry) -> Any:
+    """Labels, or a multi-hot array: a .npy file, or a list of rows."""
+    if isinstance(entry.value, list) and entry.value and isinstance(entry.value[0], list):
+        return [[cell.whole() for cell in row.items()] for row in entry.items()]
+    return _read(entry, scalars.name, has_rows=True)
+
+
+def read_lengths(entry: Entry) -> Any:
+    """Numbers of at least 0. 1.250 is a fraction only beside one that can be nothing else."""
+    try:
+        return read_integers(entry)
+    except FileError:
+        if not any(map(scalars.is_fraction, dict.fromkeys(_read(entry, str)))):
+            raise
+    return _read(entry, _length)
+
+
 def read_integers(entry: Entry) -> Any:
     """Whole numbers of at least 0."""
     values = _read(entry, _integer)
@@ -59,7 +76,13 @@ def _integer(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else scalars.whole(text)
 
 
-def _read(entry: Entry, parse: Callable[[str], Any]) -> Any:
+def _length(text: str) -> float:
+    if scalars.is_percentage(text):
+        raise ValueError("is a percentage. Write a length")
+    return float(text if _SIMPLE.fullmatch(text) else scalars.number(text))
+
+
+def _read(entry: Entry, parse: Callable[[str], Any], *, has_rows: bool = False) -> Any:
     if isinstance(entry.value, list):
         items = entry.items()
         return _parse([item.text() for item in items], parse, lambda at: items[at].place)
@@ -71,16 +94,16 @@ def _read(entry: Entry, parse: Callable[[str], Any]) -> Any:
         raise file.error(f"expected a file's name or a list, and found {checks.show(file.value)}.")
     path = os.path.join(os.path.dirname(entry.file), file.value.strip().replace("\\", "/"))
     try:
-        return _read_file(path, column and column.text(), parse)
+        return _read_file(path, column and column.text(), parse, has_rows)
     except FileError as error:
         raise entry.error(str(error)) from error
 
 
-def _read_file(path: str, column: str | None, parse: Callable[[str], Any]) -> Any:
+def _read_file(path: str, column: str | None, parse: Callable[[str], Any], has_rows: bool) -> Any:
     if path.lower().endswith(".npy"):
         if column is not None:
             raise FileError(f"{path}: a .npy file has no columns. Leave column out.")
-        return _array(path)
+        return _array(path, has_rows)
     text = read_text(path, MAX_COLUMN_BYTES)
     lines: Sequence[int]
     if column is None and path.lower().endswith((".csv", ".tsv")):
@@ -165,7 +188,7 @@ def _cells(path: str, rows: Any, at: int, width: int) -> tuple[list[str], list[i
     return cells, lines
 
 
-def _array(path: str) -> Any:
+def _array(path: str, has_rows: bool) -> Any:
     try:
         # Mapped, so that a damaged header can't ask for memory that the file doesn't fill.
         array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call, unused-ignore]
@@ -176,6 +199,8 @@ def _array(path: str) -> Any:
             f"{path}: this is not a whole .npy file of numbers or strings ({error}). "
             "Write it with numpy.save, and not from an array of objects."
         ) from error
+    if has_rows and array.ndim == 2 and min(array.shape) > 1:
+        return np.array(array)
     if array.ndim == 0 or array.size != max(array.shape):
         raise FileError(f"{path}: the array's shape is {array.shape}. Save one value a sample.")
     return np.array(array).ravel()

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple, TypeVar, overload
 from unisample import checks
 from unisample.errors import InvalidTypeError, UnisampleError, suggest
 from unisample.files import scalars
-from unisample.files.columns import read_integers, read_labels, read_numbers
+from unisample.files.columns import (
+    read_integers,
+    read_label_rows,
+    read_labels,
+    read_lengths,
+    read_numbers,
+)
 from unisample.files.document import read_document
 from unisample.files.entry import Entry
 from unisample.files.text import FileError, file_name
@@ -53,7 +59,7 @@ _KINDS = {
     "Weighted.balanced": _Kind(
         Weighted.balanced, "labels batch_size", "label_weights num_samples replacement drop_last"
     ),
-    "Buckets": _Kind(Buckets, "lengths", "max_tokens batch_size groups shuffle"),
+    "Buckets": _Kind(Buckets, "lengths", "max_tokens batch_size groups run_length shuffle"),
     "MultiScale": _Kind(MultiScale, "size scales batch_size", "multiple_of run_length"),
     "Repeated": _Kind(Repeated, "size batch_size", "repeats num_samples drop_last"),
 }
@@ -113,7 +119,8 @@ def _plan(entry: Entry, size: int | None = None, datasets: Mapping[str, Any] | N
     kind = _KINDS[named.choice(_KINDS)]
     required = [key for key in kind.required.split() if key != "size" or size is None]
     fields = entry.fields([*["version"] * (not entry.key), "kind", *kind.keys], required)
-    arguments = {key: _READERS[key](field) for key, field in fields.items() if key in _READERS}
+    readers = _READERS | ({"labels": read_label_rows} if kind.build == Weighted.balanced else {})
+    arguments = {key: readers[key](field) for key, field in fields.items() if key in readers}
     if "size" in kind.keys and "indices" not in fields:
         arguments["data"] = arguments.pop("size", size)
         if arguments["data"] is None:
@@ -189,6 +196,10 @@ def _until(entry: Entry) -> str | int:
     return entry.choice(RULES) if entry.text()[:1].isalpha() else entry.whole()
 
 
+def _max_tokens(entry: Entry) -> float:
+    return float(entry.number()) if scalars.is_fraction(entry.text()) else entry.whole()
+
+
 def _scale(entry: Entry) -> int | list[int]:
     if isinstance(entry.value, list):
         return [side.whole() for side in entry.items()]
@@ -198,11 +209,13 @@ def _scale(entry: Entry) -> int | list[int]:
 
 _READERS: dict[str, Callable[[Entry], Any]] = {
     **dict.fromkeys(("size", "batch_size", "seed", "run_length", "p", "k"), Entry.whole),
-    **dict.fromkeys(("num_batches", "num_samples", "max_tokens"), Entry.whole),
+    **dict.fromkeys(("num_batches", "num_samples"), Entry.whole),
     **dict.fromkeys(("multiple_of", "repeats"), Entry.whole),
     **dict.fromkeys(("shuffle", "drop_last", "replacement", "main"), Entry.flag),
     **dict.fromkeys(("labels", "groups"), read_labels),
-    **dict.fromkeys(("indices", "lengths"), read_integers),
+    "indices": read_integers,
+    "lengths": read_lengths,
+    "max_tokens": _max_tokens,
     "weights": read_numbers,
     "name": Entry.text,
     "weight": Entry.number,

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 _LONGEST = 100
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+_THOUSANDS_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ ,.'\u2019])\d{3}(\1\d{3})*(?P<rest>(?!\1)[.,]\d+)?")
 
 
@@ -42,6 +43,19 @@ def is_percentage(text: str) -> bool:
     return text.endswith(("%", "\uff05"))
 
 
+def is_fraction(text: str) -> bool:
+    """Whether this is a number that is not whole, however it is read.
+
+    >>> [is_fraction(text) for text in ("2.5", "0.250", "1.250", "2.0", "50%", "a")]
+    [True, True, False, False, False, False]
+    """
+    try:
+        is_ambiguous = _THOUSANDS_OR_DECIMAL.fullmatch(_plain(text))
+        return not is_ambiguous and not is_percentage(text) and number(text).denominator != 1
+    except ValueError:
+        return False
+
+
 def whole(text: str) -> int:
     """A whole number of at least 0.
 
@@ -49,7 +63,7 @@ def whole(text: str) -> int:
     [1500000, 1000, 12500, 64]
     """
     plain = _plain(text)
-    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", plain):
+    if _THOUSANDS_OR_DECIMAL.fullmatch(plain):
         raise _ambiguous(plain)
     value = _decimal(plain)
     if value.denominator != 1:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from unisample import checks
+import numpy as np
+
+from unisample import checks, per_sample
 from unisample.data.labels import number_labels
 from unisample.errors import suggest, warn
 from unisample.files import scalars
 from unisample.files.entry import Entry
+from unisample.plans.multi_label import label_names
 
 
 def check_percentages(parent: Entry, weights: Sequence[Entry]) -> None:
@@ -51,7 +54,11 @@ def read_schedule(entry: Entry, names: Sequence[str | None]) -> dict[int, list[A
 
 def read_label_weights(entry: Entry, labels: Any) -> dict[Any, float]:
     """`{label: weight}`. Keys are text, and are matched to labels of whatever type."""
-    known = {_spelling(label): label for label in number_labels("labels", labels).names}
+    values = per_sample.column_or_rows("labels", labels)
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        known = {"none" if label is None else str(label): label for label in label_names(values)}
+    else:
+        known = {_spelling(label): label for label in number_labels("labels", values).names}
     weights = {}
     for key, weight in entry.pairs():
         if key.text() not in known:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unisample import checks, per_sample
-from unisample.checks import Ints
+from unisample.checks import Floats, Ints
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
@@ -17,6 +18,7 @@ from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
 from unisample.plans.plan import MOST_SUBSTITUTES, Plan
+from unisample.plans.runs import Cut, even_budget, in_whole_runs
 
 # Lengths within this fraction of each other count as alike.
 _ALIKE = 32
@@ -25,9 +27,9 @@ _ALIKE = 32
 class Padding(NamedTuple):
     """An epoch's real tokens, its padding, and the padding of as many random batches."""
 
-    tokens: int
-    padding: int
-    random_padding: int
+    tokens: float
+    padding: float
+    random_padding: float
 
     @property
     def saved(self) -> float:
@@ -46,11 +48,15 @@ class Buckets(Plan):
     inside each pool and then shuffles the batches, so batches change while their number does not.
 
     Args:
-        lengths: each sample's length.
+        lengths: each sample's length: a count, or a float such as seconds.
         max_tokens: the most that a batch's longest length times its count may be.
         batch_size: the most samples in a batch. Give this, `max_tokens`, or both.
         groups: a hashable value for each sample; a batch never has two.
-        shuffle: if False, every epoch goes through each group from longest to shortest.
+        run_length: how many batches in a row cost about the same, by longest length times count.
+            Set it to the world size, and no rank waits for another. Some batches get smaller for
+            that, above all those of the longest samples.
+        shuffle: if False, every epoch goes through each group from longest to shortest, or with a
+            `run_length`, from the costliest batch to the cheapest.
         seed: picks the orders.
 
     >>> plan = Buckets([9, 1, 8, 2, 1, 2], max_tokens=18, shuffle=False)
@@ -65,29 +71,32 @@ class Buckets(Plan):
         max_tokens: float | None = None,
         batch_size: int | None = None,
         groups: Iterable[Hashable] | None = None,
+        run_length: int = 1,
         shuffle: bool = True,
         seed: int = 0,
     ) -> None:
-        self.lengths = per_sample.integers("lengths", lengths, 2**31 - 1)
+        self.lengths = per_sample.amounts("lengths", lengths, 2**31 - 1)
         if max_tokens is None and batch_size is None:
             raise InvalidValueError("Buckets has no limit. Pass max_tokens, batch_size, or both.")
-        self.max_tokens = None if max_tokens is None else checks.count("max_tokens", max_tokens, 1)
+        self.max_tokens = None if max_tokens is None else _budget(max_tokens)
         self._most = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
+        self.run_length = checks.integer("run_length", run_length, 1)
         self.shuffle = checks.flag("shuffle", shuffle)
         self._groups = None if groups is None else number_labels("groups", groups).numbers
         self._check_samples()
-        # Sorted by group, then from longest to shortest.
-        longest = int(self.lengths.max())
-        keys = longest - self.lengths
-        if self._groups is not None:
-            keys += self._groups * (longest + 1)
-        self._sorted = stable_order(keys)
-        pools, counts = np.array(self._cut(), dtype=np.int64).T
-        batches = -(-pools // counts)
-        self._pools, self._pool_starts = pools, starts_of(pools)
-        self._pool_of = np.repeat(np.arange(len(pools), dtype=np.int64), batches)
-        self._offsets = spans(np.zeros_like(batches), batches) * counts[self._pool_of]
-        self._counts = np.minimum(counts[self._pool_of], pools[self._pool_of] - self._offsets)
+        self._sorted = self._sort()
+        sizes = [len(self.lengths)] if self._groups is None else np.bincount(self._groups).tolist()
+        pools_within = functools.partial(self._pool, -self.lengths[self._sorted], sizes)
+        pools = pools_within(self.max_tokens)
+        cut = Cut.of_pools(*pools)
+        if self.run_length > 1:
+            budget = even_budget(
+                lambda most: Cut.of_pools(*pools_within(most)), cut, self.run_length
+            )
+            pools = pools_within(budget)
+            cut = in_whole_runs(Cut.of_pools(*pools), self.run_length)
+        self._pools, self._pool_starts = pools[0], starts_of(pools[0])
+        self._pool_of, self._offsets, self._counts, _ = cut
         same = self._counts.min() == self._counts.max()
         super().__init__(len(self.lengths), int(self._counts[0]) if same else None, seed)
 
@@ -96,7 +105,7 @@ class Buckets(Plan):
 
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
         if self.shuffle:
-            numbers = permute(numbers, len(self._counts), self.key("batches", epoch))
+            numbers = self._shuffle(numbers, epoch)
         counts, pools = self._counts[numbers], self._pool_of[numbers]
         places = spans(self._offsets[numbers], counts)
         if self.shuffle:
@@ -112,11 +121,8 @@ class Buckets(Plan):
         )
         even = np.diff(np.append(numbers * self.size // len(numbers), self.size))
         random = Chunk(shuffled(self.size, self.key("random", epoch)), even)
-        tokens = int(self.lengths.sum())
-        own, other = (
-            int(np.maximum.reduceat(self.lengths[indices], starts_of(counts)) @ counts) - tokens
-            for indices, counts in (self.chunk(numbers, epoch), random)
-        )
+        tokens = self.lengths.sum().item()
+        own, other = (self._padding_of(chunk) for chunk in (self.chunk(numbers, epoch), random))
         return Padding(tokens, own, other)
 
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
@@ -129,6 +135,15 @@ class Buckets(Plan):
         longer = self._sorted[max(start, place - MOST_SUBSTITUTES) : place][::-1]
         yield from (*shorter.tolist(), *longer.tolist())
 
+    def advice(self, world_size: int) -> str | None:
+        if self.run_length == 1 or self.run_length % world_size == 0:
+            return None
+        return (
+            f"Buckets with run_length={self.run_length} gives the {world_size} ranks batches of "
+            f"different runs at the same step, so some wait. Pass run_length={world_size}, unless "
+            "a saved state has to load."
+        )
+
     def settings(self) -> dict[str, Any]:
         return {
             "lengths": self.lengths,
@@ -136,6 +151,7 @@ class Buckets(Plan):
             "batch_size": self._most,
             "groups": self._groups,
             "shuffle": self.shuffle,
+            **({"run_length": self.run_length} if self.run_length > 1 else {}),
         }
 
     def _check_samples(self) -> None:
@@ -154,22 +170,81 @@ class Buckets(Plan):
                 f"{self.lengths.max()}, or cut or leave out the long samples."
             )
 
-    def _cut(self) -> list[tuple[int, int]]:
-        """The samples in each pool, and in each of its batches."""
-        rising = -self.lengths[self._sorted]
-        sizes = [len(rising)] if self._groups is None else np.bincount(self._groups).tolist()
-        pools, start = [], 0
+    def _padding_of(self, chunk: Chunk) -> float:
+        lengths = self.lengths[chunk.indices]
+        longest = np.maximum.reduceat(lengths, starts_of(chunk.lengths))
+        padding: float = (np.repeat(longest, chunk.lengths) - lengths).sum().item()
+        return padding
+
+    def _shuffle(self, numbers: Ints, epoch: int) -> Ints:
+        """Which batch stands at each of these places of an epoch. Runs stay together."""
+        length, key = self.run_length, self.key("batches", epoch)
+        if length == 1:
+            return permute(numbers, len(self._counts), key)
+        full, rest = divmod(len(self._counts), length)
+        runs, within = np.divmod(numbers, length)
+        is_short = runs == full
+        # A short run comes last, where it may be dropped, so each epoch cuts it out elsewhere.
+        gap = self.key("short run", epoch) % (full + 1)
+        runs = permute(np.where(is_short, 0, runs), max(full, 1), key)
+        firsts = np.where(is_short, gap * length, runs * length + rest * (runs >= gap))
+        # Or the first rank would always have the costliest.
+        keys = hashing.extend_all(self.key("runs", epoch), firsts)
+        shuffled_numbers: Ints = firsts + permute(within, np.where(is_short, rest, length), keys)
+        return shuffled_numbers
+
+    def _sort(self) -> Ints:
+        """The samples by group, then from longest to shortest."""
+        ranks = self.lengths
+        if ranks.dtype.kind == "f":
+            ranks = np.unique(ranks, return_inverse=True)[1].astype(np.int64)
+        highest = int(ranks.max())
+        keys = highest - ranks
+        if self._groups is not None:
+            keys += self._groups * (highest + 1)
+        return stable_order(keys)
+
+    def _pool(
+        self, rising: per_sample.Array, sizes: list[int], budget: float | None
+    ) -> tuple[Ints, Ints, Floats]:
+        """The samples in each pool and in each of its batches, and its longest length.
+
+        `rising` is minus the sorted lengths, and `sizes` are those of the groups.
+        """
+        pools, start, is_whole = [], 0, rising.dtype.kind != "f"
         for size in sizes:
             end = start + size
             while start < end:
-                longest = -int(rising[start])
-                fitting = self.max_tokens // longest if self.max_tokens and longest else size
+                longest = -rising.item(start)
+                fitting = _fitting(budget, longest) if budget and longest else size
                 count = min(fitting, self._most or size)
-                alike = int(rising[start:end].searchsorted(longest // _ALIKE - longest, "right"))
+                slack = longest // _ALIKE if is_whole else longest / _ALIKE
+                alike = int(rising[start:end].searchsorted(slack - longest, "right"))
                 # One batch to a pool would never change; unshuffled, none does anyway.
                 taken = max(2 if self.shuffle and count > 1 else 1, alike // count) * count
                 if start + taken > end or start + alike == end:
                     taken = end - start
                 pools.append((taken, count))
                 start += taken
-        return pools
+        samples, counts = np.array(pools, dtype=np.int64).T
+        return samples, counts, -rising[starts_of(samples)].astype(np.float64)
+
+
+def _budget(max_tokens: Any) -> float:
+    """`max_tokens` as an int if it is whole, else as a float."""
+    if not isinstance(max_tokens, (float, np.floating)) or float(max_tokens).is_integer():
+        return checks.count("max_tokens", max_tokens, 1)
+    if not per_sample.LEAST_AMOUNT <= float(max_tokens) < np.inf:
+        raise InvalidValueError(
+            f"max_tokens={checks.show(max_tokens)} can't be used. Pass a finite number above 0."
+        )
+    return float(max_tokens)
+
+
+def _fitting(budget: float, longest: float) -> int:
+    """The highest count whose product with `longest` is within `budget`, and at least 1."""
+    count = int(budget / longest) if isinstance(longest, float) else int(budget) // longest
+    # A quotient of floats is rounded, to either side of a whole number.
+    count += (count + 1) * longest <= budget
+    count -= count * longest > budget
+    return max(1, count)

@@ -90,6 +90,7 @@ class ChangedMix(Plan):
             if given:
                 mix._check_epoch(layout)
         self.origin, self.stream_length = origin, None if mix.has_whole_batches else self._length
+        self._pass_rate = mix._passes_under(rest)
         per_epoch = passes_per_epoch(self._layout, mix._sources)
         self._passes = Passes(mix._sources, per_epoch, mix.seed, origin.places, origin.epoch)
 
@@ -150,6 +151,9 @@ class ChangedMix(Plan):
 
     def _first_position(self, epoch: int) -> int:
         return self.origin.position if epoch == self.origin.epoch else 0
+
+    def _passes_per_batch(self) -> float:
+        return self._pass_rate
 
     def _gone(self, epoch: int) -> int:
         """From the origin to an epoch's start."""

@@ -159,6 +159,10 @@ class Plan(metaclass=_FrozenOnceMade):
         """The earliest position that it can give in an epoch."""
         return 0
 
+    def _passes_per_batch(self) -> float:
+        """About how many epochs of one of its sources' plans a batch uses up, at the most."""
+        return 0.0
+
     def _as_saved(self, fingerprint: Mapping[str, Any], epoch: int) -> Plan:
         """What finishes the epoch of a state, where that is not this plan as it is."""
         return self

@@ -13,6 +13,7 @@ from unisample.data.labels import label_values, number_labels
 from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
 from unisample.order.sorting import stable_order
+from unisample.plans.multi_label import balance
 from unisample.plans.plan import MOST_SUBSTITUTES, SamplePlan
 
 # Tables are built in pieces that stay in the processor's cache.
@@ -68,7 +69,7 @@ class Weighted(SamplePlan):
     @classmethod
     def balanced(
         cls,
-        labels: Iterable[Hashable],
+        labels: Iterable[Hashable | Iterable[float]],
         batch_size: int,
         *,
         label_weights: Mapping[Any, float] | None = None,
@@ -77,25 +78,35 @@ class Weighted(SamplePlan):
         drop_last: bool = False,
         seed: int = 0,
     ) -> Weighted:
-        """Every label equally often, however many samples it has, or as `label_weights` says."""
-        numbered = number_labels("labels", labels)
+        """Every label equally often, however many samples it has, or as `label_weights` says.
+
+        `labels` has one label for each sample, or is a multi-hot array: a row of 0 and 1 for each
+        sample, whose labels are the numbers of the columns. A row of zeros has the label None.
+        What is balanced is how many of the drawn samples have each label. Only a label that the
+        others' samples bring along too often comes up more than that.
+
+        >>> Weighted.balanced(np.array([[1, 0], [1, 0], [0, 1]]), 2).weights.tolist()
+        [0.5, 0.5, 1.0]
+        """
+        values = per_sample.column_or_rows("labels", labels)
+        if isinstance(values, np.ndarray) and values.ndim == 2:
+            weights, numbers = balance(values, label_weights)
+        else:
+            weights, numbers = _balance_single(values, label_weights)
         if not checks.flag("replacement", replacement) and num_samples is None:
             warn(
                 "Without replacement, a whole epoch draws every sample once, and balances nothing. "
                 "Pass a smaller num_samples, or replacement=True."
             )
-        wanted = (
-            1.0 if label_weights is None else label_values("label_weights", label_weights, numbered)
-        )
         plan = cls(
-            (wanted / numbered.sizes())[numbered.numbers],
+            weights,
             batch_size,
             num_samples=num_samples,
             replacement=replacement,
             drop_last=drop_last,
             seed=seed,
         )
-        plan._labels = numbered.numbers
+        plan._labels = numbers
         return plan
 
     def samples(self, positions: Ints, epoch: int) -> Ints:
@@ -158,6 +169,17 @@ class Weighted(SamplePlan):
         keys = times.view(np.int64)
         keys >>= len(runners).bit_length()
         return runners.take(stable_order(keys)[:count])
+
+
+def _balance_single(
+    labels: Iterable[Hashable], label_weights: Mapping[Any, float] | None
+) -> tuple[Floats, Ints]:
+    """Each sample's weight and the number of its label, where it has one."""
+    numbered = number_labels("labels", labels)
+    wanted = (
+        1.0 if label_weights is None else label_values("label_weights", label_weights, numbered)
+    )
+    return (wanted / numbered.sizes())[numbered.numbers], numbered.numbers
 
 
 def _scaled(weights: Iterable[float]) -> Floats:

@@ -8,6 +8,7 @@ import itertools
 from unisample import checks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.reports.balance import slowest_ranks
 from unisample.reports.coverage import follow, population
 from unisample.reports.mistakes import likely_mistakes
 from unisample.reports.orders import Effort
@@ -50,6 +51,7 @@ def inspect(
     turns = run.turns(given + padding) if by_batch else samples
     sizes = plan.sizes if isinstance(plan, Mix) else (population(plan),)
     asked, seen, total = _asked(plan, epochs), coverage.seen(Effort(_EFFORT)), sum(turns)
+    slowest = slowest_ranks(run)
     sources = tuple(
         SourceReport(
             name=run.names[n],
@@ -62,6 +64,7 @@ def inspect(
             dropped=dropped[n],
             never_seen=size - seen[n].samples,
             never_seen_is=seen[n].precision,
+            slowest_rank=slowest[n],
         )
         for n, size in enumerate(sizes)
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from unisample.plans.mix import Mix
+from unisample.reports.balance import uneven_work
 from unisample.reports.report import Report, SourceReport, counted, never_seen, percent
 from unisample.reports.run import Run
 
@@ -21,6 +22,7 @@ def likely_mistakes(run: Run, report: Report) -> Iterator[str]:
         return
     if advice := plan.advice(report.world_size):
         yield advice
+    yield from uneven_work(run, report)
     for number, source in enumerate(report.sources):
         if isinstance(plan, Mix):
             yield from _of_source(plan, number, source, report.epochs)

@@ -27,6 +27,9 @@ class SourceReport:
         never_seen: its samples that no rank ever gets.
         never_seen_is: "exact", unless millions of indices would have to be drawn to tell. It is
             then an "estimate", the expected number, or a "bound" that the true one doesn't pass.
+        slowest_rank: for a `Buckets` on several ranks, the cost of each step's costliest batch
+            over that of its mean one, each summed over the first epoch, or over random steps
+            of a long one. A cost is the longest length times the count. Otherwise None.
     """
 
     name: str
@@ -39,6 +42,7 @@ class SourceReport:
     dropped: int
     never_seen: int
     never_seen_is: Precision
+    slowest_rank: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +107,11 @@ def summary(report: Report) -> list[str]:
         f"Last steps (tail={report.tail}): {counted(report.padded, 'sample')} padded, "
         f"{report.dropped:,} dropped",
         *["Shares count batches, not samples"] * (report.shares_count == "batches"),
+        *(
+            f"Slowest rank ({source.name}): {source.slowest_rank:.2f} times the mean cost"
+            for source in report.sources
+            if source.slowest_rank is not None
+        ),
     ]
 
 

@@ -18,6 +18,8 @@ Tail = Literal["pad", "drop", "exact"]
 TAILS: tuple[Tail, ...] = get_args(Tail)
 # Enough samples to spread the cost of a NumPy call, few enough to stay in the processor's cache.
 _CHUNK_SAMPLES = 2**16
+# The most epochs of a source's plan that one chunk waits for, as each may have a set-up.
+_CHUNK_PASSES = 16
 
 
 def choose_tail(tail: Tail | None, drop_last: bool, each_once: bool) -> Tail:
@@ -126,6 +128,12 @@ class Steps:
             yield chunk
             done += len(part)
             count = max(1, samples * len(part) // len(chunk.indices))
+            if rate := self.plan._passes_per_batch():
+                # This rank's batches lie far apart, so each may meet a pass of its own. A chunk
+                # meets no more of them than it would on one rank.
+                passes = min(max(1, count * rate), _CHUNK_PASSES)
+                met = min(self.world.size * rate, 1 + rate)
+                count = min(count, max(1, round(passes / met)))
             if self._position:  # as after a change, and the next may come soon
                 count = min(count, 8 * len(part))
         if self.count > self._whole:
