@@ -24,6 +24,7 @@ SUITES = (
     "packing",
     "blocks",
     "distinct",
+    "balance",
     "jittor_loader",
     "importing",
 )

@@ -227,8 +227,8 @@ def test_a_plan_file_can_say_it(sizes, tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: us.Blocks([]), r"sizes=\[\] is empty"),
-        (lambda: us.Blocks([3, 0]), r"sizes\[1\]=0"),
+        (lambda: us.Blocks([]), r"sizes=\[\] holds no samples"),
+        (lambda: us.Blocks([0, 0]), r"sizes=\[0, 0\] holds no samples"),
         (lambda: us.Blocks([3, -1]), r"sizes\[1\]=-1"),
         (lambda: us.Blocks([3, 1.5]), r"sizes\[1\]=1.5"),
         (lambda: us.Blocks([2**62] * 4), "sum to over"),
@@ -252,3 +252,8 @@ def test_a_plan_file_can_say_it(sizes, tmp_path):
 def test_bad_input_is_refused(make, message):
     with pytest.raises(us.UnisampleError, match=message):
         make()
+
+
+def test_a_block_without_samples_is_left_out():
+    with_gaps, without = (us.Batches(9, 2, shuffle=us.Blocks(s)) for s in ([0, 4, 0, 5], [4, 5]))
+    assert batches_of(with_gaps) == batches_of(without)

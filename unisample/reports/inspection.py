@@ -10,6 +10,7 @@ from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.reports.block_opens import block_opens, of_blocks
+from unisample.reports.balance import slowest_ranks
 from unisample.reports.coverage import follow, population
 from unisample.reports.dealing import ranks_without
 from unisample.reports.mistakes import likely_mistakes
@@ -68,6 +69,7 @@ def inspect(
     asked, seen, total = _asked(plan, epochs), coverage.seen(Effort(_EFFORT)), sum(turns)
     workers = checks.integer("num_workers", num_workers, 0, 1024) or 1
     without, opens = ranks_without(run, epochs), block_opens(run, workers)
+    slowest = slowest_ranks(run)
     sources = tuple(
         SourceReport(
             name=run.names[n],
@@ -82,6 +84,7 @@ def inspect(
             never_seen_is=seen[n].precision,
             ranks_without=without[n],
             block_opens=opens[n],
+            slowest_rank=slowest[n],
         )
         for n, size in enumerate(sizes)
     )

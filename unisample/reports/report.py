@@ -30,6 +30,9 @@ class SourceReport:
         ranks_without: the ranks that get none of it though there is plenty for all, judged by
             the run's first steps.
         block_opens: under `Blocks`, how often each block is opened in a pass, judged likewise.
+        slowest_rank: for a `Buckets` on several ranks, the cost of each step's costliest batch
+            over that of its mean one, each summed over the first epoch, or over random steps
+            of a long one. A cost is the longest length times the count. Otherwise None.
     """
 
     name: str
@@ -44,6 +47,7 @@ class SourceReport:
     never_seen_is: Precision
     ranks_without: int = 0
     block_opens: float | None = None
+    slowest_rank: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,6 +116,11 @@ def summary(report: Report) -> list[str]:
             f"Blocks of {source.name}: each is opened {source.block_opens:.3g} times a pass"
             for source in report.sources
             if source.block_opens is not None
+        ),
+        *(
+            f"Slowest rank ({source.name}): {source.slowest_rank:.2f} times the mean cost"
+            for source in report.sources
+            if source.slowest_rank is not None
         ),
     ]
 
