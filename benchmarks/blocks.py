@@ -88,7 +88,9 @@ def uneven(count: int, mean: int) -> np.ndarray:
 def draw(sizes: np.ndarray, steps: int | None, *, in_blocks: bool = True) -> int:
     """Make a plan, and count the indices of its first batches."""
     shuffle = us.Blocks(sizes, readers=RANKS) if in_blocks else True
-    sampler = us.batch_sampler(us.Batches(int(sizes.sum()), BATCH, shuffle=shuffle), backend="numpy")
+    sampler = us.batch_sampler(
+        us.Batches(int(sizes.sum()), BATCH, shuffle=shuffle), backend="numpy"
+    )
     return sum(map(len, itertools.islice(sampler, steps)))
 
 

@@ -1,4 +1,4 @@
-"""What a window costs a model, on data stored in the worst order. Run it to print the docs' table."""
+"""What a window costs a model, on data in the worst order. Run it to print the docs' table."""
 
 import numpy as np
 import pytest
@@ -41,4 +41,6 @@ if __name__ == "__main__":
     print(f"in order {accuracy(False, 1):.1f}, a full shuffle {accuracy(True, 20):.1f}")
     for size in (BLOCK, 64):
         for window in (1, 2, 4, 8, 16):
-            print(f"blocks of {size}, {window=}: {accuracy(us.Blocks(size, window=window), 20):.1f}")
+            print(
+                f"blocks of {size}, {window=}: {accuracy(us.Blocks(size, window=window), 20):.1f}"
+            )

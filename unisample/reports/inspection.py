@@ -9,8 +9,8 @@ from unisample import checks
 from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
-from unisample.reports.block_opens import block_opens, of_blocks
 from unisample.reports.balance import slowest_ranks
+from unisample.reports.block_opens import block_opens, of_blocks
 from unisample.reports.coverage import follow, population
 from unisample.reports.dealing import ranks_without
 from unisample.reports.mistakes import likely_mistakes

@@ -10,7 +10,14 @@ from unisample.plans.blocks import BlockOrder
 from unisample.plans.changed_mix import Origin, full_length, next_epoch, samples_a_position
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.place import Place
-from unisample.sampling.changing_state import PACKED, Saved, SavedSource, block_order, describe, sources_at
+from unisample.sampling.changing_state import (
+    PACKED,
+    Saved,
+    SavedSource,
+    block_order,
+    describe,
+    sources_at,
+)
 
 
 class Match(NamedTuple):
