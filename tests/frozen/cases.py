@@ -25,10 +25,16 @@ SECONDS = [length * length / 997 for length in LENGTHS]
 MULTI_HOT = np.array([[n % step == 1 for step in (2, 3, 10, 49)] for n in range(700)])
 WEIGHTS = [n * 31 % 17 / 7 for n in range(5000)]
 PAIRS = [[n // 3 for n in range(700)], [n * n % 499 for n in range(700)]]
+SIZES = [5 + n * 7919 % 37 for n in range(60)]
 
 
 def three(**options):
     return us.Mix([S(700, 0.7, main=True), S(90, 0.2), S(11, 0.1)], 8, seed=3, **options)
+
+
+def in_blocks(**options):
+    listed, even = us.Blocks(SIZES, window=4, readers=3), us.Blocks(8, window=2, readers=3, run=5)
+    return us.Mix([S(sum(SIZES), 3, shuffle=listed), S(90, 1, shuffle=even)], 8, seed=3, **options)
 
 
 def streams(wrap, until):
@@ -60,6 +66,16 @@ PLANS = {
     "Mix with Buckets": lambda: us.Mix(
         [S(99, 1), S(3000, 1, plan=us.Buckets(LENGTHS, max_tokens=9000))], 16, by="batch"
     ),
+    "Blocks of one size": lambda: us.Batches(1003, 8, shuffle=us.Blocks(20), seed=2),
+    "Blocks with readers": lambda: us.Batches(
+        sum(SIZES), 8, shuffle=us.Blocks([0, *SIZES], window=4, readers=3)
+    ),
+    "Blocks with a run": lambda: us.Batches(
+        10**12, 8, shuffle=us.Blocks(10**9 + 7, readers=6, run=3)
+    ),
+    "Mix with Blocks": lambda: in_blocks(until="longest"),
+    "Mix with Blocks that carry on": lambda: in_blocks(until=1000, schedule={1500: [1, 1]}),
+    "Mix with Blocks by batch": lambda: in_blocks(by="batch", run_length=3, until="each_once"),
     "PK": lambda: us.PK(LABELS, 6, 4, seed=2),
     "PK by size": lambda: us.PK(map(str, LABELS), 30, 3, label_weights="size", num_batches=40),
     "Weighted": lambda: us.Weighted(WEIGHTS, 64, seed=2),

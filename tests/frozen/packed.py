@@ -38,10 +38,15 @@ def summary(rows):
 def samplers():
     sources = [us.Source(packed(name), 1, name=name) for name in ("whole", "split")]
     mix, batches = us.Mix(sources, 4, until=400), us.Batches(sources[0].data, 4, shuffle=True)
+    rows = packed("whole, in blocks")
+    stored = us.Source(rows, 1, name="stored", shuffle=us.Blocks(rows.blocks, window=2, readers=2))
     return {
         "a state of Batches": us.batch_sampler(batches, backend="numpy"),
         "a state of a Mix": us.batch_sampler(mix, backend="numpy"),
         "a state of a changing Mix": us.batch_sampler(mix, backend="numpy", allow_changes=True),
+        "a state of a changing Mix in blocks": us.batch_sampler(
+            us.Mix([sources[1], stored], 4, until=400), backend="numpy", allow_changes=True
+        ),
     }
 
 
