@@ -187,12 +187,56 @@ def test_other_blocks_are_refused_inside_a_pass(sizes):
         changing(mix(sizes), saved.state_dict())
 
 
+def packed_mix(weight=1, seed=0, **blocks):
+    """Its source in blocks is 60 samples in packed rows, and has an empty block."""
+    lengths = [1 + n * 7919 % 11 for n in range(60)]
+    data = [[n] * length for n, length in enumerate(lengths)]
+    rows = us.Packed(data, lengths, 6, split=True, blocks=[15, 0, 20, 10, 15], seed=seed)
+    shuffle = us.Blocks(rows.blocks, **{"window": 2, "readers": 2, **blocks})
+    sources = [us.Source(50, 1, name="code"), us.Source(rows, weight, name="web", shuffle=shuffle)]
+    return us.Mix(sources, 8, until=1000)
+
+
+def test_packed_rows_in_blocks_keep_their_order_over_changes_and_restarts():
+    plan, source = packed_mix(), changing(packed_mix())
+    drawn = take(loop := iter(source), 3)
+    source.set_weights({"web": 3})
+    drawn += take(loop, 2)
+    resumed = changing(packed_mix(), source.state_dict())
+    drawn += (after := take(resumed, 2))
+    assert after == take(loop, 2)
+    assert len(web(drawn)) == 3 * 4 + 4 * 6 < plan.sizes[1]
+    drawn += take(changing(packed_mix(weight=7, run=4), resumed.state_dict()), 20)
+    assert web(drawn) == web(take(sampler(plan), 44))
+    assert sorted(web(drawn)[: plan.sizes[1]]) == list(range(plan.sizes[1]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"seed": 1}, "another packing"), ({"window": 1}, "or shuffle"), ({"weight": 3}, "run=4 to")],
+)
+def test_packed_rows_in_blocks_refuse_another_packing_or_order_inside_a_pass(change, message):
+    saved = changing(packed_mix())
+    changing(packed_mix(**change), saved.state_dict())
+    take(saved, 3)
+    with pytest.raises(us.StateError, match=message):
+        changing(packed_mix(**change), saved.state_dict())
+
+
+def test_a_window_of_packed_rows_reads_one_window_of_stored_blocks():
+    sizes = [15, 0, 20, 10, 15]
+    rows = us.Packed([[1, 2, 3]] * 60, [3] * 60, 6, blocks=sizes)
+    order = flat(batches_of(us.Batches(rows, 4, shuffle=us.Blocks(rows.blocks, window=1))))
+    read = np.repeat(np.arange(5), sizes)[np.concatenate(list(map(rows.members, order)))]
+    assert sorted(block for block, _ in itertools.groupby(read)) == [0, 2, 3, 4]
+
+
 @pytest.mark.parametrize("until", [20, 60, "shortest"])
 def test_inspect_counts_the_samples_that_are_seen(until):
     sources = [us.Source(75, 1, shuffle=us.Blocks(10, window=2, readers=3)), us.Source(20, 1)]
     plan = us.Mix(sources, 4, until=until)
     drawn = {index for epoch in range(3) for index in flat(batches_of(plan, epoch)) if index < 75}
-    assert us.inspect(plan, epochs=3).sources[0].seen == len(drawn)
+    assert us.inspect(plan, epochs=3).sources[0].never_seen == 75 - len(drawn)
 
 
 def test_reports_can_ask_for_each_sources_blocks():
