@@ -30,6 +30,30 @@ def test_inspect_prints_the_report_that_python_gives(run):
     assert json.loads(out) == report.to_dict()
 
 
+def test_one_report_has_block_opens_the_slowest_rank_and_ranks_without_a_source(run, tmp_path):
+    np.save(tmp_path / "lengths.npy", np.random.default_rng(0).lognormal(5, 0.9, 4000))
+
+    def inspect(runs, *options):
+        text = {"kind": "Buckets", "lengths": "lengths.npy", "batch_size": 8, "run_length": runs}
+        sources = [
+            {"name": "web", "size": 6400, "weight": 3, "shuffle": {"sizes": 50, "readers": runs}},
+            {"name": "text", "weight": 1, "plan": text},
+        ]
+        mix = {"kind": "Mix", "batch_size": 8, "by": "batch", "run_length": runs, "until": 6400}
+        (tmp_path / "mix.json").write_text(json.dumps({"version": 1, **mix, "sources": sources}))
+        return run("inspect", tmp_path / "mix.json", "--world-size=4", "--num-workers=2", *options)
+
+    out = " ".join(inspect(1)[1].split())
+    assert "Blocks of web: each is opened 6 times" in out
+    assert "Slowest rank (text): 1." in out
+    assert '"text" never reaches 3 ranks' in out
+    mended = json.loads(inspect(8, "--json")[1])
+    web, text = mended["sources"]
+    assert web["block_opens"] < 1.1
+    assert text["slowest_rank"] < 1.1
+    assert (web["ranks_without"], text["ranks_without"], mended["warnings"]) == (0, 0, [])
+
+
 def test_warnings_of_the_file_and_of_the_run_are_in_the_report(run, tmp_path):
     text = Path(MIX).read_text("utf-8").replace("4_000", "40").replace("20%", "10%")
     (tmp_path / "a.yaml").write_text(text, "utf-8")

@@ -45,5 +45,47 @@ def test_the_advice_mends_it(wrong, advice, mended):
     assert report(**mended)[1].sources[0].block_opens < 1.25
 
 
+def three(weights=(48, 15, 1), readers=4, **options):
+    blocks = us.Blocks(200, readers=readers)
+    sources = [us.Source(25_600, weights[0], shuffle=blocks), us.Source(10**5, weights[1])]
+    return us.Mix([*sources, us.Source(10**5, weights[2])], 32, until=32_768, **options)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "mended"),
+    [
+        ({}, "a whole number of samples", {"weights": (48, 14, 2)}),
+        ({"by": "batch"}, "run_length=4 to the Mix", {"by": "batch", "run_length": 4}),
+    ],
+)
+def test_ranks_without_a_source_are_mended_without_opening_more_blocks(wrong, advice, mended):
+    found = [w for w in us.inspect(three(**wrong), world_size=4).warnings if "never reaches" in w]
+    assert {advice in warning and "Pass rotate" not in warning for warning in found} == {True}
+    assert us.inspect(three(**mended), world_size=4).warnings == ()
+
+
+def test_the_other_sources_rounding_may_move_a_whole_share():
+    def warnings(*others):
+        own = us.Source(12_800, 3 * sum(others), shuffle=us.Blocks(100, readers=4))
+        plan = us.Mix(
+            [own, *(us.Source(10**6, 29 * weight) for weight in others)], 32, until=32_000
+        )
+        return us.inspect(plan, world_size=4).warnings
+
+    assert warnings(20, 3, 45, 47)[0].endswith("a fixed, whole number of samples in a batch.")
+    assert warnings(5, 1, 11, 12) == ()
+
+
+def test_a_mix_by_batch_needs_a_run_for_each_process():
+    def warnings(**options):
+        return us.inspect(three(by="batch", **options), world_size=4, num_workers=2).warnings
+
+    assert warnings(run_length=4)[0].endswith(
+        "run_length=8 to the Mix, and readers=8 to its Blocks."
+    )
+    assert warnings(run_length=4, readers=8)[0].endswith("Pass run_length=8 to the Mix.")
+    assert warnings(run_length=8, readers=8) == ()
+
+
 def test_other_plans_have_no_figure():
     assert us.inspect(us.Batches(9, 3, shuffle=True)).sources[0].block_opens is None

@@ -59,10 +59,18 @@ def _way_out(run: Run, order: BlockOrder, processes: int) -> str:
             f"Its share of a batch is {float(order.share):.4g} samples, so only the windows help. "
             "Choose weights and a batch_size that make it a whole number."
         )
+    if isinstance(run.plan, Mix) and run.plan.by == "batch" and run.plan.run_length % processes:
+        readers = f", and readers={processes} to its Blocks" * bool(order.readers % processes)
+        return f"Pass run_length={processes} to the Mix{readers}."
     if order.readers % processes:
         return f"Pass readers={processes} to its Blocks."
     if order.run != order.share:
         return f"Pass run={order.share} to its Blocks, which is its share of a batch."
+    if isinstance(run.plan, Mix) and run.plan.by == "sample":
+        return (
+            "Its samples in a batch vary, with the schedule or the other sources' rounding, so "
+            "only the windows help. Give each source a fixed, whole number of samples in a batch."
+        )
     return (
         "Its batches do not reach the processes in a fixed turn, so only the windows help. "
         'Mix with by="sample", or load with threads=True, which share what is open.'

@@ -25,7 +25,7 @@ def likely_mistakes(run: Run, report: Report) -> Iterator[str]:
     yield from uneven_work(run, report)
     for number, source in enumerate(report.sources):
         if isinstance(plan, Mix):
-            yield from _of_source(plan, number, source, report.epochs)
+            yield from _of_source(plan, number, source, report)
         elif _is_overused(source, report.epochs):
             yield f"The samples are repeated {source.passes:,.0f} times. Shorten the epoch."
     if report.padded and (plan.each_once or report.padded > _MUCH_OF_A_RUN * report.samples):
@@ -51,7 +51,19 @@ def _is_overused(source: SourceReport, epochs: int) -> bool:
     return source.passes >= max(_MANY_PASSES, _MANY_PASSES_AN_EPOCH * epochs)
 
 
-def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iterator[str]:
+def _to_all_ranks(mix: Mix, ranks: int) -> str:
+    """How a source comes to every rank. Rotating would take each reader of `Blocks` there too."""
+    if all(order is None or order.readers == 1 for order in mix._block_orders()):
+        return "Pass rotate=True to the loader."
+    if mix.by == "batch":
+        return f"Pass run_length={ranks} to the Mix."
+    return (
+        "Choose weights and a batch_size that give it a whole number of samples in a batch. "
+        "rotate=True would have every rank open every block."
+    )
+
+
+def _of_source(mix: Mix, number: int, source: SourceReport, report: Report) -> Iterator[str]:
     sources = mix.workings().sources
     resolved = sources[number]
     label = resolved.label[0].upper() + resolved.label[1:]
@@ -63,9 +75,9 @@ def _of_source(mix: Mix, number: int, source: SourceReport, epochs: int) -> Iter
     if source.ranks_without:
         yield (
             f"{label} never reaches {counted(source.ranks_without, 'rank')}, since its samples "
-            "fall on the same places of every step. Pass rotate=True to the loader."
+            f"fall on the same places of every step. {_to_all_ranks(mix, report.world_size)}"
         )
-    if _is_overused(source, epochs):
+    if _is_overused(source, report.epochs):
         yield (
             f"{label} is repeated {source.passes:,.0f} times, so a model may learn it by heart. "
             "Lower its weight, or end the epoch sooner."
