@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.distributed.launchers import launch
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 FRAMEWORKS = [pytest.param(n, marks=pytest.mark.needs(n)) for n in ("torch", "paddle", "jittor")]
 
@@ -43,6 +45,16 @@ def test_weights_follow_the_loss_and_a_source_joins():
     shares = re.findall(r"clean +(\d+)% .* covered +(\d+)% ", after)
     assert int(shares[-1][0]) < int(shares[-1][1])
     assert float(re.findall(r"clean +\d+% loss ([\d.]+)", after)[-1]) < 0.3
+
+
+@pytest.mark.needs("transformers", "trl")  # one environment has both, with torch and pyarrow
+def test_pretraining_on_two_ranks_opens_each_row_group_about_once(tmp_path):
+    output = launch("torch", 2, tmp_path, EXAMPLES / "pretrain_from_parquet.py")
+    opens = dict(re.findall(r"(\w+): .* opened ([\d.]+) times a pass", output))
+    assert list(opens) == ["prose", "code"]
+    assert all(0.9 < float(count) < 1.25 for count in opens.values())
+    first, *_, last = map(float, re.findall(r"loss ([\d.]+)", output))
+    assert last < first - 0.3
 
 
 def test_the_token_budget_holds_and_saves_padding():
