@@ -22,7 +22,7 @@ settings.load_profile("quick")
 
 BACKENDS = ("numpy", "torch", "paddle", "jittor")
 GROUPS = {
-    "trainers": ("accelerate", "lightning", "torchdata", "datasets"),
+    "trainers": ("accelerate", "lightning", "torchdata", "datasets", "webdataset"),
     "transformers": ("torch", "transformers", "accelerate", "datasets"),
     "torchdistill": ("torch", "torchdistill", "PIL"),
     "trl": ("trl", "sentence_transformers"),

@@ -27,7 +27,7 @@ _HOMES = {
     "Repeated": "plans.repeated",
     "Report": "reports.report",
     "SamplePlan": "plans.plan",
-    "Shard": "streams.reader",
+    "Shard": "streams.shard",
     "Source": "plans.mixing.source",
     "SourceReport": "reports.report",
     "StateError": "errors",
@@ -78,7 +78,7 @@ if TYPE_CHECKING:
     from unisample.sampling.resumable import BatchSampler as BatchSampler
     from unisample.sampling.resumable import Loader as Loader
     from unisample.streams.mix import StreamMix as StreamMix
-    from unisample.streams.reader import Shard as Shard
+    from unisample.streams.shard import Shard as Shard
     from unisample.streams.worker_stream import StreamBatch as StreamBatch
 else:
     __all__ = list(_HOMES)

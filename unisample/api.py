@@ -15,7 +15,8 @@ from unisample.loading.feed import Feed
 from unisample.loading.rows import rows_for
 from unisample.loading.samples import SampleReader
 from unisample.loading.seeding import seed_generators
-from unisample.loading.tasks import PlanTasks, StreamTasks, Tasks
+from unisample.loading.stream_tasks import StreamTasks
+from unisample.loading.tasks import PlanTasks, Tasks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.sampling.given import Dealing, belongs_to_plan, core_of, core_of_plan
@@ -258,8 +259,9 @@ def _stream_tasks(
         raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
     if max_errors:
         raise InvalidValueError(
-            f"max_errors={max_errors} can't work with a StreamMix: an exception ends the "
-            "iterator that raises it. Catch it inside the source, and leave max_errors out."
+            f"max_errors={max_errors} can't work with a StreamMix: it replaces a sample by "
+            "its index, and in a stream an exception ends the iterator that raises it. Catch the "
+            "exception inside the source and go on to the next item, and leave max_errors out."
         )
     if dealing.allow_changes:
         raise InvalidValueError("allow_changes=True needs a Mix, not a StreamMix. Leave it out.")
@@ -270,7 +272,8 @@ def _stream_tasks(
         )
     where: dict[str, Any] = {**dealing.locator._asdict(), "tail": dealing.tail}
     setup = mix.setup._replace(rotate=dealing.rotate)
-    return StreamTasks(StreamSampler(setup, num_workers=num_workers, threads=threads, **where))
+    sampler = StreamSampler(setup, num_workers=num_workers, threads=threads, **where)
+    return StreamTasks(sampler, num_workers)
 
 
 def _check_options(names: list[str], known: Collection[str]) -> None:

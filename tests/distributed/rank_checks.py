@@ -8,6 +8,7 @@ import numpy as np
 
 import unisample as us
 from tests.distributed.launchers import report
+from tests.streams import sources
 
 MIX = us.Mix([us.Source(range(45), 3, main=True), us.Source(range(45, 52), 1)], 5, seed=3)
 EVALUATION = us.Batches(17, 4)
@@ -102,6 +103,23 @@ def lists(batches):
     return [batch.numpy().tolist() for batch in batches]
 
 
+def streams(backend, rank, wait):
+    """Each source's items on this rank, or what it was refused with."""
+    found = {}
+    for name, data in {
+        "on random": sources.OnRandom(range(100)),
+        "seeded by the rank": sources.InOrder(random.Random(rank).sample(range(100), 100)),
+        "sharded by the rank": sources.InOrder(range(rank, 100, 2)),
+    }.items():
+        loader = us.loader(sources.alone(data, 5), backend=backend, tail="exact")
+        try:
+            found[name] = [item for batch in lists(loader) for item in batch]
+        except us.UnisampleError as error:
+            found[name] = str(error)
+        wait([0])
+    return found
+
+
 def main(backend):
     framework = {"torch": Torch, "paddle": Paddle, "jittor": Jittor}[backend]()
     early = us.batch_sampler(MIX, backend=backend)
@@ -127,6 +145,8 @@ def main(backend):
         for index in batch:
             counts[index] += 1
     found["evaluated"] = framework.total(counts)
+
+    found["streams"] = streams(backend, rank, framework.total)
 
     np.random.seed(0)
     draws = us.loader(Draws(), us.Batches(8, 2), backend=backend, num_workers=2)

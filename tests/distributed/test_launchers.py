@@ -107,3 +107,15 @@ def test_paddles_launcher_in_a_pod_that_sets_rank(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "1")
     launch("paddle", 2, tmp_path, SHARES, "paddle")
     assert reports(tmp_path, 2) == shares(2)
+
+
+def test_a_shuffled_stream_gives_each_item_to_one_rank(ranks):
+    assert sorted(ranks[0]["streams"]["on random"] + ranks[1]["streams"]["on random"]) == [
+        *range(100)
+    ]
+
+
+@pytest.mark.parametrize("fault", ["seeded by the rank", "sharded by the rank"])
+def test_ranks_that_read_a_stream_differently_are_refused(ranks, fault):
+    found = str([rank["streams"][fault] for rank in ranks])
+    assert "other items or another order on ranks" in found

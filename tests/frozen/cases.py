@@ -14,7 +14,7 @@ import numpy as np
 import unisample as us
 from tests.frozen.record import add_entries
 from tests.strategies import quietly, sampler
-from tests.streams.test_mix import Parts, Seekable, load
+from tests.streams.sources import Parts, Seekable, load
 from unisample.compat import paddleclas, torch, torchdistill
 
 FILE = Path(__file__).with_name("released.json")

@@ -1,5 +1,4 @@
 import itertools
-import json
 from collections import Counter
 
 import pytest
@@ -19,53 +18,18 @@ from tests.strategies import (
     reasons,
     sampler,
 )
+from tests.streams.sources import Parts, Seekable, load, through_json
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*take unequal steps")
 S = us.Source
 never_drawn_is_fine = pytest.mark.filterwarnings("ignore:.*is never drawn")
 tails = st.sampled_from(["pad", "drop", "exact"])
-
-
-class Seekable:
-    """A stream with a state of its own, which counts in `reads` the items that it gives."""
-
-    def __init__(self, items):
-        self.items, self.position, self.reads = items, 0, []
-
-    def __iter__(self):
-        while self.position < len(self.items):
-            self.position += 1
-            self.reads.append(self.position)
-            yield self.items[self.position - 1]
-
-    def state_dict(self):
-        return {"position": self.position}
-
-    def load_state_dict(self, state):
-        self.position = state["position"]
-
-
-class Parts:
-    """A callable source."""
-
-    def __init__(self, items):
-        self.items = items
-
-    def __call__(self, shard):
-        return self.items[shard.number :: shard.total]
 
 
 def sources(arguments, wrap=list):
     sizes, weights, mains, _ = arguments
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [S(wrap(range(*b)), weights[n], main=n in mains) for n, b in enumerate(bounds)]
-
-
-def load(mix, rank=0, world=1, **options):
-    return us.loader(mix, backend="numpy", rank=rank, world_size=world, collate_fn=list, **options)
-
-
-def through_json(state):
-    return json.loads(json.dumps(state))
 
 
 @never_drawn_is_fine
@@ -140,15 +104,16 @@ def test_resuming_twice_at_every_position(arguments, size, world, wrap, drop_las
 
 @pytest.mark.parametrize("until", ["longest", "each_once", 900])
 def test_a_source_with_a_state_is_neither_read_again_nor_changed(until):
-    source = Seekable(range(1000))
+    reads = []
+    source = Seekable(range(1000), reads.append)
     first, second = (us.StreamMix([S(source, 1), S(["a", "b"], 1)], 10, until=until) for _ in "ab")
     batches = iter(first)
     list(itertools.islice(batches, 60))
     second.load_state_dict(through_json(first.state_dict()))
     expected = next(batches)
-    source.reads.clear()
+    reads.clear()
     assert next(iter(second)) == expected
-    assert len(source.reads) < 80
+    assert 0 < len(reads) < 80
     assert source.position == 0
 
 
@@ -319,6 +284,10 @@ def once(shard):
         (lambda: us.StreamMix([S("data.txt", 1)], 2), "not a stream"),
         (lambda: us.StreamMix([S(lambda: [1], 1)], 2), "takes a Shard"),
         (lambda: us.StreamMix([S([1], 1, shuffle=True)], 2), "own order"),
+        (lambda: S([1], 1, resume="fast"), "resume='fast'"),
+        (lambda: us.StreamMix([S([1], 1, resume="quick")], 2), "has no state_dict"),
+        (lambda: us.Mix([S([1], 1, resume="quick")], 2), "is for a StreamMix"),
+        (lambda: us.Mix([S([1], 1, check_order=False)], 2), "is for a StreamMix"),
         (lambda: list(us.StreamMix([S(lambda shard: None, 1)], 2)), "returned None"),
         (lambda: list(us.StreamMix([S([1], 1), S([], 1)], 2)), "source 1 is empty"),
         (lambda: list(us.StreamMix([S(once, 1)], 2, until=9)), "empty after starting again"),

@@ -1,4 +1,4 @@
-"""Files read line by line, and Hugging Face's streaming datasets, on every backend."""
+"""Files read line by line, Hugging Face's streaming datasets and WebDataset's shards."""
 
 import itertools
 import json
@@ -7,6 +7,7 @@ import pytest
 
 import unisample as us
 from tests.strategies import flat
+from tests.streams.sources import alone, epoch_in_legs, load
 
 
 class Lines:
@@ -39,7 +40,7 @@ def broken_run(mix, backend, num_workers):
     seen = []
     for rank in (0, 1):
         options = {"backend": backend, "rank": rank, "world_size": 2, "num_workers": num_workers}
-        first, second = (us.loader(mix.dataset, mix, **options) for _ in range(2))
+        first, second = (us.loader(mix.dataset, mix, tail="exact", **options) for _ in range(2))
         seen += itertools.islice(first, 2)
         second.load_state_dict(json.loads(json.dumps(first.state_dict())))
         seen += second
@@ -71,11 +72,129 @@ def test_hugging_face(backend, paths, streaming, num_workers):
     assert sorted(seen) == sorted(flat(map(Lines, paths)))
 
 
+@pytest.fixture
+def rows(tmp_path):
+    """A Hugging Face stream of the numbers to 200, from four files."""
+    import datasets
+
+    paths = [tmp_path / f"{number}.jsonl" for number in range(4)]
+    for number, path in enumerate(paths):
+        path.write_text("".join(f'{{"n": {n}}}\n' for n in range(50 * number, 50 * number + 50)))
+    return datasets.IterableDataset.from_json(list(map(str, paths)), cache_dir=str(tmp_path / "c"))
+
+
+def numbers(items):
+    return [int(item["n"]) for item in items]
+
+
+ALL = list(range(200))
+
+
 @pytest.mark.needs("trainers")
-def test_hugging_face_resumes_by_its_own_state_and_then_starts_again_whole(paths, streaming):
-    first, second = (us.StreamMix([us.Source(streaming, 1)], 11, until=110) for _ in range(2))
-    seen = list(itertools.islice(first, 2))
+def test_hugging_face_in_order_resumes_by_its_own_state_and_stays_in_order(rows):
+    reads = []
+    counted = rows.map(lambda row: reads.append(row) or row)
+    first, second = (alone(counted, 10, until=400) for _ in range(2))
+    seen = list(itertools.islice(first, 18))
     state = json.loads(json.dumps(first.state_dict()))
-    assert "examples_iterable" in json.dumps(state)
     second.load_state_dict(state)
-    assert [row["text"] for row in flat([*seen, *second])] == flat(map(Lines, paths)) * 2
+    reads.clear()
+    assert numbers(flat([*seen, *second])) == ALL * 2
+    assert len(reads) < 220 + 80
+
+
+@pytest.mark.needs("trainers")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_hugging_face_shuffled_has_a_new_order_each_pass_and_stays_as_it_was(rows, workers):
+    import torch  # noqa: F401  With it, a stream keeps its epoch in memory that copies share.
+
+    shuffled = rows.shuffle(seed=0, buffer_size=50)
+    before = numbers(shuffled)
+    seen = numbers(flat(load(alone(shuffled, 10, until=600), num_workers=workers)))
+    passes = [seen[at : at + 200] for at in (0, 200, 400)]
+    assert [sorted(one) for one in passes] == [ALL] * 3
+    assert len(set(map(tuple, passes))) == 3
+    assert (shuffled.epoch, numbers(shuffled), passes[0]) == (0, before, before)
+
+
+@pytest.mark.needs("trainers")
+@pytest.mark.parametrize(("world", "workers"), [(1, 0), (2, 2)])
+@pytest.mark.parametrize("is_callable", [False, True])
+def test_hugging_face_shuffled_resumes_whole(rows, world, workers, is_callable):
+    from datasets.distributed import split_dataset_by_node
+
+    def part(shard):
+        own = split_dataset_by_node(rows, shard.number, shard.total)
+        return own.shuffle(seed=shard.seed, buffer_size=50)
+
+    data = part if is_callable else rows.shuffle(seed=0, buffer_size=50)
+    legs = [(workers, 10 // world), (workers, None)]
+    assert sorted(numbers(epoch_in_legs(lambda: alone(data, 10), legs, world))) == ALL
+
+
+@pytest.mark.needs("trainers")
+def test_hugging_face_with_a_buffer_in_a_rare_source_resumes_whole(rows):
+    import datasets
+
+    rare = rows.take(40).shuffle(seed=0, buffer_size=20)
+    both = datasets.interleave_datasets(
+        [rare, rows.skip(40)], [0.02, 0.98], seed=1, stopping_strategy="all_exhausted"
+    )
+    expected = numbers(itertools.islice(both, 600))
+    legs = [(0, 13)] * 4 + [(0, None)]
+    assert numbers(epoch_in_legs(lambda: alone(both, 10, until=600), legs)) == expected
+
+
+@pytest.mark.needs("trainers")
+def test_hugging_face_that_shards_itself_or_has_no_seed_is_refused_on_ranks(rows):
+    import numpy as np
+    from datasets.distributed import split_dataset_by_node
+
+    with pytest.raises(us.UnisampleError, match=r"split_dataset_by_node\(dataset, shard.number"):
+        load(alone(split_dataset_by_node(rows, 0, 2)), 0, 2)
+    if np.__version__ >= "2":
+        with pytest.raises(us.UnisampleError, match="without a seed"):
+            load(alone(rows.shuffle()), 0, 2)
+
+
+@pytest.fixture
+def shards(tmp_path):
+    import webdataset
+
+    urls = [str(tmp_path / f"{number}.tar") for number in range(5)]
+    for number, url in enumerate(urls):
+        with webdataset.TarWriter(url) as writer:
+            for n in range(40 * number, 40 * number + 40):
+                writer.write({"__key__": f"{n:04}", "n": str(n).encode()})
+    return urls
+
+
+@pytest.mark.needs("trainers")
+@pytest.mark.parametrize(("world", "workers"), [(1, 0), (2, 0), (2, 2)])
+def test_webdataset_by_the_manuals_recipe(shards, world, workers):
+    import webdataset
+
+    def read(url):
+        return webdataset.WebDataset([url], shardshuffle=False, nodesplitter=None)
+
+    def part(shard):
+        return webdataset.shuffle(30, seed=shard.seed + shard.number)(shard.split(shards, read))
+
+    legs = [(workers, 4), (workers, None)]
+    assert sorted(numbers(epoch_in_legs(lambda: alone(part, 10), legs, world))) == ALL
+    mix = alone(part)
+    assert numbers(flat(mix)) != numbers(flat(mix))
+
+
+@pytest.mark.needs("trainers")
+def test_webdataset_as_it_is_usually_written_works_or_is_refused(shards):
+    import webdataset
+
+    def usual(**options):
+        return webdataset.WebDataset(shards, shardshuffle=False, **options)
+
+    assert numbers(flat(load(alone(usual()), num_workers=2))) == ALL
+    with pytest.raises(us.UnisampleError, match="another order"):
+        list(load(alone(usual().shuffle(50)), num_workers=2))
+    with pytest.raises(us.UnisampleError, match=r"split_by_node.*shard\.split"):
+        load(alone(usual(nodesplitter=webdataset.split_by_node)), 0, 2)

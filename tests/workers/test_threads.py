@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import unisample as us
 from tests.backends.native import PLAN, Broken, Made, expected
-from tests.streams.test_mix import Parts, Seekable
+from tests.streams.sources import Parts, Seekable
 from tests.workers.processes import output_of
 from unisample.errors import WorkerError
 from unisample.testing.subject import array, loop

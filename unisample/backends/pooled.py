@@ -64,7 +64,12 @@ class PooledLoader(Loader):
         if (pool := self._pool) is None:
             return None
         pool.options = WorkerOptions.among({n: getattr(self, n) for n in WorkerOptions._fields})
-        return lambda tasks: pool.map(tasks, seed=seed)
+        settings = self.feed.settings()
+        if settings != vars(self).get("_settings") and not pool.options.persistent_workers:
+            pool.dismiss_idle()
+        vars(self)["_settings"] = settings
+        keep = self.feed.needs_workers
+        return lambda tasks: pool.map(tasks, seed=seed, keep=keep)
 
     def _seed_from(self, draw: int) -> int:
         """A seed for workers. `draw` comes from a copy of the caller's generator.

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
+from unisample.data.digest import digest
 from unisample.loading.collation import Collation
 from unisample.loading.failure import Failure
 from unisample.loading.fetch import Fetch
@@ -48,6 +49,18 @@ class Feed:
     def skipped(self) -> list[tuple[int, BaseException]]:
         """What the loader gives by this name."""
         return self._tasks.skipped.listed()
+
+    def needs_workers(self) -> bool:
+        """Whether the workers of the loop that is ending should stay for the next one.
+
+        They should if they are far into a stream that carries on, which new ones would read again.
+        """
+        return self._tasks.needs_workers()
+
+    def settings(self) -> list[int]:
+        """Digests that change if the caller changes what a stream's workers have a copy of."""
+        sources = [source.data for source in self.dataset.sources] if self.is_stream else []
+        return [digest(part) for part in (*sources, self.collate_fn)] if sources else []
 
     def here(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """What workers would give for the tasks, made in this thread."""

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from unisample.data.view import sizes
@@ -21,8 +20,6 @@ from unisample.sampling.route import Route
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
 from unisample.streams.loop import Answers
-from unisample.streams.sampler import StreamSampler
-from unisample.streams.worker_stream import StreamTask, WorkerStream
 
 # Seeds a worker's generators from a key. None leaves them alone.
 Reseed = Callable[[int], None] | None
@@ -45,6 +42,9 @@ class Tasks(Protocol):
 
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
         """One loop's batches. `answers` gives each task's batch and progress, in order."""
+
+    def needs_workers(self) -> bool:
+        """Whether the workers of the loop that is ending hold a place that is costly to find."""
 
 
 class PlanTask(NamedTuple):
@@ -94,6 +94,9 @@ class PlanTasks:
                     yield batch
 
         return self.sampler.deliver_route(batches)
+
+    def needs_workers(self) -> bool:
+        return False
 
     def _following(
         self, route: Route, note: Callable[[tuple[Steps, list[Any]]], None]
@@ -151,55 +154,3 @@ def _begin(task: PlanTask, reseed: Reseed) -> None:
     current_batch.set(info)
     if reseed is not None:
         reseed(batch_key(info))
-
-
-class StreamTasks:
-    """The `Tasks` of a `StreamMix`. Its last batch is known only with an int `until`."""
-
-    is_stream = True
-
-    def __init__(self, sampler: StreamSampler) -> None:
-        self.sampler, self.skipped = sampler, Skipped(0, 0)
-        self._stream = sampler.worker_stream
-        self.read: TaskReader = _as_read if sampler.reads_once else _ReadStream(self._stream)
-
-    def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
-        counts: list[int] = []
-
-        def heard(tasks: Iterable[Any]) -> Generator[Any, None, None]:
-            if self.sampler.reads_once:  # in the loop's thread, and the workers only collate
-                tasks = (_read_step(self._stream, task, None) for task in tasks)
-            with contextlib.closing(answers(tasks)) as results:
-                for batch, progress in results:
-                    counts[:] = progress.counts if progress else ()
-                    yield batch, progress
-
-        with contextlib.closing(self.sampler.deliver(heard)) as batches:
-            for batch in batches:
-                for watcher in watchers if type(batch) is not Failed else ():
-                    watcher(counts, self.sampler.has_length and not self.sampler.remaining())
-                yield batch
-
-
-class _ReadStream:
-    def __init__(self, stream: WorkerStream) -> None:
-        self._stream = stream
-
-    def __call__(self, task: StreamTask, reseed: Reseed) -> Read:
-        return _as_read(_read_step(self._stream, task, reseed), None)
-
-    def __copy__(self) -> _ReadStream:
-        """For another thread, which has a place of its own."""
-        return _ReadStream(copy.copy(self._stream))
-
-
-def _read_step(stream: WorkerStream, task: StreamTask, reseed: Reseed) -> tuple[Read, BatchInfo]:
-    batch, progress = stream.answer(task, reseed)
-    sources = batch and [number for number, part in enumerate(batch.parts) for _ in part]
-    return (batch, sources, progress), BatchInfo(task.epoch, progress.key if progress else 0)
-
-
-def _as_read(step: tuple[Read, BatchInfo], _reseed: Reseed) -> Read:
-    # Only for the collate_fn: a source is read across batches, and again to resume.
-    current_batch.set(step[1])
-    return step[0]

@@ -1,10 +1,21 @@
 """Mixing sources of unknown length.
 
-reader         one source, pass after pass
-blend          all sources as one stream of samples
-worker_stream  the batches that one worker of one rank makes of that stream
-loop           one loop's tasks for its workers
-state          how far a rank has come, and its saved form
-sampler        one rank's epochs and saved state
 mix            `StreamMix`
+sampler        one rank's epochs and saved state
+mistakes       what can be told before anything is read
+state          how far a rank has come, and its saved form
+loop           one loop's tasks for its workers
+agreement      whether all workers and ranks read a source in the same order
+probe          a trial reading, where ranks can't compare theirs
+worker_stream  the batches that one worker of one rank makes
+blend          all sources as one stream of samples
+reader         one source, pass after pass, and finding a place in it again
+recent         the items that a reader may have to give again
+stream         a source's data, and how a pass over it is begun
+reading        one reading of one pass
+ending         telling a source's end from its errors
+generators     the global generators, as a pass's own
+trace          a digest of the order of a pass
+libraries      what is known of Hugging Face's streams and of WebDataset
+shard          what a callable source is asked for
 """

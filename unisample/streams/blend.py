@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy as np
 from unisample.checks import LARGEST
 from unisample.order.shares import Shares
 from unisample.plans.mixing.spec import MixSpec
-from unisample.streams.reader import Reader, SourceState, Stream
+from unisample.streams.agreement import Finding
+from unisample.streams.reader import Reader, SourceState
+from unisample.streams.stream import Stream
 
 _TURNS_AT_ONCE = 256
 
@@ -48,15 +51,14 @@ class Blend:
         total: int,
         length: Callable[[int], int] | None,
         step: int,
+        report: Callable[[Finding], None],
     ) -> None:
         self._spec, self._length, self._step, self._sharded = spec, length, step, total > 1
-        self._readers = [Reader(stream, number, total) for stream in streams]
+        self._readers = [Reader(stream, number, total, report) for stream in streams]
         self._limiting = set(spec.limiting)
         self._origin = MixState(0, 0, 0, (), (SourceState(),) * len(streams))
-        self._epoch = self.taken = self._drawn = 0
-        self._dropped: tuple[int, ...] = ()
-        self._turns: Iterator[int] = self._order()
-        self._due: int | None = None
+        self._epoch = self.taken = 0
+        self._start_shares(0, ())
 
     def state(self) -> MixState:
         """Where the blend is."""
@@ -95,21 +97,28 @@ class Blend:
         """The next samples, each with its source's number; fewer only at the epoch's end."""
         samples: list[tuple[int, Any]] = []
         count = min(count, self._left(self._epoch, self.taken))
-        while len(samples) < count and (source := self._next_source()) is not None:
+        self._wanted.clear()
+        while len(samples) < count:
+            if (source := self._next_source(count - len(samples))) is None:
+                break
             samples.append((source, self._readers[source].take()))
-            self.taken, self._drawn, self._due = self.taken + 1, self._drawn + 1, None
+            self._turns.popleft()
+            self._wanted[source] -= 1
+            self.taken, self._drawn = self.taken + 1, self._drawn + 1
         return samples
 
     def _left(self, epoch: int, taken: int) -> int:
         return LARGEST if self._length is None else self._length(epoch) - taken
 
-    def _next_source(self) -> int | None:
+    def _next_source(self, left: int) -> int | None:
         """The source that is due, made ready to give an item; None at the epoch's end."""
         spec = self._spec
         while len(self._dropped) < len(spec.drawn):
-            source = self._due = next(self._turns) if self._due is None else self._due
+            if not self._wanted:
+                self._plan_turns(left)
+            source = self._turns[0]
             reader = self._readers[source]
-            ready = reader.has_next()
+            ready = reader.has_next(self._wanted[source])
             if not ready and spec.until == "each_once":
                 self._start_shares(0, (*self._dropped, source))
                 continue
@@ -120,7 +129,7 @@ class Blend:
             if spec.until == "longest" and (reader.pass_number or not ready) and self._all_seen():
                 return None
             if not ready:
-                reader.restart()
+                reader.restart(self._wanted[source])
             return source
         return None
 
@@ -128,13 +137,18 @@ class Blend:
         return all(self._readers[source].is_seen_whole() for source in self._spec.drawn)
 
     def _start_shares(self, drawn: int, dropped: tuple[int, ...]) -> None:
-        self._drawn, self._dropped, self._due = drawn, dropped, None
-        self._turns = self._order()
-
-    def _order(self) -> Iterator[int]:
-        """The source of each sample from here on."""
+        self._drawn, self._dropped = drawn, dropped
         weights = enumerate(self._spec.weights)
-        shares = Shares([0 if source in self._dropped else weight for source, weight in weights])
-        for start in itertools.count(self._drawn, _TURNS_AT_ONCE):
+        self._weights = [0 if source in dropped else weight for source, weight in weights]
+        self._shares: Shares | None = None
+        self._turns: collections.deque[int] = collections.deque()
+        self._wanted: collections.Counter[int] = collections.Counter()
+
+    def _plan_turns(self, count: int) -> None:
+        """Find the sources of the next samples, so that each can read its own at once."""
+        shares = self._shares = self._shares or Shares(self._weights)
+        while len(self._turns) < count:
+            start = self._drawn + len(self._turns)
             counts = shares.counts(np.arange(start, start + _TURNS_AT_ONCE + 1, dtype=np.int64))
-            yield from np.diff(counts, axis=1).argmax(axis=0).tolist()
+            self._turns += np.diff(counts, axis=1).argmax(axis=0).tolist()
+        self._wanted.update(itertools.islice(self._turns, count))

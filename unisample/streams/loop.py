@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from unisample.sampling.iterator import Failed
+from unisample.streams.agreement import Finding
 from unisample.streams.state import RankState
 from unisample.streams.worker_stream import StreamTask
 
@@ -17,16 +18,24 @@ Answers = Callable[[Iterable[Any]], Generator[tuple[Any, Any], None, None]]
 class StreamLoop:
     """Asks the workers in turn until all have ended. `blank` names the loop, epoch and rank.
 
+    `hear` is told what the workers have found, before each batch.
+
     Attributes:
         now: the position after the last batch given.
         idle: whether no worker that has ended saw a step for any rank.
     """
 
     def __init__(
-        self, blank: StreamTask, start: RankState, workers: int, sharded: bool, length: int | None
+        self,
+        blank: StreamTask,
+        start: RankState,
+        workers: int,
+        sharded: bool,
+        length: int | None,
+        hear: Callable[[Iterable[Finding]], None],
     ) -> None:
         self._blank, self._start, self._workers = blank, start, workers
-        self._sharded, self._length = sharded, length
+        self._sharded, self._length, self._hear = sharded, length, hear
         self.now, self.idle = start, True
 
     def position(self, delivered: int | None) -> RankState:
@@ -42,11 +51,12 @@ class StreamLoop:
         steps = 0 if start.latest == start.starts else start.steps
         with contextlib.closing(answers(self._tasks())) as results:
             for turn, (batch, progress) in itertools.islice(enumerate(results), start.worker, None):
-                if has_failed := type(batch) is Failed:
-                    if progress is None:  # a source has failed, and the worker has lost its place
-                        batch.raise_once()
-                    if steps >= start.steps:
-                        yield batch  # the position moves only once the caller goes on
+                has_failed = type(batch) is Failed
+                if progress is None:  # a source has failed, and the worker has lost its place
+                    batch.raise_once()
+                self._hear(progress.findings)
+                if has_failed and steps >= start.steps:
+                    yield batch  # the position moves only once the caller goes on
                 slot = self._slot(turn)
                 states = (*self.now.latest[:slot], progress.state, *self.now.latest[slot + 1 :])
                 steps += not progress.ended
@@ -75,7 +85,8 @@ class StreamLoop:
         start = self._start
         yield from [self._blank] * start.worker
         for turn in itertools.count(start.worker):
-            task = self._blank._replace(worker=turn % self._workers, blank=False)
+            probes = self._blank.probes and turn == start.worker
+            task = self._blank._replace(worker=turn % self._workers, blank=False, probes=probes)
             if turn < start.worker + self._workers:
                 slot = self._slot(turn)
                 task = task._replace(first=True, start=start.starts[slot], state=start.latest[slot])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,11 +13,14 @@ from unisample.order import hashing
 from unisample.plans.blocks import Blocks
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
+from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.steps import Tail
-from unisample.streams.reader import Stream
 from unisample.streams.sampler import StreamSampler
+from unisample.streams.stream import Stream
 from unisample.streams.worker_stream import Setup, StreamBatch
+
+_made: collections.Counter[int] = collections.Counter()
 
 
 class StreamMix(Resumable):
@@ -30,7 +35,7 @@ class StreamMix(Resumable):
         batch_size: samples in a batch, on each rank.
         until: as for `Mix`.
         drop_last: whether to leave out a short last batch.
-        seed: what `Shard.seed` and the workers' seeds come from.
+        seed: what the sources' randomness, `Shard.seed` and the workers' seeds come from.
 
     >>> mix = StreamMix([Source(["a", "b", "c", "d"], 2, main=True), Source(["x"], 1)], 3)
     >>> [batch.parts for batch in mix]
@@ -67,8 +72,9 @@ class StreamMix(Resumable):
                     f"StreamMix {label} has a plan or shuffle=True, but a stream is read in its "
                     "own order. Pass a callable that shuffles by its Shard's seed, or use Mix."
                 )
-            streams.append(Stream(source.data, label, hashing.key(self.seed, "source", number)))
-        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed)
+            key = hashing.key(self.seed, "source", number)
+            streams.append(Stream(source, label, key, spec.carries[number]))
+        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed, _name())
         tail: Tail = "drop" if self.drop_last else "exact"
         self.core = StreamSampler(self.setup, rank=0, world_size=1, tail=tail)
 
@@ -79,7 +85,8 @@ class StreamMix(Resumable):
 
     def __iter__(self) -> Iterator[StreamBatch]:
         answer = self.core.worker_stream.answer
-        return self.core.deliver(lambda tasks: (answer(task) for task in tasks))
+        batches = self.core.deliver(lambda tasks: (answer(task) for task in tasks))
+        return LoopIterator(batches, self.core.__len__)
 
     def __bool__(self) -> bool:
         return True
@@ -90,3 +97,11 @@ class StreamMix(Resumable):
             f"StreamMix(shares={checks.show(shares)}, batch_size={self.batch_size}, "
             f"until={self.until!r}, drop_last={self.drop_last}, seed={self.seed})"
         )
+
+
+def _name() -> str:
+    """A name that every rank gives the mix that it is making: the lines of code, and a count."""
+    stack = [f"{frame.f_code.co_name}:{line}" for frame, line in traceback.walk_stack(None)]
+    where = hashing.key(" ".join(stack))
+    _made[where] += 1
+    return f"{where:x}.{_made[where]}"

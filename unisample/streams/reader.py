@@ -3,156 +3,124 @@
 from __future__ import annotations
 
 import copy
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from unisample import checks
-from unisample.data.shallow import shallow_copy
-from unisample.errors import InvalidTypeError, InvalidValueError, StateError
-from unisample.order import hashing
+from unisample.errors import InvalidValueError, StateError
+from unisample.streams import libraries
+from unisample.streams.agreement import TO_REPEAT, Finding, Milestone, PartSize, partly_alike
+from unisample.streams.reading import Reading
+from unisample.streams.recent import Recent
+from unisample.streams.stream import Stream, is_stateful
+from unisample.streams.trace import Trace
 
-_NOTHING, _END = object(), object()
-# A look ahead spoils a source's own state, so one is taken first if the last is this old.
-_STALE = 64
+# A source's own state is trusted if it gives again the items that followed it: a sixteenth of the
+# pass so far, within these bounds.
+_FEWEST_CHECKED, _MOST_CHECKED = 32, 4096
+_MOST_RECENT = 2**16
 
 
-class Shard(NamedTuple):
-    """What a callable source is asked to produce.
+class Saved(NamedTuple):
+    """A source's `own` state after it had given `taken` items, and their trace."""
 
-    Attributes:
-        number: which part of the source, from 0.
-        total: how many parts there are: ranks times workers.
-        epoch: the epoch; always 0 for a source that carries on from epoch to epoch.
-        pass_number: how many passes came before in that epoch, or in the run if it carries on.
-        seed: for shuffling. It differs from pass to pass, and is the same for all parts.
-    """
-
-    number: int
-    total: int
-    epoch: int
-    pass_number: int
-    seed: int
+    taken: int = 0
+    own: Any = None
+    trace: Trace | None = None
 
 
 class SourceState(NamedTuple):
-    """`taken` items into a pass, with the source's own state after `saved_at` of them."""
+    """`taken` items into a pass.
+
+    Attributes:
+        saved: the source's own state, at or before that place.
+        trace: of those items, if it is known.
+        is_inherited: whether an earlier release began the pass, without `set_epoch` or a trace.
+    """
 
     pass_number: int = 0
     taken: int = 0
-    saved_at: int = 0
-    saved: Any = None
-
-
-def is_factory(data: object) -> bool:
-    """Whether a source's data is called for each shard and pass, rather than iterated."""
-    return callable(data) and not isinstance(data, Iterable)
-
-
-class Stream:
-    """A source's data. It remembers whether a one-shot iterator has been started."""
-
-    def __init__(self, data: Any, label: str, key: int) -> None:
-        self.data, self.label, self.key = data, label, key
-        self.one_shot = _is_one_shot(data)
-        self._started = False
-        if is_factory(data):
-            self._check_signature(data)
-        else:
-            self._check_iterable(data, "is")
-
-    def open(self, shard: Shard) -> Any:
-        """Something to iterate for one pass."""
-        if self.one_shot and self._started:
-            raise InvalidValueError(
-                f"StreamMix {self.label} is a one-shot iterator, and would have to start again. "
-                "Pass something that can be iterated again, or a callable that makes it."
-            )
-        self._started = True
-        data = self.data
-        if is_factory(data):
-            data = self._check_iterable(data(shard), "returned")
-        # Iterating or loading a stateful source changes it, and the caller's must stay as it is.
-        changes = _is_stateful(data) or isinstance(data, Iterator)
-        return shallow_copy(data) if changes and not _is_one_shot(data) else data
-
-    def _check_signature(self, factory: Any) -> None:
-        import inspect
-
-        try:
-            inspect.signature(factory).bind(None)
-        except ValueError:  # some built-in functions have no signature
-            pass
-        except TypeError as error:
-            raise InvalidTypeError(
-                f"StreamMix {self.label} can't be called with one argument ({error}). Pass a "
-                "callable that takes a Shard and returns that part of the source."
-            ) from error
-
-    def _check_iterable(self, data: Any, verb: str) -> Any:
-        iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
-        if not iterable or isinstance(data, (str, bytes)) or checks.is_integer(data):
-            raise InvalidTypeError(
-                f"StreamMix {self.label} {verb} {checks.show(data)}, which is not a stream. "
-                "Pass an iterable of samples, or a callable that takes a Shard and returns one."
-            )
-        return data
+    saved: Saved = Saved()
+    trace: Trace | None = None
+    is_inherited: bool = False
 
 
 class Reader:
-    """Takes the items of part `number` of `total` of a stream."""
+    """Takes the items of part `number` of `total` of a stream, and tells `report` what it finds."""
 
-    def __init__(self, stream: Stream, number: int, total: int) -> None:
-        self._stream, self._number, self._total = stream, number, total
-        self._strided = total > 1 and not is_factory(stream.data)
-        self._epoch = -1
+    def __init__(
+        self, stream: Stream, number: int, total: int, report: Callable[[Finding], None]
+    ) -> None:
+        self._stream, self._number, self._total, self._report = stream, number, total, report
+        self._recent, self._forgets = Recent(), False
+        self._reading: Reading | None = None
+        self._passed = 0  # the items that have left `_reading`, which lags after a seek
         self.seek(0, SourceState())
 
     def seek(self, epoch: int, state: SourceState) -> None:
         """Go to a place. Nothing is read until an item is needed."""
-        if epoch != self._epoch or (self.pass_number, self.taken) != state[:2]:
-            self._epoch = epoch
-            self.pass_number: int = state.pass_number
-            self.taken: int = state.taken
-            self._saved_at, self._saved = state[2:]
-            self._source: Any = None
-            self._items: Iterator[Any] | None = None
-            self._ahead = _NOTHING
+        reading, back = self._reading, self._passed - state.taken
+        its_pass = (epoch, state.pass_number, state.is_inherited)
+        if reading is None or its_pass != (self._epoch, self.pass_number, self._is_inherited):
+            self._reading = None
+        elif back > len(self._recent):
+            self._reading = None
+            if self._stream.carries and not self._stream.is_listed and back <= _MOST_RECENT:
+                # Loops are being left early, and workers have read ahead of them.
+                self._recent.room = max(self._recent.room, 2 * back)
+        elif state.taken == self.taken:
+            return
+        elif back > 0:
+            reading.ahead.extendleft(self._recent.pop() for _ in range(back))
+            self._passed = state.taken
+        self._epoch: int = epoch
+        self.pass_number: int = state.pass_number
+        self.taken: int = state.taken
+        self._is_inherited: bool = state.is_inherited
+        self._trace, self._saves = state.trace, [state.saved]
 
     def state(self) -> SourceState:
         """Where the reader is."""
-        self._save()
-        return SourceState(self.pass_number, self.taken, self._saved_at, self._saved)
+        saves, latest = self._saves, self.taken - self._checked(self.taken)
+        while len(saves) > 1 and saves[1].taken <= latest:
+            del saves[0]
+        return SourceState(self.pass_number, self.taken, saves[0], self._trace, self._is_inherited)
 
-    def has_next(self) -> bool:
-        """Whether this pass has another item."""
-        if self._ahead is _NOTHING:
-            try:
-                if self._items is None:
-                    self._items = self._open()
-                self._ahead = self._pull(self._items, self.taken)
-            except BaseException:
-                # A generator that has raised would look as if its pass had ended.
-                self._items = self._source = None
-                raise
-        return self._ahead is not _END
+    def has_next(self, wanted: int = 1) -> bool:
+        """Whether this pass has another item. If it has to read, it reads `wanted` at once."""
+        reading = self._reading
+        if reading is not None and reading.ahead and self._passed == self.taken:
+            return True
+        try:
+            reading = self._reading = self._find()
+            if not reading.ahead and not reading.has_ended:
+                reading.read(wanted if self._stream.seeds or self._stream.is_listed else 1)
+                self._save(reading)
+            self._tell(reading)
+            if not reading.ahead:
+                _raise_any(reading)
+        except BaseException:
+            # A generator that has raised would look as if its pass had ended.
+            self._reading = None
+            raise
+        return bool(reading.ahead)
 
     def is_seen_whole(self) -> bool:
         """Whether a pass is complete. It may have to look at an item that is not yet due."""
-        if self.taken - self._saved_at >= _STALE:
-            self._save()
         return self.pass_number > 0 or not self.has_next()
 
     def take(self) -> Any:
         """The item that `has_next` found."""
-        item, self._ahead = self._ahead, _NOTHING
+        item, self._trace = self._pop()
         self.taken += 1
         return item
 
-    def restart(self) -> None:
+    def restart(self, wanted: int) -> None:
         """Begin the next pass."""
+        if self._stream.is_factory and self._stream.is_traced and self._total > 1:
+            key = (self._stream.label, self._epoch, self.pass_number)
+            self._report(PartSize(*key, self._number, self.taken))
         self.seek(self._epoch, SourceState(self.pass_number + 1))
-        if not self.has_next():
+        if not self.has_next(wanted):
             raise self.empty()
 
     def empty(self) -> InvalidValueError:
@@ -164,40 +132,131 @@ class Reader:
             'one item, give it weight 0, or use until="each_once".'
         )
 
-    def _open(self) -> Iterator[Any]:
-        seed = hashing.key(self._stream.key, self._epoch, self.pass_number) >> 33
-        shard = Shard(self._number, self._total, self._epoch, self.pass_number, seed)
-        source, start = self._stream.open(shard), 0
-        if self._saved_at and _is_stateful(source):
-            source.load_state_dict(copy.deepcopy(self._saved))
-            start = self._saved_at
-        items: Iterator[Any] = iter(source)
-        for pulled in range(start, self.taken):
-            if self._pull(items, pulled) is _END:
+    def _pop(self) -> tuple[Any, Trace | None]:
+        entry = self._reading.ahead.popleft()  # type: ignore[union-attr]
+        self._passed += 1
+        if self._recent.room:
+            self._recent.add(*entry)
+        return entry
+
+    def _find(self) -> Reading:
+        """A reading that stands at `taken`."""
+        if self._reading is not None and self._passed == self.taken:
+            return self._reading
+        reading = self._reading or self._by_own_state()
+        if reading is None:
+            reading = self._stream.begin(self._shard(), tells_epoch=not self._is_inherited)
+            self._start(reading, 0)
+        if self._passed < self.taken:
+            self._check(self._catch_up(reading), reading)
+        return reading
+
+    def _shard(self) -> Any:
+        return self._stream.shard(self._number, self._total, self._epoch, self.pass_number)
+
+    def _start(self, reading: Reading, passed: int) -> None:
+        self._reading, self._passed = reading, passed
+        self._recent.clear()
+
+    def _by_own_state(self) -> Reading | None:
+        """A reading that has loaded the source's own state, if that can be trusted."""
+        stream, saved = self._stream, self._saves[0]
+        is_trusted = stream.is_quick or self._trace is None
+        if not saved.taken or (self._forgets and not stream.is_quick):
+            return None
+        trace = None if is_trusted else saved.trace
+        tells = not self._is_inherited
+        reading = stream.resume(self._shard(), saved.own, saved.taken, trace, tells_epoch=tells)
+        if reading is None:
+            return None
+        self._start(reading, saved.taken)
+        if stream.is_quick or stream.one_shot:
+            return reading
+        if not libraries.forgets_buffer(reading.source):
+            if self._trace is None:
+                return reading
+            if self._catch_up(reading) == self._trace and self._passed == self.taken:
+                return reading
+        self._forgets, self._saves = True, [Saved()]
+        return None
+
+    def _catch_up(self, reading: Reading) -> Trace | None:
+        """Pass over the items up to `taken`, or as many as there are, and give their trace."""
+        trace = reading.trace
+        while reading.ahead and self._passed < self.taken:
+            trace = self._pop()[1]
+        if self._passed < self.taken:
+            self._recent.clear()
+            self._passed += reading.read(self.taken - self._passed, keep=False)
+            trace = reading.trace
+        if self._passed < self.taken:
+            _raise_any(reading)
+        return trace
+
+    def _check(self, trace: Trace | None, reading: Reading) -> None:
+        """Refuse to go on unless the items that were passed over are those that were taken."""
+        name = f"StreamMix {self._stream.label}"
+        if self._passed < self.taken and not self._stream.is_quick:
+            raise StateError(
+                f"{name} ended after {self._passed} items, but {self.taken} were taken from it "
+                "before. It must give the same items each time it is read."
+            )
+        self._passed = self.taken
+        if trace is not None and self._trace is not None:
+            likeness = trace.likeness(self._trace)
+            if likeness == "different":
                 raise StateError(
-                    f"StreamMix {self._stream.label} ended after {pulled} items, but {self.taken} "
-                    "were taken from it before. It must give the same items each time it is read."
+                    f"{name} was read again to find its place after {self.taken} items, and gave "
+                    f"other items or another order, so some would be lost. {TO_REPEAT} To go on "
+                    "all the same, pass check_order=False to its Source."
                 )
-        self._source = source if _is_stateful(source) else None
-        return items
+            if likeness == "partly":
+                self._report(partly_alike(self._stream.label, "when it is read again"))
+        elif self._is_inherited and reading.drew:
+            self._report(
+                f"{name} draws from the global generators, and the release that saved this state "
+                "did not record how. If that shuffles it, the rest of this pass loses some items "
+                "and repeats others; later passes are exact. set_epoch starts an epoch afresh."
+            )
+        self._trace = trace
 
-    def _pull(self, items: Iterator[Any], pulled: int) -> Any:
-        if self._strided:
-            items = itertools.islice(items, self._total - 1 if pulled else self._number, None)
-        return next(items, _END)
+    def _checked(self, taken: int) -> int:
+        """How many items must follow an own state, to check it by."""
+        if self._stream.is_quick or self._stream.one_shot:
+            return 0
+        return min(max(taken // 16, _FEWEST_CHECKED), _MOST_CHECKED)
 
-    def _save(self) -> None:
-        if self._source is not None and self._ahead is _NOTHING and self._saved_at != self.taken:
-            self._saved_at, self._saved = self.taken, copy.deepcopy(self._source.state_dict())
+    def _save(self, reading: Reading) -> None:
+        """Take the source's own state, if it is of use and the last one is old enough."""
+        stream, source = self._stream, reading.source
+        if not is_stateful(source) or reading.has_ended or reading.error is not None:
+            return
+        given = self._passed + len(reading.ahead)
+        if given - self._saves[-1].taken < self._checked(given):
+            return
+        if not (stream.is_quick or stream.one_shot):
+            can_be_checked = reading.trace.varies if reading.trace else self._is_inherited
+            if not can_be_checked or reading.drew or self._forgets:
+                return
+            if libraries.forgets_buffer(source):
+                self._forgets = True
+                return
+        self._saves.append(Saved(given, copy.deepcopy(source.state_dict()), reading.trace))
+
+    def _tell(self, reading: Reading) -> None:
+        part = self._number if self._stream.is_factory else None
+        key = (self._stream.label, self._epoch, self.pass_number)
+        for position, trace in reading.milestones:
+            self._report(Milestone(*key, part, position, trace))
+        reading.milestones.clear()
+        if reading.has_ended and not reading.ahead and reading.trace is not None and part is None:
+            self._report(Milestone(*key, part, reading.position, reading.trace, is_end=True))
+        if reading.drew and not (self._stream.is_quick or self._stream.one_shot):
+            self._saves = [Saved()]  # an own state does not hold the generators
 
 
-def _is_one_shot(data: object) -> bool:
-    """Whether it is an iterator whose `__iter__` touches nothing, and so can't rewind it."""
-    if not isinstance(data, Iterator):
-        return False
-    code = getattr(type(data).__iter__, "__code__", None)
-    return code is None or not code.co_names
-
-
-def _is_stateful(source: object) -> bool:
-    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+def _raise_any(reading: Reading) -> None:
+    """Raise what the source raised, and let go of it, or it would keep the loop alive."""
+    errors, reading.error = [reading.error], None
+    if errors[0] is not None:
+        raise errors.pop()  # type: ignore[misc]

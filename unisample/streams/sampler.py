@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -12,11 +13,16 @@ from unisample.plans.fingerprint import summarise
 from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail
+from unisample.streams import mistakes
+from unisample.streams.agreement import Agreement
 from unisample.streams.loop import Answers, StreamLoop
-from unisample.streams.reader import is_factory
 from unisample.streams.state import RankState, read_position, write_position
 from unisample.streams.worker_stream import Setup, StreamTask, WorkerStream, first_worker
 from unisample.world import Locator, World
+from unisample.world.store import group_store
+
+# Items that are quicker to read again than to keep workers for.
+_FEW = 256
 
 
 class StreamSampler:
@@ -37,17 +43,24 @@ class StreamSampler:
         # No item may come twice, so nothing is padded unless that is asked for.
         exact = not setup.drop_last or setup.spec.until == "each_once"
         self.tail = choose_tail(tail, setup.drop_last, exact)
-        # Threads share the global generators, so a source that shuffles by those would give each
-        # another order to take its share of. What every worker would read whole is read once.
+        is_evaluation = tail == "exact" or (setup.spec.until, self.tail) == ("each_once", "exact")
+        self._trains, self._warns = not is_evaluation, False
+        # What every thread would read whole is read once.
         self.reads_once = threads and not setup.sharded
         self._count = 1 if self.reads_once else max(1, num_workers)
         self._states = self._count if setup.sharded else 1
-        self.worker_stream = WorkerStream(setup, self.tail, self._count)
+        self._in_threads = threads and setup.sharded
+        read = mistakes.for_threads(setup) if self._in_threads else setup
+        self.worker_stream = WorkerStream(read, self.tail, self._count)
+        self._agreement = Agreement(setup.name, self._count)
+        self._checked: World | None = None
+        self._latest: StreamLoop | None = None
         self._cursor = Cursor(_is_done, self._locator.confirm)
         self._beginnings: dict[int, RankState] = {}
         self._loops, self._warned = 0, False
         self.has_length = isinstance(setup.spec.until, int)
         self._check(num_workers, threads)
+        self._check_ranks(self._locator.guess())
 
     @property
     def world(self) -> World:
@@ -86,11 +99,19 @@ class StreamSampler:
     def deliver(self, answers: Answers) -> Generator[Any, None, None]:
         """One loop, in which `answers` gives the answer to each task, in order."""
         place = self._cursor.coming()
+        world, is_first = self.world, not self._loops
+        self._check_ranks(world)
+        if is_first and self._in_threads:
+            mistakes.refuse_drawing_in_threads(self._setup, world.size * self._count)
         self._loops += 1
-        blank = StreamTask(self._loops, place.epoch, self.world, 0, first=False, blank=True)
-        steps = self._setup.steps(self.world, self.tail)
+        probes = is_first and world.size > 1 and group_store(world) is None
+        asks = {"blank": True, "probes": probes, "warns": self._warns}
+        blank = StreamTask(self._loops, place.epoch, world, 0, False, None, None, **asks)
+        steps = self._setup.steps(world, self.tail)
         length = None if steps is None else steps.overall
-        loop = StreamLoop(blank, self._position(place), self._count, self._setup.sharded, length)
+        hear = functools.partial(self._agreement.hear, world=world)
+        start, sharded = self._position(place), self._setup.sharded
+        loop = self._latest = StreamLoop(blank, start, self._count, sharded, length, hear)
         with contextlib.closing(loop.batches(answers)) as batches:
             first = list(itertools.islice(batches, 1))
             is_empty, resumed = not first and loop.idle, place.position
@@ -110,6 +131,19 @@ class StreamSampler:
         # The state was saved after the epoch's last batch, which could not be known then.
         self._load(place.epoch, loop.now)
         yield from self.deliver(answers)
+
+    def is_far_into_a_pass(self) -> bool:
+        """Whether new workers would read much again to go on from the latest loop.
+
+        Much is over an eighth of what that epoch has taken, which bounds the cost of all epochs.
+        """
+        again = taken = 0
+        for state in filter(None, self._latest.now.latest if self._latest else ()):
+            taken += state.taken
+            for stream, place in zip(self._setup.streams, state.sources, strict=True):
+                if stream.carries:
+                    again += place.taken - (0 if stream.is_quick else place.saved.taken)
+        return again > max(taken // 8, _FEW)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
@@ -219,13 +253,21 @@ class StreamSampler:
                     f"StreamMix {stream.label} is a one-shot iterator, and workers have to read "
                     "it again. Pass a callable that makes it, or num_workers=0."
                 )
-            is_shareable = is_factory(stream.data) or isinstance(stream.data, Sequence)
+            is_shareable = stream.is_factory or isinstance(stream.data, Sequence)
             if threads and self._count > 1 and not is_shareable:
                 raise InvalidValueError(
                     f"StreamMix {stream.label} is an iterable beside a callable, so with "
                     "threads=True all threads would read that one object at once, and could lose "
                     "items. Pass a callable that makes each part of it, or leave threads out."
                 )
+
+    def _check_ranks(self, world: World) -> None:
+        """Once for each world, since a process group may start after the constructor."""
+        if world != self._checked and world.size > 1:
+            mistakes.refuse_own_sharding(self._setup)
+            self._checked = world
+            if self._trains:
+                self._warns = mistakes.warn_of_unequal_steps(self._setup, world, self.tail)
 
 
 def _is_done(place: EpochPosition) -> bool:

@@ -13,7 +13,8 @@ import numpy as np
 from unisample.plans.mixing.spec import MixSpec
 from unisample.sampling.state import damaged, whole_number
 from unisample.streams.blend import MixState
-from unisample.streams.reader import SourceState
+from unisample.streams.reader import Saved, SourceState
+from unisample.streams.trace import Trace
 
 MixStates = tuple[MixState | None, ...]
 # What the fields of a `RankState` are called in a saved state, which can never change.
@@ -63,13 +64,16 @@ def _source_row(state: SourceState) -> list[Any] | tuple[Any, ...]:
     """`torch.distributed.checkpoint` loads only a fresh state's keys, and makes keys of a list's
     mappings and tensors. So an own state that has any becomes JSON text, or stands in a tuple.
     """
-    *counts, own = state
+    saved, own = state.saved, state.saved.own
+    counts = [state.pass_number, state.taken, saved.taken]
+    traces = [trace and trace.text() for trace in (state.trace, saved.trace)]
+    notes = [*traces, state.is_inherited]
     if not _has_keys(own):
-        return [*counts, copy.deepcopy(own)]
+        return [*counts, copy.deepcopy(own), False, *notes]
     with contextlib.suppress(TypeError, ValueError):
         if _is_same(json.loads(text := json.dumps(own)), own):
-            return [*counts, text, "json"]
-    return (*counts, copy.deepcopy(own))
+            return [*counts, text, True, *notes]
+    return (*counts, copy.deepcopy(own), False, *notes)
 
 
 def _has_keys(value: Any) -> bool:
@@ -96,15 +100,19 @@ def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankSt
         return [whole_number("position", value) for value in values]
 
     def source_state(value: Any) -> SourceState:
-        if row(value)[4:] == ["json"]:
-            try:
-                value = [*value[:3], json.loads(value[3])]
-            except (TypeError, ValueError):
-                raise damaged("position", value) from None
-        pass_number, taken, saved_at = whole(row(value, 4)[:3])
+        if len(row(value)) == 4:  # as earlier releases wrote it
+            value = [*value, False, None, None, value[1] != 0]
+        *counts, own, is_json, trace, saved_trace, is_inherited = row(value, 8)
+        pass_number, taken, saved_at = whole(counts)
+        try:
+            own = json.loads(own) if is_json else copy.deepcopy(own)
+            traces = [None if t is None else Trace.from_text(t) for t in (trace, saved_trace)]
+        except (TypeError, ValueError):
+            raise damaged("position", value) from None
         if saved_at > taken:
             raise damaged("position", value)
-        return SourceState(pass_number, taken, saved_at, copy.deepcopy(value[3]))
+        own_state = Saved(saved_at, own, traces[1])
+        return SourceState(pass_number, taken, own_state, traces[0], bool(is_inherited))
 
     def mix_state(value: Any) -> MixState | None:
         if value is None:

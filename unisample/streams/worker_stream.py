@@ -6,6 +6,8 @@ that `Mix` would give it. Once a source is a callable, a worker mixes its own pa
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -18,8 +20,10 @@ from unisample.order.rotation import seats
 from unisample.plans.batches import Batches
 from unisample.plans.mixing.spec import MixSpec
 from unisample.sampling.steps import Steps, Tail, deal
+from unisample.streams.agreement import Finding
 from unisample.streams.blend import Blend, MixState
-from unisample.streams.reader import Stream, is_factory
+from unisample.streams.probe import probe
+from unisample.streams.stream import Stream
 from unisample.world import ALONE, World
 
 # Loops that a worker can keep apart: one for training, and peeks from inside it.
@@ -39,19 +43,20 @@ class StreamBatch(list[Any]):
 
 
 class Setup(NamedTuple):
-    """All that workers need to know of a `StreamMix`."""
+    """All that workers need to know of a `StreamMix`. Its `name` is the same on all ranks."""
 
     spec: MixSpec
     streams: Sequence[Stream]
     batch_size: int
     drop_last: bool
     seed: int
+    name: str
     rotate: bool = False
 
     @property
     def sharded(self) -> bool:
         """Whether each worker reads only its own part."""
-        return any(is_factory(stream.data) for stream in self.streams)
+        return any(stream.is_factory for stream in self.streams)
 
     def steps(self, world: World, tail: Tail) -> Steps | None:
         """A rank's steps, where an int `until` makes them known beforehand."""
@@ -64,7 +69,9 @@ class Setup(NamedTuple):
 class StreamTask(NamedTuple):
     """Asks a worker for its next batch. Only its first task in a loop says where to begin.
 
-    A `blank` task asks for nothing: it only takes the turn of a worker that is not yet due.
+    A `blank` task asks for nothing: it only takes the turn of a worker that is not yet due. One
+    that `probes` asks for a trial reading of the sources as well, and one that `warns` for
+    a warning if the last step leaves a rank out.
     """
 
     loop: int
@@ -75,6 +82,8 @@ class StreamTask(NamedTuple):
     start: MixState | None = None
     state: MixState | None = None
     blank: bool = False
+    probes: bool = False
+    warns: bool = False
 
 
 class Progress(NamedTuple):
@@ -88,11 +97,27 @@ class Progress(NamedTuple):
     idle: bool = False
     key: int = 0
     counts: tuple[int, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 def first_worker(steps: Steps | None, workers: int, epoch: int) -> int:
     """Turns carry on from epoch to epoch, or short epochs would never reach the last worker."""
     return 0 if steps is None else epoch * steps.count % workers
+
+
+def unequal_steps(setup: Setup, why: str, fix: str) -> str:
+    """The warning for ranks of which one may take a step more than another."""
+    return (
+        f"Under until={setup.spec.until!r} the ranks of this StreamMix take unequal steps, since "
+        f'{why}. In training they would then hang. {fix} For evaluation, pass tail="exact" and '
+        "no drop_last."
+    )
+
+
+def short_last_step(setup: Setup, samples: int, world: World) -> str:
+    """That warning, for a last step that has nothing for some ranks."""
+    why = f"its last step has {samples} sample(s) for {world.size} ranks"
+    return unequal_steps(setup, why, 'Pass drop_last=True to the mix, or tail="pad" to the loader.')
 
 
 def _length(steps: Steps, worker: int, workers: int, epoch: int) -> int:
@@ -110,6 +135,8 @@ class WorkerStream:
         self._setup, self._tail, self._count, self._sharded = setup, tail, count, setup.sharded
         self._blend: tuple[tuple[World, int], Blend] | None = None
         self._loops: dict[int, tuple[MixState | None, MixState]] = {}
+        self._findings: list[Finding] = []
+        self._head: tuple[object, list[Any]] = (None, [])
 
     def answer(
         self, task: StreamTask, reseed: Callable[[int], None] | None = None
@@ -128,6 +155,8 @@ class WorkerStream:
         if self._blend is None or self._blend[0] != (task.world, part):
             self._blend = ((task.world, part), self._new_blend(task))
         blend = self._blend[1]
+        if task.probes:
+            self._probe(task.epoch, state)
         blend.seek(task.epoch, state)
         others = 0 if sharded else task.worker if task.first else self._count - 1
         for _ in range(others + 1):
@@ -136,6 +165,8 @@ class WorkerStream:
             if reseed is not None:
                 reseed(key)
             step = blend.take(setup.batch_size * world.size)
+            if self._tail == "pad" and step and blend.taken == len(step):
+                self._keep_head(task, start, step)
         state = blend.state()
         self._loops[task.loop] = (start, state)
         if len(self._loops) > _MOST_LOOPS:
@@ -149,32 +180,64 @@ class WorkerStream:
         samples = step[own.start * piece : own.stop * piece]
         if spare is not None:
             samples += self._spare(task, start, spare, piece)
+        if task.warns and 0 < len(step) < world.size:
+            self._findings.append(short_last_step(setup, len(step), world))
+        findings = tuple(self._findings)
+        self._findings.clear()
         if not samples:
-            return None, Progress(state, True, len(step) < piece or self._tail == "drop")
+            is_idle = len(step) < piece or self._tail == "drop"
+            return None, Progress(state, True, is_idle, findings=findings)
         key = hashing.extend(key, world.rank)
         if reseed is not None:
             reseed(key)
         parts: list[list[Any]] = [[] for _ in setup.streams]
         for source, sample in samples:
             parts[source].append(sample)
-        return StreamBatch(parts), Progress(state, key=key, counts=tuple(map(len, parts)))
+        counts = tuple(map(len, parts))
+        return StreamBatch(parts), Progress(state, key=key, counts=counts, findings=findings)
+
+    def _probe(self, epoch: int, state: MixState | None) -> None:
+        for number in self._setup.spec.drawn:
+            stream = self._setup.streams[number]
+            if stream.is_traced and not (stream.is_factory or stream.is_listed or stream.one_shot):
+                is_under_way = state is not None and (stream.carries or state.epoch == epoch)
+                place = state.sources[number] if state and is_under_way else None
+                if place is None or not place.is_inherited:
+                    its_pass = (0 if stream.carries else epoch, place.pass_number if place else 0)
+                    self._findings += probe(stream, *its_pass)
 
     def _new_blend(self, task: StreamTask) -> Blend:
         setup, (rank, size), workers = self._setup, task.world, self._count
         steps, width = setup.steps(task.world, self._tail), setup.batch_size
+        report = self._findings.append
         if not self._sharded:
             whole = None if steps is None else lambda _: steps.plan.size
-            return Blend(setup.spec, setup.streams, 0, 1, whole, width * size)
+            return Blend(setup.spec, setup.streams, 0, 1, whole, width * size, report)
         own = None if steps is None else functools.partial(_length, steps, task.worker, workers)
-        return Blend(setup.spec, setup.streams, task.worker * size + rank, workers * size, own, 0)
+        part = (task.worker * size + rank, workers * size)
+        return Blend(setup.spec, setup.streams, *part, own, 0, report)
+
+    def _keep_head(self, task: StreamTask, start: MixState | None, step: list[Any]) -> None:
+        """Keep what may top up the last step. A copy, since a `collate_fn` may change the items."""
+        piece = self._setup.batch_size if self._setup.drop_last else 1
+        with contextlib.suppress(Exception):  # what can't be copied is read again
+            head = copy.deepcopy(step[: (task.world.size - 1) * piece])
+            self._head = (_beginning(task, start), head)
 
     def _spare(self, task: StreamTask, start: MixState | None, spare: int, piece: int) -> list[Any]:
-        """What tops up a last step, read again from the epoch's start."""
-        blend = self._new_blend(task)
-        blend.seek(task.epoch, start)
-        head = blend.take((spare + 1) * piece)
+        """What tops up a last step: samples from the epoch's start."""
+        beginning, head = self._head
+        if beginning != _beginning(task, start):
+            blend = self._new_blend(task)
+            blend.seek(task.epoch, start)
+            head = blend.take((spare + 1) * piece)
+        self._head = (None, [])
         first = spare % (len(head) // piece) * piece
         return head[first : first + piece]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_blend": None, "_loops": {}}
+        return {**vars(self), "_blend": None, "_loops": {}, "_findings": [], "_head": (None, [])}
+
+
+def _beginning(task: StreamTask, start: MixState | None) -> object:
+    return task.epoch, task.world, start and [source[:2] for source in start.sources]

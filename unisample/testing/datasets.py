@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from unisample.streams.reader import Shard
+from unisample.streams.shard import Shard
 
 
 class Indices:

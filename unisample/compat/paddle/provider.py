@@ -18,7 +18,8 @@ from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.plans.mixing.source import Source
 from unisample.streams.mix import StreamMix
-from unisample.streams.reader import Shard, is_factory
+from unisample.streams.shard import Shard
+from unisample.streams.stream import is_factory
 
 _PROVIDERS = Registry("register_provider")
 _KEYS = ("provider", "data_ratio", "is_main_data", "args")
@@ -124,6 +125,9 @@ class MultiDataProvider:
         mix = StreamMix(
             self._sources, self.batch_size, until="each_once" if self.for_test else "main"
         )
+        for stream in mix.setup.streams:
+            # As in the original, a provider draws from the caller's generators, and is read once.
+            stream.seeds = stream.is_traced = False
         self._loader = api.loader(
             mix, backend=self._backend, world_size=1, sources="parts", collate_fn=self._collate
         )

@@ -43,6 +43,12 @@ def resolve_source(
 ) -> ResolvedSource:
     """How a source is drawn under the mix's arguments of these names."""
     source, each_once = spec.sources[number], spec.until == "each_once"
+    if source.resume != "exact" or not source.check_order:
+        given = "check_order=False" if source.resume == "exact" else f'resume="{source.resume}"'
+        raise InvalidValueError(
+            f"Mix {spec.label(number)} has {given}, which is for a StreamMix. A Mix reads by "
+            "index, and always resumes exactly. Leave it out."
+        )
     plan = source.plan
     resolved = ResolvedSource(
         spec.label(number),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, SupportsFloat
+from typing import Any, Literal, NoReturn, SupportsFloat
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.blocks import Blocks, flag_or_blocks
 from unisample.plans.plan import Plan
+
+_DEFAULTS = {"resume": "exact", "check_order": True}
 
 
 class Source:
@@ -21,6 +23,10 @@ class Source:
         name: for reports and errors.
         shuffle: whether each pass has a random order; or `Blocks`, for one that keeps few
             blocks of storage open. None follows the mix.
+        resume: for a stream with a state of its own, "quick" resumes by that state unchecked, and
+            loses what the state forgets. "exact" reads again as much as it has to.
+        check_order: for a stream, whether its readings in different workers, ranks and runs are
+            compared. Turn it off if the items' content is random and their order is not.
     """
 
     data: Any
@@ -29,6 +35,8 @@ class Source:
     main: bool
     name: str | None
     shuffle: bool | Blocks | None
+    resume: Literal["exact", "quick"]
+    check_order: bool
 
     def __init__(
         self,
@@ -39,6 +47,8 @@ class Source:
         main: bool = False,
         name: str | None = None,
         shuffle: bool | Blocks | None = None,
+        resume: Literal["exact", "quick"] = "exact",
+        check_order: bool = True,
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise InvalidTypeError(f"name={checks.show(name)} is not a string. Pass one, or None.")
@@ -59,6 +69,8 @@ class Source:
             main=checks.flag("main", main),
             name=name,
             shuffle=None if shuffle is None else flag_or_blocks(shuffle),
+            resume=checks.choice("resume", resume, ("exact", "quick")),
+            check_order=checks.flag("check_order", check_order),
         )
         if self.main and weight == 0:
             raise InvalidValueError(
@@ -70,6 +82,6 @@ class Source:
         raise InvalidTypeError(f"A Source can't be changed. Make a new one with that {name}.")
 
     def __repr__(self) -> str:
-        given = {name: v for name, v in vars(self).items() if name != "data" and v is not None}
+        given = {n: v for n, v in vars(self).items() if n != "data" and v != _DEFAULTS.get(n)}
         arguments = "".join(f", {name}={value!r}" for name, value in given.items())
         return f"Source({checks.show(self.data)}{arguments})"
