@@ -106,8 +106,6 @@ def test_hugging_face_in_order_resumes_by_its_own_state_and_stays_in_order(rows)
 @pytest.mark.needs("trainers")
 @pytest.mark.parametrize("workers", [0, 2])
 def test_hugging_face_shuffled_has_a_new_order_each_pass_and_stays_as_it_was(rows, workers):
-    import torch  # noqa: F401  With it, a stream keeps its epoch in memory that copies share.
-
     shuffled = rows.shuffle(seed=0, buffer_size=50)
     before = numbers(shuffled)
     seen = numbers(flat(load(alone(shuffled, 10, until=600), num_workers=workers)))

@@ -137,7 +137,8 @@ class Blend:
         return all(self._readers[source].is_seen_whole() for source in self._spec.drawn)
 
     def _start_shares(self, drawn: int, dropped: tuple[int, ...]) -> None:
-        self._drawn, self._dropped = drawn, dropped
+        self._drawn: int = drawn
+        self._dropped = dropped
         weights = enumerate(self._spec.weights)
         self._weights = [0 if source in dropped else weight for source, weight in weights]
         self._shares: Shares | None = None
