@@ -260,8 +260,8 @@ def _stream_tasks(
     if max_errors:
         raise InvalidValueError(
             f"max_errors={max_errors} can't work with a StreamMix: it replaces a sample by "
-            "its index, and in a stream an exception ends the iterator that raises it. Catch the "
-            "exception inside the source and go on to the next item, and leave max_errors out."
+            "its index, and in a stream an exception ends the iterator that raises it. Catch it "
+            "inside the source and go on to the next item, and leave max_errors out."
         )
     if dealing.allow_changes:
         raise InvalidValueError("allow_changes=True needs a Mix, not a StreamMix. Leave it out.")

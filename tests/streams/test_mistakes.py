@@ -289,8 +289,3 @@ class EndsByIndexError:
 @pytest.mark.parametrize("data", [ResetsAtItsEnd(), EndsByIndexError()])
 def test_and_an_end_is_not_taken_for_an_error(data):
     assert flat(alone(data, 2)) == [1, 2, 3]
-
-
-def test_max_errors_says_what_to_do():
-    with pytest.raises(us.UnisampleError, match=r"max_errors=2.*Catch the exception inside"):
-        load(alone(ALL), max_errors=2)

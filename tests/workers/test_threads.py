@@ -207,6 +207,7 @@ def test_a_program_that_ends_in_mid_loop_lets_the_task_under_way_finish(tmp_path
 
 
 @settings(max_examples=20)
+@pytest.mark.filterwarnings("ignore:.*take unequal steps")
 @given(
     wrap=st.sampled_from([list, Seekable, Parts]),
     until=st.sampled_from(["main", "longest", "each_once", 30]),

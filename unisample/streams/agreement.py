@@ -1,7 +1,7 @@
 """Whether all workers and ranks read a source in the same order.
 
 Each of them keeps its own share of an iterable, so items are lost unless they do. Workers send what
-they find along with their batches. Ranks leave it in their process group's store, and never wait.
+they find along with their batches. Ranks leave it for each other, and never wait.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unisample.errors import InvalidValueError, warn
 from unisample.streams.trace import Trace
 from unisample.world import World
-from unisample.world.store import Store, group_store
+from unisample.world.store import first_offer
 
 TO_REPEAT = (
     "Make it shuffle by the global generators, by set_epoch, by a fixed seed or by a Shard's seed."
@@ -93,9 +93,7 @@ class Agreement:
         """What was first told under this key, which may be `value` itself."""
         name = f"unisample/{self._name}/{key}"
         if name not in self._firsts:
-            text = " ".join(map(str, value))
-            store: Store | None = group_store(world)
-            self._firsts[name] = text if store is None else store.first(name, text)
+            self._firsts[name] = first_offer(world, name, " ".join(map(str, value)))
             if len(self._firsts) > _MOST_KEYS:
                 del self._firsts[next(iter(self._firsts))]
         return self._firsts[name].split(" ")

@@ -1,4 +1,4 @@
-"""A trial reading of a source, for ranks that have no store to compare their readings through."""
+"""A trial reading of a source, for ranks that may not be able to compare their readings."""
 
 from __future__ import annotations
 
