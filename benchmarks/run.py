@@ -18,6 +18,7 @@ from timing import Row
 SUITES = (
     "loaders",
     "arrow_tables",
+    "streams",
     "changes",
     "samplers",
     "scaling",

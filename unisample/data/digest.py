@@ -13,6 +13,7 @@ import inspect
 import itertools
 import types
 import zlib
+from array import array
 from collections.abc import Mapping
 from numbers import Number
 from typing import Any
@@ -21,7 +22,7 @@ import numpy as np
 
 from unisample.tensors import tensor_as_array, tensor_types
 
-_MOST_ENTRIES, _MOST_NUMBERS = 64, 16_384
+_MOST_ENTRIES, _MOST_NUMBERS = 64, 4096
 _PRINTABLE = ("datetime", "pathlib", "uuid")
 _OPAQUE = (type, types.ModuleType)
 
@@ -32,12 +33,17 @@ def digest(value: Any, depth: int = 4) -> int:
         return zlib.crc32(value.encode("utf-8", "surrogatepass"))
     if isinstance(value, (bytes, bytearray)):
         return zlib.crc32(value)
+    if type(value) in (int, float):
+        return zlib.crc32(b"%a" % value) if abs(value) < 2**200 else 0
+    if type(value) is list and value and type(value[0]) is int:  # token ids
+        with contextlib.suppress(TypeError, OverflowError):
+            return zlib.crc32(array("q", value))
     # A sample may be anything, and looking into it must never be what fails.
     with contextlib.suppress(Exception):
         if isinstance(value, Number) or type(value).__module__.startswith(_PRINTABLE):
             return zlib.crc32(str(value).encode())
-        if (array := _array(value)) is not None:
-            return zlib.crc32(array.flat[:: 1 + array.size // _MOST_NUMBERS].tobytes())
+        if (values := _array(value)) is not None:
+            return zlib.crc32(values.flat[:: 1 + values.size // _MOST_NUMBERS].tobytes())
         if depth:
             return zlib.crc32(repr([digest(part, depth - 1) for part in _parts(value)]).encode())
     return 0
@@ -59,7 +65,7 @@ def _array(value: Any) -> np.ndarray[Any, Any] | None:
     if isinstance(value, tensor_types()):
         return tensor_as_array(value)
     is_array = hasattr(type(value), "__array_interface__")
-    return array if is_array and not (array := np.asarray(value)).dtype.hasobject else None
+    return values if is_array and not (values := np.asarray(value)).dtype.hasobject else None
 
 
 def _parts(value: Any) -> list[Any]:

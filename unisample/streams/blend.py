@@ -13,6 +13,7 @@ from unisample.checks import LARGEST
 from unisample.order.shares import Shares
 from unisample.plans.mixing.spec import MixSpec
 from unisample.streams.agreement import Finding
+from unisample.streams.generators import borrowing
 from unisample.streams.reader import Reader, SourceState
 from unisample.streams.stream import Stream
 
@@ -98,13 +99,14 @@ class Blend:
         samples: list[tuple[int, Any]] = []
         count = min(count, self._left(self._epoch, self.taken))
         self._wanted.clear()
-        while len(samples) < count:
-            if (source := self._next_source(count - len(samples))) is None:
-                break
-            samples.append((source, self._readers[source].take()))
-            self._turns.popleft()
-            self._wanted[source] -= 1
-            self.taken, self._drawn = self.taken + 1, self._drawn + 1
+        with borrowing():
+            while len(samples) < count:
+                if (source := self._next_source(count - len(samples))) is None:
+                    break
+                samples.append((source, self._readers[source].take()))
+                self._turns.popleft()
+                self._wanted[source] -= 1
+                self.taken, self._drawn = self.taken + 1, self._drawn + 1
         return samples
 
     def _left(self, epoch: int, taken: int) -> int:

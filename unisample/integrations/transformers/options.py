@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from unisample import api, checks
 from unisample.backends.torch import backend
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError, UnisampleWarning, warn
 from unisample.integrations.transformers.loader import TrainingLoader
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
@@ -73,7 +74,10 @@ def make_loader(
         "tail": _tail(plan, args.dataloader_drop_last),
         **own,
     }
-    feed = api.loader(dataset, plan, backend="torch", **options).feed
+    with warnings.catch_warnings():
+        # Streams without a length go on from epoch to epoch here, so all ranks take max_steps.
+        warnings.filterwarnings("ignore", ".*take unequal steps", UnisampleWarning)
+        feed = api.loader(dataset, plan, backend="torch", **options).feed
     if options["tail"] == "exact" and feed.sampler.world.size > 1:
         raise InvalidValueError(
             'tail="exact" gives the ranks unequal steps, and training would hang. Leave it out.'
