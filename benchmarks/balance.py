@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from timing import Row, Run, medians, peak_megabytes
+from timing import Row, cpu_milliseconds, medians, peak_megabytes
 
 import unisample as us
 
 SMALL, LARGE = 100_000, 1_000_000
-
-
-def cpu_milliseconds(work: Callable[[], object]) -> Run:
-    def run() -> float:
-        start = time.process_time()
-        work()
-        return (time.process_time() - start) * 1e3
-
-    return run
 
 
 def lengths_of(size: int) -> np.ndarray:

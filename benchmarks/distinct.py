@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
@@ -11,7 +10,7 @@ import datasets
 import numpy as np
 import torch
 from sentence_transformers.base.sampler import NoDuplicatesBatchSampler
-from timing import Row, Run, medians, peak_megabytes
+from timing import Row, cpu_milliseconds, medians, peak_megabytes
 
 import unisample as us
 
@@ -41,15 +40,6 @@ def theirs(data: datasets.Dataset, **options: Any) -> Iterable[Sized]:
 
 def epoch(make: Callable[..., Iterable[Sized]], data: datasets.Dataset, **options: Any) -> int:
     return sum(map(len, make(data, **options)))
-
-
-def cpu_milliseconds(work: Callable[[], object]) -> Run:
-    def run() -> float:
-        start = time.process_time()
-        work()
-        return (time.process_time() - start) * 1e3
-
-    return run
 
 
 def measure(rounds: int) -> Iterator[Row]:

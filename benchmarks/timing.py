@@ -65,6 +65,17 @@ def milliseconds(work: Callable[[], object], repeats: int = 1) -> Run:
     return run
 
 
+def cpu_milliseconds(work: Callable[[], object]) -> Run:
+    """The processor's time for one call, which other programs disturb less."""
+
+    def run() -> float:
+        start = time.process_time()
+        work()
+        return (time.process_time() - start) * 1e3
+
+    return run
+
+
 def peak_megabytes(work: Callable[[], object]) -> float:
     """The most that Python and NumPy hold at once during a call."""
     tracemalloc.start()

@@ -4,6 +4,7 @@ import pytest
 
 import unisample as us
 from tests.backends.native import expected
+from tests.streams.sources import OnRandom
 from tests.trainers.two_ranks import lists, loader
 
 pytestmark = [
@@ -42,16 +43,25 @@ def test_a_resumed_fit_gets_exactly_the_rest(recording, tmp_path, when, options,
     assert {step: fit(tmp_path / f"{step}.ckpt") for step in steps} == {s: RUN[s:] for s in steps}
 
 
-def test_a_stream_with_a_length_resumes_in_mid_epoch(recording, tmp_path):
+@pytest.mark.parametrize("until", [8, "main"])
+@pytest.mark.parametrize("limit", [{"max_epochs": 3}, {"max_epochs": -1, "max_steps": 12}])
+@pytest.mark.parametrize(
+    ("when", "steps"),
+    [({"every_n_train_steps": 1}, [1, 3, 4, 6]), ({"save_on_train_epoch_end": True}, [4, 8])],
+)
+def test_a_resumed_fit_gets_the_rest_of_a_stream(recording, tmp_path, until, limit, when, steps):
     def make():
-        mix = us.StreamMix([us.Source(range(9), 1), us.Source(range(20, 23), 1)], 2, until=8)
-        return us.loader(mix, backend="torch")
+        sources = [
+            us.Source(OnRandom(range(4)), 1, main=True),
+            us.Source(OnRandom(range(9, 20)), 1),
+        ]
+        return us.loader(us.StreamMix(sources, 2, until=until), backend="torch")
 
-    saving = recording.checkpoints(tmp_path, every_n_train_steps=1)
     alone = make()
-    run = recording.fit(make, max_epochs=3, callbacks=[saving])
+    run = recording.fit(make, **limit, callbacks=[recording.checkpoints(tmp_path, **when)])
     assert run == lists(alone) + lists(alone) + lists(alone)
-    assert recording.fit(make, tmp_path / "6.ckpt", max_epochs=3) == run[6:]
+    resumed = {step: recording.fit(make, tmp_path / f"{step}.ckpt", **limit) for step in steps}
+    assert resumed == {step: run[step:] for step in steps}
 
 
 @pytest.mark.filterwarnings("ignore:Couldn't infer")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from unisample import api, checks
+from unisample import checks
 from unisample.backends.discovery import available_backends, load_backend, lookup_of
 from unisample.compat.section import located
 from unisample.plans.plan import Plan
@@ -81,14 +81,3 @@ class PlacedSampler(Sampler):
         if found != self._placed_in:
             self._plan, world, _ = self._place(found)
             self._placed_in, self._locator, self._checked = found, Locator(*world), None
-
-
-def as_batch_sampler(core: Sampler, backend: str | None, **attributes: Any) -> Any:
-    """The backend's batch sampler, with the original's `attributes` on it."""
-    sampler = api.adapt_sampler(core, backend)
-    for name, value in {"batch_size": core.plan.batch_size, **attributes}.items():
-        if not hasattr(sampler, name):
-            setattr(sampler, name, value)
-    if not hasattr(sampler, "plan"):  # an outside backend's
-        vars(sampler)["plan"] = core.plan
-    return sampler

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Sequence
 
 from unisample.errors import InvalidValueError, warn
 from unisample.plans.mix import Mix
@@ -12,6 +13,43 @@ from unisample.sampling.steps import Tail
 from unisample.streams import libraries
 from unisample.streams.worker_stream import Setup, short_last_step, unequal_steps
 from unisample.world import World
+
+
+def no_step(what: str, setup: Setup, world: World) -> InvalidValueError:
+    """The error for an epoch of which dropping leaves nothing."""
+    return InvalidValueError(
+        f"{what} does not fill one step of batch_size={setup.batch_size} on {world.size} rank(s), "
+        "so dropping the last step leaves none. Lower batch_size, or pass drop_last=False."
+    )
+
+
+def refuse_tail(setup: Setup, world: World, tail: Tail) -> None:
+    """Refuse a rule for the last step that can't work."""
+    steps = setup.steps(world, tail)
+    if steps is not None and not steps.overall:
+        raise no_step(f"until={setup.spec.until}", setup, world)
+    if steps is None and setup.sharded and tail == "pad":
+        raise InvalidValueError(
+            "tail=\"pad\" can't work with callable sources: no rank knows how long the others' "
+            "parts are. Pass a number of samples as until."
+        )
+
+
+def refuse_workers(setup: Setup, num_workers: int, read_in_threads: bool) -> None:
+    """Refuse a source that these workers can't each read."""
+    for stream in setup.streams:
+        if stream.one_shot and num_workers:
+            raise InvalidValueError(
+                f"StreamMix {stream.label} is a one-shot iterator, and workers have to read it "
+                "again. Pass a callable that makes it, or num_workers=0."
+            )
+        is_shareable = stream.is_factory or isinstance(stream.data, Sequence)
+        if read_in_threads and num_workers > 1 and not is_shareable:
+            raise InvalidValueError(
+                f"StreamMix {stream.label} is an iterable beside a callable, so with threads=True "
+                "all threads would read that one object at once, and could lose items. Pass a "
+                "callable that makes each part of it, or leave threads out."
+            )
 
 
 def refuse_own_sharding(setup: Setup) -> None:

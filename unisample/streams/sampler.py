@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, NoReturn
 
-from unisample.errors import InvalidTypeError, InvalidValueError, StateError
+from unisample.errors import InvalidTypeError, StateError
 from unisample.plans.fingerprint import summarise
-from unisample.sampling.cursor import Cursor, EpochPosition
+from unisample.sampling.cursor import Cursor, EpochPosition, Loop
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail
 from unisample.streams import mistakes
@@ -26,7 +26,12 @@ _FEW = 256
 
 
 class StreamSampler:
-    """What `Sampler` is to a plan. `worker_stream` answers its tasks, here or in workers."""
+    """What `Sampler` is to a plan. `worker_stream` answers its tasks, here or in workers.
+
+    Attributes:
+        is_read_ahead: whether the next loop's caller fetches one batch ahead of the one that it
+            trains on. A state then leaves that batch out.
+    """
 
     def __init__(
         self,
@@ -53,14 +58,18 @@ class StreamSampler:
         read = mistakes.for_threads(setup) if self._in_threads else setup
         self.worker_stream = WorkerStream(read, self.tail, self._count)
         self._agreement = Agreement(setup.name, self._count)
+        self.is_read_ahead = False
+        self._behind: tuple[Loop | None, EpochPosition] | None = None
         self._checked: World | None = None
         self._latest: StreamLoop | None = None
         self._cursor = Cursor(_is_done, self._locator.confirm)
         self._beginnings: dict[int, RankState] = {}
         self._loops, self._warned = 0, False
         self.has_length = isinstance(setup.spec.until, int)
-        self._check(num_workers, threads)
-        self._check_ranks(self._locator.guess())
+        world = self._locator.guess()
+        mistakes.refuse_tail(setup, world, self.tail)
+        mistakes.refuse_workers(setup, num_workers, self._in_threads)
+        self._check_ranks(world)
 
     @property
     def world(self) -> World:
@@ -98,7 +107,8 @@ class StreamSampler:
 
     def deliver(self, answers: Answers) -> Generator[Any, None, None]:
         """One loop, in which `answers` gives the answer to each task, in order."""
-        place = self._cursor.coming()
+        place, is_read_ahead = self._cursor.coming(), self.is_read_ahead
+        self.is_read_ahead = False
         world, is_first = self.world, not self._loops
         self._check_ranks(world)
         if is_first and self._in_threads:
@@ -117,19 +127,25 @@ class StreamSampler:
             is_empty, resumed = not first and loop.idle, place.position
             is_under_way = resumed is not None and (resumed.steps or resumed.done)
             if is_empty and self.tail == "drop" and not is_under_way:
-                raise self._no_step("An epoch of this StreamMix")
+                raise mistakes.no_step("An epoch of this StreamMix", self._setup, world)
             if not is_empty or resumed is None or resumed.done:
                 whole = itertools.chain(first, batches)
+                before = EpochPosition(place.epoch, start)
                 for count, batch in enumerate(self._cursor.follow(place, whole, loop.position)):
                     # A peek must leave no trace. But trainers leave a loop at its last batch.
                     if count or (self.has_length and not self.remaining()):
                         self._remember(place.epoch, loop.now)
+                    if is_read_ahead:
+                        self._behind = self._cursor.latest(), before
+                        before = EpochPosition(place.epoch, loop.now)
                     yield batch
+                self._behind = None
                 self._remember(place.epoch, loop.now)
                 self._warn_of_idle_sources(loop.now)
                 return
         # The state was saved after the epoch's last batch, which could not be known then.
         self._load(place.epoch, loop.now)
+        self.is_read_ahead = is_read_ahead
         yield from self.deliver(answers)
 
     def is_far_into_a_pass(self) -> bool:
@@ -163,6 +179,8 @@ class StreamSampler:
     def state_dict(self) -> dict[str, Any]:
         """How far the run has come, with the states of the sources that have one."""
         place = self._cursor.place()
+        if self._behind is not None and self._behind[0] is self._cursor.latest():
+            place = self._behind[1]
         position, plain = write_position(self._position(place)), self._fingerprint()
         return write_state(plain | self._setup.spec.names(), place.epoch, position, plain)
 
@@ -229,37 +247,6 @@ class StreamSampler:
                 **(parts if setup.sharded else {}),
             }
         )
-
-    def _no_step(self, what: str) -> InvalidValueError:
-        return InvalidValueError(
-            f"{what} does not fill one step of batch_size={self._setup.batch_size} on "
-            f"{self.world.size} rank(s), so dropping the last step leaves none. Lower batch_size, "
-            "or pass drop_last=False."
-        )
-
-    def _check(self, num_workers: int, threads: bool) -> None:
-        setup = self._setup
-        steps = setup.steps(self._locator.guess(), self.tail)
-        if steps is not None and not steps.overall:
-            raise self._no_step(f"until={setup.spec.until}")
-        if steps is None and setup.sharded and self.tail == "pad":
-            raise InvalidValueError(
-                "tail=\"pad\" can't work with callable sources: no rank knows how long the others' "
-                "parts are. Pass a number of samples as until."
-            )
-        for stream in setup.streams:
-            if stream.one_shot and num_workers:
-                raise InvalidValueError(
-                    f"StreamMix {stream.label} is a one-shot iterator, and workers have to read "
-                    "it again. Pass a callable that makes it, or num_workers=0."
-                )
-            is_shareable = stream.is_factory or isinstance(stream.data, Sequence)
-            if threads and self._count > 1 and not is_shareable:
-                raise InvalidValueError(
-                    f"StreamMix {stream.label} is an iterable beside a callable, so with "
-                    "threads=True all threads would read that one object at once, and could lose "
-                    "items. Pass a callable that makes each part of it, or leave threads out."
-                )
 
     def _check_ranks(self, world: World) -> None:
         """Once for each world, since a process group may start after the constructor."""

@@ -11,7 +11,7 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from unisample.backends.torch.trainers import callers
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError, StateError, warn
 from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.sampler import Sampler
@@ -78,12 +78,14 @@ def would_undo_a_skip(core: Any, epoch: int) -> bool:
 def follow(loader: Any, batches: LoopIterator) -> LoopIterator:
     """A loop over a loader, which keeps `fit` in step with it if that is the caller."""
     trainer = _trainer("setup_data", "advance")
-    if trainer is None or loader.feed.is_stream:
+    if trainer is None:
         return batches
     fetcher = trainer.fit_loop._data_fetcher
     if not any(frame.f_locals.get("self") is fetcher for frame in callers(*_FETCHERS)):
         return batches
     _load_from_an_epochs_end(trainer.fit_loop, loader)
+    if loader.feed.is_stream:
+        return LoopIterator(_prefetched(fetcher, loader.core, batches.results), loader.core.__len__)
     if trainer.train_dataloader is not loader:
         return batches
     return LoopIterator(_in_step(trainer, loader.core, batches.results), loader.core.__len__)
@@ -104,10 +106,30 @@ def _load_from_an_epochs_end(fit_loop: Any, loader: Any) -> None:
         if each is not loader or not {"format", "epoch"} <= state.keys():
             continue
         is_changing = isinstance(loader.core, ChangingSampler) or format_of(state) > 1
-        if is_changing or (len(stateful) == 1 and state["epoch"] >= epoch):
+        if loader.feed.is_stream:
+            _load_a_stream(loader, state, epoch)
+        elif is_changing or (len(stateful) == 1 and state["epoch"] >= epoch):
             loader.load_state_dict(state)
         if not _is_past(loader.core, epoch):
             loader.set_epoch(epoch)  # now, so that a skip in `on_train_start` counts from there
+
+
+def _load_a_stream(loader: Any, state: Mapping[str, Any], epoch: int) -> None:
+    try:
+        loader.load_state_dict(state)
+    except StateError as error:
+        warn(
+            f"This StreamMix starts epoch {epoch} as if it had read all earlier ones whole, since "
+            f"the checkpoint's state does not load. {error}"
+        )
+
+
+def _prefetched(
+    fetcher: Any, core: Any, batches: Generator[Any, None, None]
+) -> Generator[Any, None, None]:
+    """Where it finds no length, Lightning reads one batch ahead, to know which is the last."""
+    core.is_read_ahead = hasattr(fetcher, "prefetch_batches") and fetcher.length is None
+    yield from batches
 
 
 def _in_step(
