@@ -109,6 +109,7 @@ def streams(backend, rank, wait):
     for name, data in {
         "on random": sources.OnRandom(range(100)),
         "seeded by the rank": sources.InOrder(random.Random(rank).sample(range(100), 100)),
+        "listed by the rank": random.Random(rank).sample(range(100), 100),
         "sharded by the rank": sources.InOrder(range(rank, 100, 2)),
     }.items():
         loader = us.loader(sources.alone(data, 5), backend=backend, tail="exact")

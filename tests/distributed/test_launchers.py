@@ -115,7 +115,9 @@ def test_a_shuffled_stream_gives_each_item_to_one_rank(ranks):
     ]
 
 
-@pytest.mark.parametrize("fault", ["seeded by the rank", "sharded by the rank"])
+@pytest.mark.parametrize(
+    "fault", ["seeded by the rank", "listed by the rank", "sharded by the rank"]
+)
 def test_ranks_that_read_a_stream_differently_are_refused(ranks, fault):
     found = str([rank["streams"][fault] for rank in ranks])
     assert "other items or another order on ranks" in found

@@ -104,6 +104,46 @@ class InPlace(InOrder):
         yield from self.items
 
 
+class NestedInPlace:
+    def __init__(self, items):
+        self.splits = {"train": list(items)}
+
+    def __iter__(self):
+        np.random.shuffle(self.splits["train"])
+        return iter(self.splits["train"])
+
+
+class OnItsOwnGenerator(InOrder):
+    def __init__(self, items):
+        self.items, self.generator = list(items), random.Random(0)
+
+    def __iter__(self):
+        return buffered(self.items, 20, self.generator.randrange)
+
+
+class Rewinding:
+    def __init__(self, items):
+        self.items, self.generator = list(items), np.random.default_rng(0)
+
+    def __iter__(self):
+        self.order = iter(self.generator.permutation(self.items).tolist())
+        return self
+
+    def __next__(self):
+        return next(self.order)
+
+
+class ByEpochInPlace:
+    def __init__(self, items):
+        self.items = np.array(items)
+
+    def set_epoch(self, epoch):
+        np.random.default_rng(epoch).shuffle(self.items)
+
+    def __iter__(self):
+        return iter(self.items.tolist())
+
+
 class ByEpoch(InOrder):
     epoch = None
 
@@ -129,6 +169,12 @@ class ShuffledThenCut(Parts):
 class CutThenShuffled(Parts):
     def __call__(self, shard):
         return OnNumpy(super().__call__(shard))
+
+
+class FilesShuffledInside(Parts):
+    def __call__(self, shard):
+        files = [self.items[first::5] for first in range(5)]
+        return shard.split(files, OnRandom)
 
 
 class ByProcess(InOrder):

@@ -1,14 +1,18 @@
 """Items are read about once, counted and not timed, over any number of epochs."""
 
+import contextlib
 import itertools
+import math
 import multiprocessing
 import os
 
+import numpy as np
+import psutil
 import pytest
 
 import unisample as us
 from tests.strategies import flat
-from tests.streams.sources import Forgetful, Seekable, alone, load
+from tests.streams.sources import Forgetful, InOrder, Seekable, alone, load
 
 EPOCHS, EPOCH = 20, 1000
 
@@ -92,24 +96,57 @@ def test_a_padded_last_step():
     assert int(reads) < 1.1 * EPOCHS * EPOCH
 
 
+SCALE, TABLE = 1, np.ones(50_000, int)
+
+
+class Settings:
+    scale = 1
+
+
 class Scaled:
-    def __init__(self):
-        self.scale = 1
+    scale = 1
 
     def __call__(self, items):
-        return os.getpid(), items[0] * self.scale
+        scales = self.scale, Settings.scale, TABLE[49_999], int(os.environ.get("SCALE", "1"))
+        return os.getpid(), items[0] * math.prod(scales)
 
 
-def test_workers_stay_only_while_that_spares_reading_and_nothing_has_changed():
+class Numbers:
+    def __iter__(self):
+        return (number * SCALE for number in itertools.count(1))
+
+
+@pytest.mark.parametrize("what", ["attribute", "class", "global", "array", "environment"])
+def test_workers_that_have_stayed_are_replaced_after_a_change(what, monkeypatch):
     collate = Scaled()
-    loader = load(alone(range(1, 10**6), EPOCH, until=EPOCH), num_workers=1, collate_fn=collate)
+    monkeypatch.setitem(globals(), "TABLE", TABLE.copy())
+    loader = load(alone(Numbers(), 10, until=10), num_workers=1, collate_fn=collate, **FORKED)
     (first, _), (second, _) = *loader, *loader
-    collate.scale = -1
-    ((third, value),) = loader
-    assert (first == second != third, value) == (True, -2001)
+    {
+        "attribute": lambda: setattr(collate, "scale", -1),
+        "class": lambda: monkeypatch.setattr(Settings, "scale", -1),
+        "global": lambda: monkeypatch.setitem(globals(), "SCALE", -1),
+        "array": lambda: TABLE.put(49_999, -1),
+        "environment": lambda: monkeypatch.setenv("SCALE", "-1"),
+    }[what]()
+    is_source = what == "global"
+    with pytest.warns(match="changed between epochs") if is_source else contextlib.nullcontext():
+        ((third, value),) = loader
+    assert (first == second != third, value) == (True, -21)
     loader.close()
-    assert not multiprocessing.active_children()
-    small = us.StreamMix([us.Source(range(999), 9, main=True), us.Source(range(30), 1)], 100)
-    loader = load(small, num_workers=1)
-    assert list(loader)
-    assert not multiprocessing.active_children()
+    assert not psutil.pid_exists(third)
+
+
+def test_a_change_in_every_epoch_gets_a_warning():
+    collate = Scaled()
+    loader = load(alone(Numbers(), 10, until=10), num_workers=1, collate_fn=collate)
+    with pytest.warns(us.UnisampleWarning, match="keeps changing.*batch_info"):
+        firsts = [(setattr(collate, "scale", epoch), *loader)[1][1] for epoch in range(5)]
+    assert firsts == [0, 11, 42, 93, 164]
+
+
+@pytest.mark.parametrize("side", [range(10**6), InOrder(range(30))])
+def test_workers_stay_only_where_that_spares_reading(side):
+    mix = us.StreamMix([us.Source(range(1, 999), 9, main=True), us.Source(side, 1)], 100)
+    loader = load(mix, num_workers=1, collate_fn=Scaled())
+    assert not psutil.pid_exists(list(loader)[-1][0])

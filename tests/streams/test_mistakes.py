@@ -32,7 +32,16 @@ class Plain:
         self.number = number
 
 
+class Slotted:
+    __slots__ = ("number",)
+
+    def __init__(self, number):
+        self.number = number
+
+
 ITEMS = [
+    Slotted,
+    lambda n: {n, -1},
     int,
     str,
     lambda n: {"text": f"line {n}", "language": "en"},
@@ -127,6 +136,51 @@ def test_a_random_field_is_not_taken_for_another_order():
     with pytest.warns(us.UnisampleWarning, match="Some fields.*check_order=False"):
         assert run(Noisy) == ALL
     assert run(Noisy, check_order=False) == run(Signed) == ALL
+
+
+@pytest.mark.parametrize("kind", [list, InOrder])
+def test_a_collate_fn_may_add_to_the_items_and_a_caller_change_them(kind):
+    def tag(rows):
+        return [row.setdefault("copy", row["n"]) for row in rows]
+
+    data = kind({"n": n} for n in range(40))
+    loader = load(alone(data, until=120), num_workers=2, collate_fn=tag)
+    assert flat(loader) == ALL[:40] * 3
+    getattr(data, "items", data).reverse()
+    loader.set_epoch(0)
+    assert flat(loader) == ALL[39::-1] * 3
+
+
+def test_a_callable_in_any_order_goes_on_from_epoch_to_epoch():
+    loader = load(alone(lambda s: sources.ByClock(Parts(ALL)(s)), 10, until=200), num_workers=2)
+    assert [sorted(flat(loader) + flat(loader)) for _ in range(2)] == [ALL] * 2
+
+
+def test_a_function_that_shuffles_in_place_is_told_to_shuffle_a_copy():
+    files = list(ALL)
+
+    def part(shard):
+        random.shuffle(files)
+        return files[shard.number :: shard.total]
+
+    def seeded(shard):
+        random.Random(shard.seed).shuffle(files)
+        return files[shard.number :: shard.total]
+
+    with pytest.raises(us.UnisampleError, match=r"in place.*Shuffle a copy"):
+        list(load(alone(part, until=400), 0, 2))
+    with pytest.warns(us.UnisampleWarning, match=r"in place.*Shuffle a copy"):
+        assert sorted(flat(load(alone(seeded), num_workers=2))) == ALL
+
+
+def test_parts_that_read_a_shared_file_in_other_orders_are_refused():
+    def part(shard):
+        return shard.split(FILES[:3], lambda file: random.Random(shard.number).sample(file, 16))
+
+    with pytest.raises(
+        us.UnisampleError, match=r"for file \d of shard.split.*without shard.number"
+    ):
+        list(load(alone(part), num_workers=2))
 
 
 def test_a_callable_that_ignores_its_shard_gets_a_warning():

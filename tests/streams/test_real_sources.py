@@ -155,6 +155,36 @@ def test_hugging_face_that_shards_itself_or_has_no_seed_is_refused_on_ranks(rows
             load(alone(rows.shuffle()), 0, 2)
 
 
+@pytest.mark.needs("trainers")
+def test_hugging_face_rows_that_are_cut_off_after_a_shuffle_stay_out(rows):
+    import datasets
+
+    shuffled = rows.shuffle(seed=0, buffer_size=20)
+    training = numbers(shuffled.skip(20))
+    mixed = datasets.interleave_datasets([rows, rows], [0.5, 0.5], seed=1)
+    for data, expected in [(shuffled.skip(20), training), (mixed, numbers(mixed))]:
+        mix = alone(data)
+        assert [numbers(flat(mix)) for _ in range(3)] == [expected] * 3
+    with pytest.warns(us.UnisampleWarning, match="one order on every pass"):
+        assert sorted(numbers(flat(alone(shuffled.skip(20).shuffle(seed=1))))) == sorted(training)
+
+
+@pytest.mark.needs("trainers")
+def test_hugging_face_in_a_callable_with_the_wrong_seed(rows):
+    from datasets.distributed import split_dataset_by_node
+
+    def run(seed):
+        def part(shard):
+            return split_dataset_by_node(rows, shard.number, shard.total).shuffle(seed=seed(shard))
+
+        return list(load(alone(part, until=400), num_workers=2))
+
+    with pytest.raises(us.UnisampleError, match=r"different seeds.*seed=shard\.seed"):
+        run(lambda shard: shard.seed + shard.number)
+    with pytest.warns(us.UnisampleWarning, match=r"same way on every pass.*seed=shard\.seed"):
+        run(lambda _: 0)
+
+
 @pytest.fixture
 def shards(tmp_path):
     import webdataset

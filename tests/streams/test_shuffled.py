@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import pickle
 import random
 
 import numpy as np
@@ -15,8 +16,15 @@ from tests.streams import sources
 from tests.streams.sources import alone, buffered, epoch_in_legs, load, through_json
 
 S = us.Source
-ITERABLES = [sources.OnRandom, sources.OnNumpy, sources.InPlace, sources.ByEpoch, sources.Forgetful]
-CALLABLES = [sources.ShuffledThenCut, sources.CutThenShuffled]
+BY_THE_SEED = [sources.OnRandom, sources.OnNumpy, sources.InPlace, sources.NestedInPlace]
+BY_THE_PASS = [
+    sources.ByEpoch,
+    sources.ByEpochInPlace,
+    sources.OnItsOwnGenerator,
+    sources.Rewinding,
+]
+ITERABLES = [*BY_THE_SEED, *BY_THE_PASS, sources.Forgetful]
+CALLABLES = [sources.ShuffledThenCut, sources.CutThenShuffled, sources.FilesShuffledInside]
 ALL = list(range(400))
 
 
@@ -49,7 +57,7 @@ def test_each_item_comes_once_a_pass(kinds, batch_size, world, legs, workers, se
 
 
 @given(st.sampled_from(ITERABLES), st.integers(1, 3), st.integers(0, 2), st.integers(2, 30))
-@settings(max_examples=25)
+@settings(max_examples=40)
 def test_later_passes_are_whole_too_and_the_same_after_a_restart(kind, world, workers, steps):
     data = kind(range(70))
 
@@ -68,13 +76,13 @@ def test_a_buffer_on_random_resumes_whole(world, workers):
     assert sorted(epoch_in_legs(lambda: alone(sources.OnRandom(ALL)), legs, world)) == ALL
 
 
-@pytest.mark.parametrize("kind", [*ITERABLES[:4], *CALLABLES])
+@pytest.mark.parametrize("kind", [*BY_THE_SEED, *BY_THE_PASS, *CALLABLES])
 @pytest.mark.parametrize("until", [None, 400])
 def test_each_pass_and_each_seed_has_an_order_of_its_own(kind, until):
     mix = alone(kind(range(400)), until=until)
     orders = [tuple(flat(mix)) for _ in range(3)]
     assert len(set(orders)) == 3
-    if kind is not sources.ByEpoch:
+    if kind not in BY_THE_PASS:
         assert tuple(flat(us.StreamMix(mix.sources, 8, until=until, seed=1))) not in orders
 
 
@@ -99,7 +107,7 @@ def test_the_callers_source_and_generators_stay_as_they_were(kind):
     source = kind(range(400))
     batches = iter(load(alone(source)))
     assert run(batches.__next__) == run(int)
-    assert vars(source) == vars(kind(range(400)))
+    assert pickle.dumps(source) == pickle.dumps(kind(range(400)))
 
 
 class OnFramework(sources.InOrder):
@@ -136,6 +144,27 @@ def test_parts_that_are_nothing_but_draws_differ():
     seen = epoch_in_legs(make, [(2, 3), (2, None)], 2)
     assert len(set(seen)) == 96
     assert sorted(seen) == sorted(epoch_in_legs(make, [(2, None)], 2))
+
+
+@pytest.mark.parametrize("header", [[], [-1] * 20])
+def test_parts_that_only_begin_alike_draw_the_same(header):
+    def part(shard):
+        yield from header
+        yield from (frozenset([n]) for n in sources.ShuffledThenCut(ALL)(shard))
+
+    seen = epoch_in_legs(lambda: alone(part), [(2, None)])
+    assert len(set(seen) - {-1}) == 400
+
+
+def test_a_source_that_seeds_by_its_own_count_keeps_counting():
+    class Counting(sources.OnItsOwnGenerator):
+        def __iter__(self):
+            self.count = getattr(self, "count", 0) + 1
+            self.generator.seed(self.count)
+            return super().__iter__()
+
+    mix, source = alone(Counting(ALL)), Counting(ALL)
+    assert [flat(mix) for _ in range(3)] == [list(source) for _ in range(3)]
 
 
 def test_threads_give_the_same_order_though_the_collate_fn_draws():
@@ -179,6 +208,21 @@ def test_set_epoch_is_told_the_pass_on_a_copy(until, side, workers):
     loader = load(mix, num_workers=workers)
     assert [flat(loader), flat(loader)] == [[0, 0, 0, *side[0]], [1, 1, 1, *side[1]]]
     assert [source.told for source in data] == [{"epoch": None}] * 2
+
+
+def test_a_callers_own_set_epoch_gets_a_warning_and_the_way_out_works():
+    class Curriculum(sources.ByEpoch):
+        def __iter__(self):
+            return (self.epoch for _ in itertools.count())
+
+    def run(**options):
+        source = Curriculum([])
+        loader = load(alone(source, 1, until=1, **options))
+        return [(source.set_epoch(epoch), *flat(loader))[1] for epoch in range(3)]
+
+    with pytest.warns(us.UnisampleWarning, match="yours has no effect.*set_epoch=False"):
+        assert run() == [0, 0, 0]
+    assert run(set_epoch=False) == [0, 1, 2]
 
 
 class Place:

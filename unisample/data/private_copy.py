@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unisample.data.shallow import shallow_copy
+from unisample.order import hashing
 from unisample.tensors import tensor_types
 
 _T = TypeVar("_T")
-# A longer container or array is taken for data, whose entries are shared.
-_LONG = 256
+# A longer container is taken for data, whose entries are shared. So are arrays beyond these bytes.
+_LONG, _MOST_BYTES = 256, 2**27
 _DEEPEST = 24
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
@@ -33,34 +34,74 @@ _OWN_COPYING = (
 )
 
 
-def private_copy(source: _T) -> _T:
-    """Copies its containers, small arrays, generators and plain objects, and shares the rest."""
-    clone: _T = _copy_object(source, {}, _DEEPEST)
-    return clone
+class Copier:
+    """Copies containers, arrays, generators and plain objects, and shares the rest.
 
+    Attributes:
+        generators: the copies of the random generators that it has met.
+    """
 
-def _copy(value: Any, copies: dict[int, Any], depth: int) -> Any:
-    if id(value) in copies or not depth:
-        return copies.get(id(value), value)
-    if type(value) in _CONTAINERS or type(value) is collections.Counter:
-        clone = copies[id(value)] = copy.copy(value)
-        if len(value) <= _LONG and not isinstance(value, set):
-            for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
-                clone[key] = _copy(entry, copies, depth - 1)
+    def __init__(self) -> None:
+        self.generators: list[Any] = []
+        self._copies: dict[int, Any] = {}
+        self._room = _MOST_BYTES
+
+    def copy(self, source: _T) -> _T:
+        """A private copy of a source."""
+        clone: _T = self._object(source, _DEEPEST)
         return clone
-    if type(value) in _GENERATORS or (type(value) is np.ndarray and value.size <= _LONG):
-        return copies.setdefault(id(value), copy.deepcopy(value))
-    if type(value) in tensor_types() and np.prod(list(value.shape)) == 1:
-        return copies.setdefault(id(value), value.clone())  # as Hugging Face's epoch is
-    return _copy_object(value, copies, depth) if _holds_a_place(value) else value
+
+    def _value(self, value: Any, depth: int) -> Any:
+        if id(value) in self._copies or not depth:
+            return self._copies.get(id(value), value)
+        if type(value) in _CONTAINERS or type(value) is collections.Counter:
+            clone = self._copies[id(value)] = copy.copy(value)
+            if len(value) <= _LONG and not isinstance(value, set):
+                for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
+                    clone[key] = self._value(entry, depth - 1)
+            return clone
+        if is_generator(value):
+            self.generators.append(_copy_generator(value))
+            return self._copies.setdefault(id(value), self.generators[-1])
+        if type(value) is np.ndarray and value.nbytes <= self._room:
+            self._room -= value.nbytes
+            return self._copies.setdefault(id(value), value.copy())
+        if type(value) in tensor_types() and np.prod(list(value.shape)) == 1:
+            return self._copies.setdefault(id(value), value.clone())  # as Hugging Face's epoch is
+        return self._object(value, depth) if _holds_a_place(value) else value
+
+    def _object(self, value: Any, depth: int) -> Any:
+        clone = self._copies[id(value)] = shallow_copy(value)
+        if clone is not value and hasattr(clone, "__dict__"):
+            known, held = len(self.generators), vars(clone)
+            held.update({name: self._value(entry, depth - 1) for name, entry in held.items()})
+            if type(value).__module__.startswith("datasets."):
+                del self.generators[known:]  # they only stand for seeds, and are never drawn from
+        return clone
 
 
-def _copy_object(value: Any, copies: dict[int, Any], depth: int) -> Any:
-    clone = copies[id(value)] = shallow_copy(value)
-    if clone is not value and hasattr(clone, "__dict__"):
-        attributes = vars(clone)
-        attributes.update({name: _copy(v, copies, depth - 1) for name, v in attributes.items()})
-    return clone
+def is_generator(value: Any) -> bool:
+    """Whether it is a random generator of Python's, NumPy's or torch's."""
+    return type(value) in (*_GENERATORS, getattr(sys.modules.get("torch"), "Generator", None))
+
+
+def reseed(generator: Any, key: int) -> None:
+    """Give a generator a state that follows from its present one and a key."""
+    if isinstance(generator, random.Random):
+        generator.seed(hashing.extend(key, generator.getrandbits(63)))
+    elif isinstance(generator, np.random.RandomState):
+        generator.seed(hashing.extend(key, int.from_bytes(generator.bytes(7), "big")) >> 32)
+    elif isinstance(generator, np.random.Generator):
+        seed = hashing.extend(key, int(generator.integers(2**62)))
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.manual_seed(hashing.extend(key, generator.initial_seed()) >> 1)
+
+
+def _copy_generator(generator: Any) -> Any:
+    if type(generator) in _GENERATORS:
+        return copy.deepcopy(generator)
+    return type(generator)(generator.device).set_state(generator.get_state())
 
 
 def _holds_a_place(value: Any) -> bool:

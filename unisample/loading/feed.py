@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-from unisample.data.digest import digest
+from unisample.data import reachable
 from unisample.loading.collation import Collation
 from unisample.loading.failure import Failure
 from unisample.loading.fetch import Fetch
@@ -44,6 +44,7 @@ class Feed:
         self.sampler, self.is_stream, self._tasks = tasks.sampler, tasks.is_stream, tasks
         self.collate_fn = collation.collate_fn
         self.fetch = Fetch(tasks.read, collation, reseed, threads)
+        self._settings: list[int] = []
 
     @property
     def skipped(self) -> list[tuple[int, BaseException]]:
@@ -57,10 +58,19 @@ class Feed:
         """
         return self._tasks.needs_workers()
 
-    def settings(self) -> list[int]:
-        """Digests that change if the caller changes what a stream's workers have a copy of."""
-        sources = [source.data for source in self.dataset.sources] if self.is_stream else []
-        return [digest(part) for part in (*sources, self.collate_fn)] if sources else []
+    def has_changed(self) -> bool:
+        """Whether the caller has changed what new workers would see, since the last call.
+
+        It is looked into only where workers may stay unasked.
+        """
+        streams = self.dataset.setup.streams if self.is_stream else []
+        if not any(stream.carries and not stream.is_listed for stream in streams):
+            return False
+        parts = [stream.data for stream in streams], [self.collate_fn]
+        now = [reachable.settings(roots) for roots in parts]
+        before, self._settings = self._settings or now, now
+        self.sampler.has_changed |= before[0] != now[0]
+        return before != now
 
     def here(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """What workers would give for the tasks, made in this thread."""

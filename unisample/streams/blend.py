@@ -12,7 +12,7 @@ import numpy as np
 from unisample.checks import LARGEST
 from unisample.order.shares import Shares
 from unisample.plans.mixing.spec import MixSpec
-from unisample.streams.agreement import Finding
+from unisample.streams.findings import Finding
 from unisample.streams.generators import borrowing
 from unisample.streams.reader import Reader, SourceState
 from unisample.streams.stream import Stream
@@ -58,7 +58,7 @@ class Blend:
         self._readers = [Reader(stream, number, total, report) for stream in streams]
         self._limiting = set(spec.limiting)
         self._origin = MixState(0, 0, 0, (), (SourceState(),) * len(streams))
-        self._epoch = self.taken = 0
+        self._epoch = self.taken = self._drawn = 0
         self._start_shares(0, ())
 
     def state(self) -> MixState:
@@ -139,8 +139,7 @@ class Blend:
         return all(self._readers[source].is_seen_whole() for source in self._spec.drawn)
 
     def _start_shares(self, drawn: int, dropped: tuple[int, ...]) -> None:
-        self._drawn: int = drawn
-        self._dropped = dropped
+        self._drawn, self._dropped = drawn, dropped
         weights = enumerate(self._spec.weights)
         self._weights = [0 if source in dropped else weight for source, weight in weights]
         self._shares: Shares | None = None

@@ -134,16 +134,20 @@ def _numpy_moved(before: Any) -> Any:
     """Reading NumPy's state is slow, so a Mersenne Twister is first asked for its next number."""
     if before["bit_generator"] != "MT19937" or before["has_gauss"]:
         return None if (now := _numpy_state()) == before else now
-    drawn = np.random.get_bit_generator().random_raw()
+    drawn = _draw_raw()
     if drawn == before.get("next"):
         return None
     now = _numpy_state()
     now["state"]["pos"] -= 1  # which takes that draw back
     np.random.set_state(before)
-    if drawn != np.random.get_bit_generator().random_raw():
+    if drawn != _draw_raw():
         return now
     before["next"] = drawn
     return None
+
+
+def _draw_raw() -> object:
+    return np.random.get_bit_generator().random_raw()  # type: ignore[attr-defined]
 
 
 def _seed_numpy(seed: int) -> None:

@@ -5,10 +5,11 @@ Hugging Face's tell none of this in public, so `_ex_iterable` and `_distributed`
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from unisample.data.digest import digest
 
 
 class Fault(NamedTuple):
@@ -19,20 +20,42 @@ class Fault(NamedTuple):
 
 
 def wants_epoch(source: Any) -> bool:
-    """Whether to call `set_epoch`. It would shuffle the files of a Hugging Face stream in order."""
-    if stages := list(_stages(source)):
-        return any(map(_generator, stages))
-    return callable(getattr(source, "set_epoch", None))
+    """Whether to call `set_epoch`.
+
+    On a Hugging Face stream it shuffles the files even if nothing else does. It also changes which
+    rows a `skip` or `take` after a shuffle means, and so would mix training and validation rows.
+    """
+    if not (stages := _pipeline(source)):
+        return callable(getattr(source, "set_epoch", None))
+    return any(map(_is_shuffle, stages)) and not any(map(_cuts_a_shuffle, stages))
+
+
+def misses_epoch(source: Any) -> bool:
+    """Whether it has a shuffle that would need the `set_epoch` which it can't be given."""
+    stages = _pipeline(source)
+    return any(any(map(_cuts_a_shuffle, _stages(stage))) for stage in filter(_is_shuffle, stages))
+
+
+def shuffle_seed(source: Any) -> tuple[int, bool] | None:
+    """A digest of all that a shuffle follows, and whether all parts must have the same.
+
+    They must under `split_dataset_by_node`, which takes its share after any shuffle.
+    """
+    shuffles = list(filter(_is_shuffle, _pipeline(source)))
+    if not shuffles:
+        return None
+    states = [stage.generator.bit_generator.state for stage in shuffles]
+    return digest(repr([states, source.epoch])), _is_split(source)
 
 
 def forgets_buffer(source: Any) -> bool:
     """Whether its own state is known to leave out items that it has read ahead."""
-    return any(type(stage).__name__.startswith("BufferShuffled") for stage in _stages(source))
+    return any(map(_is_shuffle, _pipeline(source)))
 
 
 def fault_on_ranks(source: Any) -> Fault | None:
     """Why ranks that each read this source are known not to get the same items."""
-    if getattr(getattr(source, "_distributed", None), "world_size", 1) > 1:
+    if _is_split(source):
         return Fault(
             "went through split_dataset_by_node",
             "Pass the whole dataset, or a callable that returns "
@@ -45,7 +68,7 @@ def fault_on_ranks(source: Any) -> Fault | None:
             "has split_by_node in its pipeline",
             "Pass nodesplitter=None to it, in a callable that picks the files by shard.split.",
         )
-    for generator in filter(None, map(_generator, _stages(source))):
+    for generator in filter(None, map(_generator, _pipeline(source))):
         entropy = getattr(generator.bit_generator.seed_seq, "entropy", None)
         # NumPy draws 128 bits where it gets no seed. Before version 2, it does for a copy too.
         if isinstance(entropy, int) and entropy >> 96 and not np.__version__.startswith("1."):
@@ -53,12 +76,28 @@ def fault_on_ranks(source: Any) -> Fault | None:
     return None
 
 
-def _stages(source: Any) -> Iterator[Any]:
-    pending = [getattr(source, "_ex_iterable", None)]
-    while pending:
-        if (stage := pending.pop()) is not None:
-            yield stage
-            pending += [getattr(stage, "ex_iterable", None), *getattr(stage, "ex_iterables", ())]
+def _stages(outermost: Any) -> list[Any]:
+    if outermost is None:
+        return []
+    inner = [getattr(outermost, "ex_iterable", None), *getattr(outermost, "ex_iterables", ())]
+    return [outermost, *(stage for each in inner for stage in _stages(each))]
+
+
+def _pipeline(source: Any) -> list[Any]:
+    return _stages(getattr(source, "_ex_iterable", None))
+
+
+def _is_split(source: Any) -> bool:
+    return bool(getattr(getattr(source, "_distributed", None), "world_size", 1) > 1)
+
+
+def _is_shuffle(stage: Any) -> bool:
+    return type(stage).__name__.startswith("BufferShuffled")
+
+
+def _cuts_a_shuffle(stage: Any) -> bool:
+    is_cut = type(stage).__name__.startswith(("Skip", "Take"))
+    return is_cut and any(map(_generator, _stages(stage)))
 
 
 def _generator(stage: Any) -> np.random.Generator | None:

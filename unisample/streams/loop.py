@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from unisample.sampling.iterator import Failed
-from unisample.streams.agreement import Finding
+from unisample.streams.agreement import LoopAgreement
 from unisample.streams.state import RankState
 from unisample.streams.worker_stream import StreamTask
 
@@ -18,7 +18,7 @@ Answers = Callable[[Iterable[Any]], Generator[tuple[Any, Any], None, None]]
 class StreamLoop:
     """Asks the workers in turn until all have ended. `blank` names the loop, epoch and rank.
 
-    `hear` is told what the workers have found, before each batch.
+    `agreement` is told what the workers have found, before each batch.
 
     Attributes:
         now: the position after the last batch given.
@@ -32,10 +32,10 @@ class StreamLoop:
         workers: int,
         sharded: bool,
         length: int | None,
-        hear: Callable[[Iterable[Finding]], None],
+        agreement: LoopAgreement,
     ) -> None:
         self._blank, self._start, self._workers = blank, start, workers
-        self._sharded, self._length, self._hear = sharded, length, hear
+        self._sharded, self._length, self._agreement = sharded, length, agreement
         self.now, self.idle = start, True
 
     def position(self, delivered: int | None) -> RankState:
@@ -54,7 +54,9 @@ class StreamLoop:
                 has_failed = type(batch) is Failed
                 if progress is None:  # a source has failed, and the worker has lost its place
                     batch.raise_once()
-                self._hear(progress.findings)
+                self._agreement.hear(progress.findings)
+                if steps > start.steps:  # its second batch, or its end
+                    self._agreement.meet()
                 if has_failed and steps >= start.steps:
                     yield batch  # the position moves only once the caller goes on
                 slot = self._slot(turn)
@@ -76,6 +78,7 @@ class StreamLoop:
         self._finish()
 
     def _finish(self) -> None:
+        self._agreement.meet()
         self.now = self.now._replace(steps=0, worker=0, done=True)
 
     def _slot(self, turn: int) -> int:

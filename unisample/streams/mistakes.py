@@ -5,12 +5,15 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from unisample.errors import InvalidValueError, warn
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.sampling.steps import Tail
 from unisample.streams import libraries
+from unisample.streams.habits import numbers_of
+from unisample.streams.stream import Stream
 from unisample.streams.worker_stream import Setup, short_last_step, unequal_steps
 from unisample.world import World
 
@@ -89,6 +92,20 @@ def _epoch_length(setup: Setup) -> int | None:
         return Mix(sizes, 1, until=spec.until).stream_length
 
 
+def epoch_of(source: Any) -> object:
+    """What a call of the source's `set_epoch` is likely to change."""
+    return repr(getattr(source, "epoch", None)), numbers_of(source)
+
+
+def own_epoch(stream: Stream) -> str:
+    """The warning for a caller who sets a source's epoch, which the mix overrules."""
+    return (
+        f"StreamMix {stream.label} has changed since the last loop, as by set_epoch. The mix calls "
+        "set_epoch itself, on a copy and with the number of the pass, so yours has no effect. "
+        "Leave your call out, or pass set_epoch=False to its Source."
+    )
+
+
 def for_threads(setup: Setup) -> Setup:
     """The setup for threads that read. They run beside training, and must leave its generators."""
     streams = list(map(copy.copy, setup.streams))
@@ -100,7 +117,7 @@ def for_threads(setup: Setup) -> Setup:
 def refuse_drawing_in_threads(setup: Setup, parts: int) -> None:
     """Refuse a source whose head, read here, draws from the global generators."""
     for stream in map(setup.streams.__getitem__, setup.spec.drawn):
-        if stream.is_traced and stream.seeds and stream.sample(stream.shard(0, parts, 0, 0)).drew:
+        if stream.seeds and stream.sample(stream.shard(0, parts, 0, 0)).drew:
             raise InvalidValueError(
                 f"StreamMix {stream.label} draws from the global generators, which threads share, "
                 "so its order could not repeat. Make it draw from random.Random(shard.seed), or "

@@ -16,6 +16,7 @@ from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
 from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.steps import Tail
+from unisample.streams.agreement import Meeting
 from unisample.streams.sampler import StreamSampler
 from unisample.streams.stream import Stream
 from unisample.streams.worker_stream import Setup, StreamBatch
@@ -74,7 +75,8 @@ class StreamMix(Resumable):
                 )
             key = hashing.key(self.seed, "source", number)
             streams.append(Stream(source, label, key, spec.carries[number]))
-        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed, _name())
+        meeting = Meeting(_name())
+        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed, meeting)
         tail: Tail = "drop" if self.drop_last else "exact"
         self.core = StreamSampler(self.setup, rank=0, world_size=1, tail=tail)
 

@@ -1,16 +1,17 @@
-"""A trial reading of a source, for ranks that may not be able to compare their readings."""
+"""Trial readings of a source, beside those that give batches."""
 
 from __future__ import annotations
 
 import os
 import sys
-import sysconfig
 import time
 from collections.abc import Iterator
 from types import FrameType
 
-from unisample.streams.agreement import TO_REPEAT, TO_SHARD, Finding, Milestone
+from unisample.data.reachable import is_library
+from unisample.streams.findings import TO_REPEAT, TO_SHARD, Finding, Milestone, Pass
 from unisample.streams.stream import Stream
+from unisample.streams.trace import HEAD, Trace
 
 _OWN_TO_A_PROCESS = {os.getpid: "the process id", time.time: "the clock"}
 _RANK_VARIABLES = ("RANK", "PROCID", "TRAINER_ID")
@@ -18,7 +19,6 @@ _RANK_VARIABLES = ("RANK", "PROCID", "TRAINER_ID")
 
 def probe(stream: Stream, epoch: int, pass_number: int) -> Iterator[Finding]:
     """Milestones to compare the real reading with, and a warning if it asks who reads it."""
-    libraries = (*(sysconfig.get_path(n) for n in ("stdlib", "purelib", "platlib")), "<frozen")
     asked: dict[str, None] = {}
 
     def watch(frame: FrameType, event: str, argument: object) -> None:
@@ -27,7 +27,7 @@ def probe(stream: Stream, epoch: int, pass_number: int) -> Iterator[Finding]:
             what = next((name for f, name in _OWN_TO_A_PROCESS.items() if f is argument), None)
         elif event == "call" and frame.f_back is not None and _gives_the_rank(frame):
             caller, what = frame.f_back, "the rank"
-        if what and not caller.f_code.co_filename.startswith(libraries):
+        if what and not is_library(caller.f_code.co_filename):
             asked[what] = None
 
     is_watched = sys.getprofile() is None  # another profiler can't always be put back
@@ -38,16 +38,23 @@ def probe(stream: Stream, epoch: int, pass_number: int) -> Iterator[Finding]:
     finally:
         if is_watched:
             sys.setprofile(None)
-    key = (stream.label, epoch, pass_number, None)
-    yield from (Milestone(*key, position, trace) for position, trace in reading.milestones)
-    if reading.has_ended and reading.trace is not None:
-        yield Milestone(*key, reading.position, reading.trace, is_end=True)
+    of = Pass(stream.label, epoch, pass_number, None)
+    yield from ((of, fact) for fact in reading.facts)
     if asked:
-        yield (
+        warning = (
             f"StreamMix {stream.label} looks at {' and '.join(asked)}. If its items or their order "
             f"depend on that, the ranks lose some. {TO_REPEAT} {TO_SHARD} If they don't, pass "
             "check_order=False to its Source."
         )
+        yield of, warning
+
+
+def trace_of_list(stream: Stream) -> Finding:
+    """What ranks compare of a list: its length, and items from all over it."""
+    trace, items = Trace(), stream.data[:: 1 + len(stream.data) // HEAD]
+    for position, item in enumerate(items):
+        trace = trace.after(item, position)
+    return Pass(stream.label, 0, 0, None), Milestone(len(stream.data), trace, is_end=True)
 
 
 def _gives_the_rank(frame: FrameType) -> bool:

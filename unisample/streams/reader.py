@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from unisample.errors import InvalidValueError, StateError
 from unisample.streams import libraries
-from unisample.streams.agreement import TO_REPEAT, Finding, Milestone, PartSize, partly_alike
+from unisample.streams.findings import TO_REPEAT, Fact, Finding, PartSize, Pass, partly_alike
+from unisample.streams.habits import is_stateful
 from unisample.streams.reading import Reading
 from unisample.streams.recent import Recent
-from unisample.streams.stream import Stream, is_stateful
+from unisample.streams.shard import Shard
+from unisample.streams.stream import Stream
 from unisample.streams.trace import Trace
 
 # A source's own state is trusted if it gives again the items that followed it: a sixteenth of the
@@ -95,9 +97,10 @@ class Reader:
             if not reading.ahead and not reading.has_ended:
                 reading.read(wanted if self._stream.seeds or self._stream.is_listed else 1)
                 self._save(reading)
-            self._tell(reading)
+            self._tell(*reading.facts)
+            reading.facts.clear()
             if not reading.ahead:
-                _raise_any(reading)
+                reading.raise_any()
         except BaseException:
             # A generator that has raised would look as if its pass had ended.
             self._reading = None
@@ -117,8 +120,7 @@ class Reader:
     def restart(self, wanted: int) -> None:
         """Begin the next pass."""
         if self._stream.is_factory and self._stream.is_traced and self._total > 1:
-            key = (self._stream.label, self._epoch, self.pass_number)
-            self._report(PartSize(*key, self._number, self.taken))
+            self._tell(PartSize(self.taken))
         self.seek(self._epoch, SourceState(self.pass_number + 1))
         if not self.has_next(wanted):
             raise self.empty()
@@ -143,6 +145,10 @@ class Reader:
         """A reading that stands at `taken`."""
         if self._reading is not None and self._passed == self.taken:
             return self._reading
+        if self._reading is None and self._stream.is_listed:
+            size = len(range(self._number, len(self._stream.data), self._total))
+            if 0 < self.taken <= size:
+                self._start(self._stream.jump(self._shard(), self.taken), self.taken)
         reading = self._reading or self._by_own_state()
         if reading is None:
             reading = self._stream.begin(self._shard(), tells_epoch=not self._is_inherited)
@@ -151,7 +157,7 @@ class Reader:
             self._check(self._catch_up(reading), reading)
         return reading
 
-    def _shard(self) -> Any:
+    def _shard(self) -> Shard:
         return self._stream.shard(self._number, self._total, self._epoch, self.pass_number)
 
     def _start(self, reading: Reading, passed: int) -> None:
@@ -190,7 +196,7 @@ class Reader:
             self._passed += reading.read(self.taken - self._passed, keep=False)
             trace = reading.trace
         if self._passed < self.taken:
-            _raise_any(reading)
+            reading.raise_any()
         return trace
 
     def _check(self, trace: Trace | None, reading: Reading) -> None:
@@ -204,16 +210,22 @@ class Reader:
         self._passed = self.taken
         if trace is not None and self._trace is not None:
             likeness = trace.likeness(self._trace)
-            if likeness == "different":
+            if likeness != "same" and self._stream.has_changed:
+                self._tell(
+                    f"{name} gives other items since it was changed between epochs. If their order "
+                    "has changed too, the rest of this pass loses some. If only their content has, "
+                    "pass check_order=False to its Source."
+                )
+            elif likeness == "different":
                 raise StateError(
                     f"{name} was read again to find its place after {self.taken} items, and gave "
                     f"other items or another order, so some would be lost. {TO_REPEAT} To go on "
                     "all the same, pass check_order=False to its Source."
                 )
-            if likeness == "partly":
-                self._report(partly_alike(self._stream.label, "when it is read again"))
+            elif likeness == "partly":
+                self._tell(partly_alike(self._stream.label, "when it is read again"))
         elif self._is_inherited and reading.drew:
-            self._report(
+            self._tell(
                 f"{name} draws from the global generators, and the release that saved this state "
                 "did not record how. If that shuffles it, the rest of this pass loses some items "
                 "and repeats others; later passes are exact. set_epoch starts an epoch afresh."
@@ -229,6 +241,8 @@ class Reader:
     def _save(self, reading: Reading) -> None:
         """Take the source's own state, if it is of use and the last one is old enough."""
         stream, source = self._stream, reading.source
+        if reading.drew and not (stream.is_quick or stream.one_shot):
+            self._saves = [Saved()]  # an own state does not hold the generators
         if not is_stateful(source) or reading.has_ended or reading.error is not None:
             return
         given = self._passed + len(reading.ahead)
@@ -243,20 +257,7 @@ class Reader:
                 return
         self._saves.append(Saved(given, copy.deepcopy(source.state_dict()), reading.trace))
 
-    def _tell(self, reading: Reading) -> None:
+    def _tell(self, *facts: Fact) -> None:
         part = self._number if self._stream.is_factory else None
-        key = (self._stream.label, self._epoch, self.pass_number)
-        for position, trace in reading.milestones:
-            self._report(Milestone(*key, part, position, trace))
-        reading.milestones.clear()
-        if reading.has_ended and not reading.ahead and reading.trace is not None and part is None:
-            self._report(Milestone(*key, part, reading.position, reading.trace, is_end=True))
-        if reading.drew and not (self._stream.is_quick or self._stream.one_shot):
-            self._saves = [Saved()]  # an own state does not hold the generators
-
-
-def _raise_any(reading: Reading) -> None:
-    """Raise what the source raised, and let go of it, or it would keep the loop alive."""
-    errors, reading.error = [reading.error], None
-    if errors[0] is not None:
-        raise errors.pop()  # type: ignore[misc]
+        for fact in facts:
+            self._report((Pass(self._stream.label, self._epoch, self.pass_number, part), fact))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NoReturn
@@ -14,15 +13,13 @@ from unisample.sampling.cursor import Cursor, EpochPosition, Loop
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail
 from unisample.streams import mistakes
-from unisample.streams.agreement import Agreement
+from unisample.streams.agreement import Agreement, LoopAgreement
 from unisample.streams.loop import Answers, StreamLoop
+from unisample.streams.probe import trace_of_list
 from unisample.streams.state import RankState, read_position, write_position
 from unisample.streams.worker_stream import Setup, StreamTask, WorkerStream, first_worker
 from unisample.world import Locator, World
 from unisample.world.store import group_store
-
-# Items that are quicker to read again than to keep workers for.
-_FEW = 256
 
 
 class StreamSampler:
@@ -31,6 +28,7 @@ class StreamSampler:
     Attributes:
         is_read_ahead: whether the next loop's caller fetches one batch ahead of the one that it
             trains on. A state then leaves that batch out.
+        has_changed: whether the caller has changed a source, which may then give other items.
     """
 
     def __init__(
@@ -57,9 +55,10 @@ class StreamSampler:
         self._in_threads = threads and setup.sharded
         read = mistakes.for_threads(setup) if self._in_threads else setup
         self.worker_stream = WorkerStream(read, self.tail, self._count)
-        self._agreement = Agreement(setup.name, self._count)
-        self.is_read_ahead = False
+        self._agreement = Agreement(setup.meeting, self._count)
+        self.is_read_ahead = self.has_changed = False
         self._behind: tuple[Loop | None, EpochPosition] | None = None
+        self._epochs: dict[str, object] = {}
         self._checked: World | None = None
         self._latest: StreamLoop | None = None
         self._cursor = Cursor(_is_done, self._locator.confirm)
@@ -116,12 +115,14 @@ class StreamSampler:
         self._loops += 1
         probes = is_first and world.size > 1 and group_store(world) is None
         asks = {"blank": True, "probes": probes, "warns": self._warns}
+        asks["has_changed"] = self.has_changed
         blank = StreamTask(self._loops, place.epoch, world, 0, False, None, None, **asks)
         steps = self._setup.steps(world, self.tail)
         length = None if steps is None else steps.overall
-        hear = functools.partial(self._agreement.hear, world=world)
+        agreement = self._agreement.loop(world)
+        self._look_at_sources(world, agreement)
         start, sharded = self._position(place), self._setup.sharded
-        loop = self._latest = StreamLoop(blank, start, self._count, sharded, length, hear)
+        loop = self._latest = StreamLoop(blank, start, self._count, sharded, length, agreement)
         with contextlib.closing(loop.batches(answers)) as batches:
             first = list(itertools.islice(batches, 1))
             is_empty, resumed = not first and loop.idle, place.position
@@ -152,14 +153,17 @@ class StreamSampler:
         """Whether new workers would read much again to go on from the latest loop.
 
         Much is over an eighth of what that epoch has taken, which bounds the cost of all epochs.
+        Any is too much of a source whose place would not be checked.
         """
         again = taken = 0
         for state in filter(None, self._latest.now.latest if self._latest else ()):
             taken += state.taken
             for stream, place in zip(self._setup.streams, state.sources, strict=True):
-                if stream.carries:
-                    again += place.taken - (0 if stream.is_quick else place.saved.taken)
-        return again > max(taken // 8, _FEW)
+                if stream.carries and place.taken and not stream.is_listed:
+                    if stream.is_quick or not stream.is_traced:
+                        return True
+                    again += place.taken - place.saved.taken
+        return again > taken // 8
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
@@ -247,6 +251,21 @@ class StreamSampler:
                 **(parts if setup.sharded else {}),
             }
         )
+
+    def _look_at_sources(self, world: World, agreement: LoopAgreement) -> None:
+        setup = self._setup
+        for stream in setup.streams:
+            # Only a source that starts once in each epoch is told what its caller would tell it.
+            if stream.is_told and (stream.carries or setup.spec.until == "longest"):
+                epoch = mistakes.epoch_of(stream.data)
+                if self._epochs.setdefault(stream.label, epoch) != epoch:
+                    self._agreement.warn(stream.label, mistakes.own_epoch(stream))
+        # Only once, since a `collate_fn` may change a list's items, and on each rank others.
+        if world.size > 1 and not setup.meeting.loops:
+            sources = zip(setup.streams, setup.spec.sources, strict=True)
+            agreement.hear(
+                trace_of_list(s) for s, given in sources if s.is_listed and given.check_order
+            )
 
     def _check_ranks(self, world: World) -> None:
         """Once for each world, since a process group may start after the constructor."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -11,6 +11,7 @@ from unisample import checks
 from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.streams.ending import checked
+from unisample.streams.reading import shared_items
 
 _File = TypeVar("_File")
 _Item = TypeVar("_Item")
@@ -43,7 +44,7 @@ class Shard(NamedTuple):
 
         Args:
             files: their names, or anything else that `read` takes, in one order in all processes.
-            read: gives a file's items, in the same order each time.
+            read: gives a file's items, in an order that does not depend on the part.
 
         >>> files = ["ab", "cd", "ef"]
         >>> [len(list(Shard(number, 2, 0, 0, 7).split(files, iter))) for number in (0, 1)]
@@ -60,11 +61,18 @@ class Shard(NamedTuple):
         shared = enumerate(order[group:left:groups])
         pieces += [(number, (turn + at) % sharing, sharing) for at, number in shared]
         own_order = shuffled(len(pieces), hashing.key(self.seed, "part", self.number)).tolist()
-        return _items([pieces[at] for at in own_order], listed, read)
+        return _items([pieces[at] for at in own_order], listed, read, self.seed)
 
 
 def _items(
-    pieces: list[tuple[int, int, int]], files: list[_File], read: Callable[[_File], Iterable[_Item]]
+    pieces: list[tuple[int, int, int]],
+    files: list[_File],
+    read: Callable[[_File], Iterable[_Item]],
+    seed: int,
 ) -> Iterator[_Item]:
     for number, first, step in pieces:
-        yield from itertools.islice(checked(read(files[number])), first, None, step)
+        make = functools.partial(read, files[number])
+        if step == 1:
+            yield from checked(make())
+        else:
+            yield from shared_items(make, number, hashing.key(seed, "file", number), first, step)

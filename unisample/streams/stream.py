@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from unisample import checks
-from unisample.data.private_copy import private_copy
+from unisample.data.private_copy import Copier, reseed
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order import hashing
 from unisample.plans.mixing.source import Source
-from unisample.streams import libraries
+from unisample.streams import habits, libraries
+from unisample.streams.findings import ShuffleSeed
 from unisample.streams.generators import OwnGenerators
+from unisample.streams.habits import is_stateful
 from unisample.streams.reading import Reading
 from unisample.streams.shard import Shard
 from unisample.streams.trace import Trace
@@ -34,18 +34,23 @@ class Stream:
         seeds: whether a pass has global generators of its own.
         is_traced: whether readings of a pass are compared.
         is_quick: whether it resumes by its own state, unchecked.
+        is_told: whether `set_epoch` is called on a copy of it.
+        has_changed: whether the caller has changed the sources since they were first read.
     """
 
     def __init__(self, source: Source, label: str, key: int, carries: bool) -> None:
         self.data, self.label, self._key, self.carries = source.data, label, key, carries
         self.is_factory, self.one_shot = is_factory(self.data), _is_one_shot(self.data)
         self.is_listed = type(self.data) in (list, tuple, range)
-        self.seeds, self.is_traced = not self.is_listed, source.check_order
+        self.seeds = not self.is_listed
+        self.is_traced = source.check_order and not self.is_listed
         self.is_quick = source.resume == "quick"
-        self._started = False
-        self._shuffles_in_place: bool | None = None
-        self._parts_are_drawn: bool | None = None
+        # A callable is told the pass by its shard, and may have set an epoch itself.
+        self.is_told = source.set_epoch and not self.is_factory and libraries.wants_epoch(self.data)
+        self._started = self._is_known = self._is_copied = self._parts_are_drawn = False
         self._first_state: list[Any] = []
+        self._counting: Any = None
+        self.has_changed = False
         if self.is_factory:
             self._check_signature(self.data)
         else:
@@ -64,10 +69,15 @@ class Stream:
                 "Pass something that can be iterated again, or a callable that makes it."
             )
         self._started = True
-        if self.is_listed or self.one_shot or not self.seeds:
+        if self._is_known or self.one_shot or not self.seeds:
             return self._reading(shard, tells_epoch)
-        watch = self._watch_parts if self.is_factory else self._watch_caller
-        return watch(shard, tells_epoch) or self._reading(shard, tells_epoch)
+        return self._first_reading(shard, tells_epoch)
+
+    def jump(self, shard: Shard, taken: int) -> Reading:
+        """A reading of a list from the place after `taken` items."""
+        position = shard.number + (taken - 1) * shard.total + 1
+        rest = functools.partial(itertools.islice, self.data, position, None)
+        return Reading(rest, None, None, first=shard.number, step=shard.total, position=position)
 
     def resume(
         self, shard: Shard, saved: Any, taken: int, trace: Trace | None, *, tells_epoch: bool
@@ -99,7 +109,7 @@ class Stream:
         first, step = (0, 1) if self.is_factory else shard[:2]
         saved, taken, trace = own or (None, 0, Trace())
         states = [saved] if own else self._first_state
-        return Reading(
+        reading = Reading(
             functools.partial(self._source, shard, tells_epoch, states, is_copied),
             OwnGenerators(key) if self.seeds else None,
             trace if self.is_traced else None,
@@ -107,62 +117,88 @@ class Stream:
             step=step,
             position=taken and first + (taken - 1) * step + 1,
         )
+        if self.is_factory and self.is_traced and (seed := libraries.shuffle_seed(reading.source)):
+            reading.facts.append(ShuffleSeed(*seed))
+        return reading
 
     def _source(self, shard: Shard, tells_epoch: bool, states: list[Any], is_copied: bool) -> Any:
-        source = self.data
+        source = self.data if self._counting is None else self._counting
         if self.is_factory:
+            source = Copier().copy(source) if self._is_copied else source
             source = self._check_source(source(shard), "returned")
-        # A callable is told the pass by its shard, and may have set an epoch itself.
-        tells_epoch = tells_epoch and not self.is_factory and libraries.wants_epoch(source)
-        changes = tells_epoch or is_stateful(source) or isinstance(source, Iterator)
-        if (changes or is_copied or self._shuffles_in_place) and not _is_one_shot(source):
-            source = private_copy(source)
-        if tells_epoch:
-            number = shard.pass_number * (1 if self.carries else _EPOCHS) + shard.epoch
+        changes = self.is_told or is_stateful(source) or isinstance(source, Iterator)
+        is_copied |= changes or (self._is_copied and not self.is_factory)
+        number = shard.pass_number * (1 if self.carries else _EPOCHS) + shard.epoch
+        if is_copied and not _is_one_shot(source):
+            source = (copier := Copier()).copy(source)
+            # The copy's own generators would give every pass the first one's order.
+            for generator in (
+                copier.generators if number and tells_epoch and not self.is_factory else ()
+            ):
+                reseed(generator, number)
+        if self.is_told and tells_epoch:
             source.set_epoch(number % 2**31)
         if states and is_stateful(source):
             source.load_state_dict(copy.deepcopy(states[0]))
         return source
 
-    def _watch_caller(self, shard: Shard, tells_epoch: bool) -> Reading | None:
-        """The first reading, unless it has changed the caller's source for the next ones."""
-        if self._shuffles_in_place is not None:
-            return None
-        data, self._shuffles_in_place = self.data, False
-        before = {name: _kept(value) for name, value in getattr(data, "__dict__", {}).items()}
-        state = _state_so_far(data)
+    def _first_reading(self, shard: Shard, tells_epoch: bool) -> Reading:
+        """It shows the source's habits. If one would make later passes differ, it begins again."""
+        has_generator = not self.is_factory and habits.holds_generator(self.data)
+        self._is_copied |= has_generator
+        before = habits.Before(self.data)
         reading = self._reading(shard, tells_epoch)
         reading.read(1)
-        if repr(state) != repr(_state_so_far(data)):
-            self._first_state = state  # its place is in what no copy can have, such as a file
-        now = getattr(data, "__dict__", {})
-        changed = [name for name in before if not _is_as_kept(before[name], now.get(name))]
-        if reading.drew and changed and all(_is_order(before[name], now[name]) for name in changed):
-            # Each pass would start from the order of the one before, which a restart does not know.
-            for name in changed:
-                now[name][:] = before[name]
-            self._shuffles_in_place = True
-            return None
-        return reading
+        self._first_state = before.lost_state()  # its place is in what no copy has, such as a file
+        if shuffled := before.shuffled():
+            if reading.drew and not (self._is_copied or before.has_counted()):
+                for now, old in shuffled:
+                    now[:] = old
+                self._is_copied = True
+                return self._first_reading(shard, tells_epoch)
+            self._blame_shuffle(reading, shard)
+        self._is_known, data = True, self.data
+        is_plain = not (self.is_told or is_stateful(data) or isinstance(data, Iterator))
+        if (
+            has_generator
+            and is_plain
+            and habits.numbers_of(reading.source) != habits.numbers_of(data)
+        ):
+            self._is_copied, self._counting = False, reading.source  # it may seed by that count
+        if not (self.is_factory or self.is_told) and libraries.misses_epoch(data):
+            reading.facts.append(
+                f"StreamMix {self.label} has one order on every pass: set_epoch would also change "
+                "which rows its skip or take means. Cut it before any shuffle, or pass a callable "
+                "that shuffles by its Shard's seed."
+            )
+        if self.is_factory and reading.drew and shard.total > 1 and not shuffled:
+            self._parts_are_drawn = self._are_parts_drawn(shard.total)
+        return self._reading(shard, tells_epoch) if self._parts_are_drawn else reading
 
-    def _watch_parts(self, shard: Shard, tells_epoch: bool) -> Reading | None:
-        """The first reading, unless each part turns out to need generators of its own.
+    def _blame_shuffle(self, reading: Reading, shard: Shard) -> None:
+        message = (
+            f"StreamMix {self.label} shuffles a list or an array in place, so its order depends on "
+            "the passes that this process has read before, and a peek or a restart can lose items. "
+            "Shuffle a copy, as in random.sample(files, len(files))."
+        )
+        if self.is_factory and reading.drew and shard.total > 1:
+            raise InvalidValueError(message)
+        reading.facts += [message] * self.is_traced
+
+    def _are_parts_drawn(self, total: int) -> bool:
+        """Whether each part needs generators of its own.
 
         Parts draw the same numbers, so that they can shuffle the whole and each keep a share. But
         where parts are nothing but draws, as of made-up samples, they would all be the same.
         """
-        if self._parts_are_drawn is not None or shard.total == 1:
-            return None
-        reading = self._reading(shard, tells_epoch)
-        reading.read(1)
-        self._parts_are_drawn = False
-        if reading.drew:
-            heads = [self._reading(self.shard(n, shard.total, 0, 0), True) for n in (0, 1)]
-            for head in heads:
-                head.trace = Trace()
-                head.read(_HEAD, keep=False)
-            self._parts_are_drawn = heads[0].trace == heads[1].trace
-        return None if self._parts_are_drawn else reading
+
+        def head(number: int, seed: int) -> Trace | None:
+            make = functools.partial(self._source, self.shard(number, total, 0, 0), True, [], False)
+            reading = Reading(make, OwnGenerators(seed), Trace())
+            reading.read(_HEAD, keep=False)
+            return reading.trace
+
+        return head(1, 0) == (first := head(0, 0)) and head(0, 1) != first
 
     def _check_signature(self, factory: Any) -> None:
         import inspect
@@ -197,42 +233,9 @@ def is_factory(data: object) -> bool:
     return callable(data) and not isinstance(data, Iterable)
 
 
-def is_stateful(source: object) -> bool:
-    """Whether it can save its place and load it."""
-    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
-
-
 def _is_one_shot(data: object) -> bool:
     """Whether it is an iterator whose `__iter__` touches nothing, and so can't rewind it."""
     if not isinstance(data, Iterator):
         return False
     code = getattr(type(data).__iter__, "__code__", None)
     return code is None or not code.co_names
-
-
-def _state_so_far(data: Any) -> list[Any]:
-    """Its own state in a list, which is empty if it has none before it is read."""
-    try:
-        return [copy.deepcopy(data.state_dict())] if is_stateful(data) else []
-    except Exception:
-        return []
-
-
-def _is_list(value: Any) -> bool:
-    return type(value) is list or (type(value) is np.ndarray and value.ndim == 1)
-
-
-def _kept(value: Any) -> Any:
-    return value.copy() if _is_list(value) else value
-
-
-def _is_order(kept: Any, value: Any) -> bool:
-    return _is_list(kept) and type(value) is type(kept) and len(value) == len(kept)
-
-
-def _is_as_kept(kept: Any, value: Any) -> bool:
-    if not _is_order(kept, value):
-        return kept is value
-    if isinstance(kept, list):
-        return all(map(operator.is_, kept, value))
-    return bool(kept.tobytes() == value.tobytes())

@@ -6,41 +6,40 @@ from typing import Any, Literal, NamedTuple
 
 from unisample.data.digest import digest, fields
 
-# More fields than these share the columns.
-_COLUMNS = 6
+# How many of the first item's fields are followed.
+_MOST_FIELDS = 12
 # All of a pass's first items are looked at, and then one in so many.
-_HEAD, _STRIDE = 64, 8
+HEAD, _STRIDE = 64, 8
 _FACTOR, _PRIME = 1_000_003, 2**32 - 5
 
 Likeness = Literal["same", "partly", "different"]
 
 
 class Trace(NamedTuple):
-    """One column for each field of the items, so that a random field does not hide an order.
+    """It follows each field of the items by itself, so that a random one does not hide an order.
 
     Attributes:
+        names: the digest of each field's name.
         firsts: the digest of each field of the first item.
         sums: of how the later items differ from that, in their order. 0 where none does.
     """
 
+    names: tuple[int, ...] = ()
     firsts: tuple[int, ...] = ()
     sums: tuple[int, ...] = ()
 
     def after(self, item: Any, position: int) -> Trace:
         """With the item that stands at `position`, counted from 0."""
-        if position >= _HEAD and position % _STRIDE:
+        if position >= HEAD and position % _STRIDE:
             return self
-        parts = fields(item) if not isinstance(item, tuple) or len(item) <= 4 * _COLUMNS else None
-        parts = parts or [item]
-        count = len(self.firsts) or min(len(parts), _COLUMNS)
-        values = [0] * count
-        for number, part in enumerate(parts):
-            values[number % count] = (values[number % count] * _FACTOR + digest(part)) % _PRIME
-        if not self.firsts:
-            return Trace(tuple(values), (0,) * count)
+        named = {digest(name): value for name, value in fields(item).items()}
+        names = self.names or tuple(sorted(named)[:_MOST_FIELDS])
+        values = tuple(digest(named.get(name)) % _PRIME for name in names)
+        if not self.names:
+            return Trace(names, values, (0,) * len(names))
         columns = zip(self.sums, values, self.firsts, strict=True)
         sums = tuple((total * _FACTOR + value - first) % _PRIME for total, value, first in columns)
-        return Trace(self.firsts, sums)
+        return Trace(names, self.firsts, sums)
 
     @property
     def varies(self) -> bool:
@@ -49,21 +48,22 @@ class Trace(NamedTuple):
 
     def likeness(self, other: Trace) -> Likeness:
         """How two readings compare. A field that never changes says nothing of the order."""
-        if len(self.firsts) != len(other.firsts):
-            return "different"
-        pairs = list(zip(zip(*self, strict=True), zip(*other, strict=True), strict=True))
-        telling = [(own, theirs) for own, theirs in pairs if own[1] or theirs[1]] or pairs
-        agreeing = sum(own == theirs for own, theirs in telling)
+        own, theirs = ({name: rest for name, *rest in zip(*t, strict=True)} for t in (self, other))
+        pairs = [(own[name], theirs[name]) for name in own.keys() & theirs.keys()]
+        if not pairs:
+            return "same" if self == other else "different"
+        telling = [pair for pair in pairs if pair[0][1] or pair[1][1]] or pairs
+        agreeing = sum(one == another for one, another in telling)
         return "same" if agreeing == len(telling) else "partly" if agreeing else "different"
 
     def text(self) -> str:
         """Its form in a saved state."""
-        return "".join(f"{number:08x}" for number in (*self.firsts, *self.sums))
+        return "".join(f"{number:08x}" for column in zip(*self, strict=True) for number in column)
 
     @staticmethod
     def from_text(text: str) -> Trace:
         """The reverse of `text`. Anything else is a `ValueError`."""
-        if len(text) % 16:
+        if len(text) % 24:
             raise ValueError(text)
         numbers = tuple(int(text[at : at + 8], 16) for at in range(0, len(text), 8))
-        return Trace(numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :])
+        return Trace(numbers[0::3], numbers[1::3], numbers[2::3])

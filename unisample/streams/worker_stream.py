@@ -20,8 +20,9 @@ from unisample.order.rotation import seats
 from unisample.plans.batches import Batches
 from unisample.plans.mixing.spec import MixSpec
 from unisample.sampling.steps import Steps, Tail, deal
-from unisample.streams.agreement import Finding
+from unisample.streams.agreement import Meeting
 from unisample.streams.blend import Blend, MixState
+from unisample.streams.findings import Finding, Pass
 from unisample.streams.probe import probe
 from unisample.streams.stream import Stream
 from unisample.world import ALONE, World
@@ -43,14 +44,14 @@ class StreamBatch(list[Any]):
 
 
 class Setup(NamedTuple):
-    """All that workers need to know of a `StreamMix`. Its `name` is the same on all ranks."""
+    """All that workers need to know of a `StreamMix`."""
 
     spec: MixSpec
     streams: Sequence[Stream]
     batch_size: int
     drop_last: bool
     seed: int
-    name: str
+    meeting: Meeting
     rotate: bool = False
 
     @property
@@ -71,7 +72,7 @@ class StreamTask(NamedTuple):
 
     A `blank` task asks for nothing: it only takes the turn of a worker that is not yet due. One
     that `probes` asks for a trial reading of the sources as well, and one that `warns` for
-    a warning if the last step leaves a rank out.
+    a warning if the last step leaves a rank out. `has_changed` is the sampler's.
     """
 
     loop: int
@@ -84,6 +85,7 @@ class StreamTask(NamedTuple):
     blank: bool = False
     probes: bool = False
     warns: bool = False
+    has_changed: bool = False
 
 
 class Progress(NamedTuple):
@@ -155,6 +157,8 @@ class WorkerStream:
         if self._blend is None or self._blend[0] != (task.world, part):
             self._blend = ((task.world, part), self._new_blend(task))
         blend = self._blend[1]
+        for stream in setup.streams if task.has_changed else ():
+            stream.has_changed = True
         if task.probes:
             self._probe(task.epoch, state)
         blend.seek(task.epoch, state)
@@ -181,7 +185,8 @@ class WorkerStream:
         if spare is not None:
             samples += self._spare(task, start, spare, piece)
         if task.warns and 0 < len(step) < world.size:
-            self._findings.append(short_last_step(setup, len(step), world))
+            of = Pass("", task.epoch, 0, None)
+            self._findings.append((of, short_last_step(setup, len(step), world)))
         findings = tuple(self._findings)
         self._findings.clear()
         if not samples:
@@ -199,7 +204,7 @@ class WorkerStream:
     def _probe(self, epoch: int, state: MixState | None) -> None:
         for number in self._setup.spec.drawn:
             stream = self._setup.streams[number]
-            if stream.is_traced and not (stream.is_factory or stream.is_listed or stream.one_shot):
+            if stream.is_traced and not (stream.is_factory or stream.one_shot):
                 is_under_way = state is not None and (stream.carries or state.epoch == epoch)
                 place = state.sources[number] if state and is_under_way else None
                 if place is None or not place.is_inherited:

@@ -93,10 +93,12 @@ class WorkerPool:
                 group.stop()
         backlog.raise_if_failed()
 
-    def dismiss_idle(self) -> None:
-        """End the workers that wait for the next loop."""
-        while self._idle:
-            self._idle.pop().stop()
+    def dismiss_idle(self) -> bool:
+        """End the workers that wait for the next loop, and say whether there were any."""
+        idle, self._idle[:] = self._idle.copy(), []
+        for group in idle:
+            group.stop()
+        return bool(idle)
 
     def close(self) -> None:
         """End all workers. A later loop starts new ones."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from unisample.errors import InvalidValueError
 from unisample.plans.blocks import BlockOrder, Blocks
 from unisample.plans.distinct import Distinct
+from unisample.plans.mixing.source import FOR_STREAMS
 from unisample.plans.mixing.spec import MixSpec
 from unisample.plans.plan import Plan, kept_samples
 
@@ -43,12 +44,12 @@ def resolve_source(
 ) -> ResolvedSource:
     """How a source is drawn under the mix's arguments of these names."""
     source, each_once = spec.sources[number], spec.until == "each_once"
-    if source.resume != "exact" or not source.check_order:
-        given = "check_order=False" if source.resume == "exact" else f'resume="{source.resume}"'
-        raise InvalidValueError(
-            f"Mix {spec.label(number)} has {given}, which is for a StreamMix. A Mix reads by "
-            "index, and always resumes exactly. Leave it out."
-        )
+    for name, default in FOR_STREAMS.items():
+        if (given := getattr(source, name)) != default:
+            raise InvalidValueError(
+                f"Mix {spec.label(number)} has {name}={given!r}, which is for a StreamMix. A Mix "
+                "reads by index, in an order of its own. Leave it out."
+            )
     plan = source.plan
     resolved = ResolvedSource(
         spec.label(number),

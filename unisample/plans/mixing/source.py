@@ -9,7 +9,8 @@ from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.blocks import Blocks, flag_or_blocks
 from unisample.plans.plan import Plan
 
-_DEFAULTS = {"resume": "exact", "check_order": True}
+# The arguments that only a stream can use, with their defaults.
+FOR_STREAMS = {"resume": "exact", "check_order": True, "set_epoch": True}
 
 
 class Source:
@@ -27,6 +28,7 @@ class Source:
             loses what the state forgets. "exact" reads again as much as it has to.
         check_order: for a stream, whether its readings in different workers, ranks and runs are
             compared. Turn it off if the items' content is random and their order is not.
+        set_epoch: for a stream with that method, whether the mix tells a copy of it each pass.
     """
 
     data: Any
@@ -37,6 +39,7 @@ class Source:
     shuffle: bool | Blocks | None
     resume: Literal["exact", "quick"]
     check_order: bool
+    set_epoch: bool
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class Source:
         shuffle: bool | Blocks | None = None,
         resume: Literal["exact", "quick"] = "exact",
         check_order: bool = True,
+        set_epoch: bool = True,
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise InvalidTypeError(f"name={checks.show(name)} is not a string. Pass one, or None.")
@@ -71,6 +75,7 @@ class Source:
             shuffle=None if shuffle is None else flag_or_blocks(shuffle),
             resume=checks.choice("resume", resume, ("exact", "quick")),
             check_order=checks.flag("check_order", check_order),
+            set_epoch=checks.flag("set_epoch", set_epoch),
         )
         if self.main and weight == 0:
             raise InvalidValueError(
@@ -82,6 +87,6 @@ class Source:
         raise InvalidTypeError(f"A Source can't be changed. Make a new one with that {name}.")
 
     def __repr__(self) -> str:
-        given = {n: v for n, v in vars(self).items() if n != "data" and v != _DEFAULTS.get(n)}
+        given = {n: v for n, v in vars(self).items() if n != "data" and v != FOR_STREAMS.get(n)}
         arguments = "".join(f", {name}={value!r}" for name, value in given.items())
         return f"Source({checks.show(self.data)}{arguments})"
