@@ -217,3 +217,27 @@ def test_bad_state_files_get_one_line(run, files):
         assert (status, out, err.count("\n")) == (1, "", 1)
         assert err.startswith(f"unisample: error: {arguments[2]}: ")
         assert message in err
+
+
+@pytest.mark.parametrize("changing", [False, True])
+@pytest.mark.parametrize("inner", [None, "size", "rows"])
+def test_the_packing_is_taken_from_the_state(run, files, changing, inner):
+    rows = us.Packed(range(23), LENGTHS, 20, split=True)
+    source = {"name": "rows", "size": len(rows), "weight": 1}
+    source |= {"plan": {"kind": "Repeated", "batch_size": 4}} if inner else {}
+    *_, arguments = files(mix(source, CODE, until=99), changing=changing)
+    commands = [["inspect", *arguments, "--json"], ["batches", *arguments, "--step", 1, "--json"]]
+    wanted = [json.loads(run(*command)[1]) for command in commands]
+
+    plan = inner and us.Repeated(rows if inner == "rows" else len(rows), 4)
+    sources = [us.Source(rows, 1, name="rows", plan=plan), us.Source(11, 2, name="code")]
+    sampler = sampler_of(us.Mix(sources, 4, until=99), 0, 2, changing)
+    sampler.skip(3)
+    arguments[-1].write_text(json.dumps(sampler.state_dict()))
+    report, batches = (json.loads(run(*command)[1]) for command in commands)
+    assert ["can't be checked" in w for w in report["warnings"]] == [True] * (inner == "rows")
+    assert [{**report, "warnings": []}, batches] == wanted
+
+    grown = mix({**source, "size": len(rows) + 1}, CODE, until=99)
+    arguments[0].write_text(json.dumps({"version": 1, **grown}))
+    assert run(*commands[0])[0] == 1

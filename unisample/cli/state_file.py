@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from unisample.cli.packing import without_packing
 from unisample.errors import StateError
 from unisample.files.text import FileError, read_text
 from unisample.plans.plan import Plan
@@ -18,7 +19,7 @@ _HOW = "Write it with json.dump(loader.state_dict(), file)."
 def resume(plan: Plan, path: str, world_size: int, tail: Tail | None, rotate: bool) -> ResumedRun:
     """Load the state into the plan. A refusal begins with the file's name."""
     try:
-        return ResumedRun(plan, _read(path), world_size, tail, rotate)
+        return ResumedRun(plan, without_packing(_read(path), plan), world_size, tail, rotate)
     except StateError as error:
         raise FileError(f"{path}: {error}") from error
     except OverflowError as error:
