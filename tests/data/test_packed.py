@@ -144,7 +144,11 @@ def test_a_backends_tensors_go_in_and_come_out(backend):
         (lambda: one_row({"a": [1, 2], "position_ids": [4, 5]}), "position_ids of its own"),
         (lambda: one_row([1, 2], pad={"ids": 1}), "pad names 'ids'"),
         (lambda: one_row([1, 2], pad=0.5), "pad=0.5 does not fit 'input_ids'"),
-        (lambda: one_row({"mask": [True, True]}, pad=2), "pad=2 does not fit 'mask'"),
+        (lambda: one_row({"mask": [True, True]}, pad={"mask": 2}), "pad=2 does not fit 'mask'"),
+        (lambda: one_row(([1, 2, 3], [1, 2, 3]), 3), 'as in {"input_ids": ids, "labels": labels}'),
+        (lambda: one_row(np.ones((1, 3)), 3), "has the shape (1, 3) in 'input_ids'"),
+        (lambda: one_row({"input_ids": [[1, 2, 3]]}, 3), "take [0] of each field"),
+        (lambda: us.Packed([{"input_ids": [[1, 2]]}] * 2, [1, 1], 4)[0], "take [0] of each field"),
     ],
 )
 def test_refusals(call, message):
@@ -205,3 +209,41 @@ def test_a_mix_of_packed_text_gives_its_shares_of_tokens():
     for batch, ids in us.loader(plan.dataset, plan, backend="numpy", sources="ids"):
         np.add.at(counts, ids, (batch["segment_ids"] > 0).sum(axis=1))
     assert abs(counts / counts.sum() - [0.5, 0.3, 0.2]).max() < 0.005
+
+
+def test_one_number_pads_no_mask_weight_or_label():
+    zeros = ["completion_mask", "assistant_masks", "loss_weight", "weights", "token_type_ids"]
+    sample = {name: [1, 1] for name in ["input_ids", "masked_ids", "shift_labels", *zeros]}
+    row = one_row({**sample, "is_reply": [True, True]}, pad=2)
+    filled = {name: values[-1] for name, values in row.items() if values[-1]}
+    assert filled == {"input_ids": 2, "masked_ids": 2, "shift_labels": -100}
+    row = one_row(sample, pad={"weights": 2, "shift_labels": -1})
+    assert (row["weights"][-1], row["shift_labels"][-1]) == (2, -1)
+
+
+def test_shifted_labels_get_a_warning_whose_advice_works():
+    for labels in ([2, 3, 4, 5], [-100, 3, 4, -100]):
+        with pytest.warns(us.UnisampleWarning, match="name the field shift_labels"):
+            us.Packed([{"input_ids": [1, 2, 3, 4], "labels": labels}], [4], 4)[0]
+    row = one_row({"input_ids": [1, 2], "shift_labels": [2, 3]})
+    assert row["shift_labels"].tolist() == [2, 3, -100]
+    assert one_row({"input_ids": [7, 7, 7], "labels": [7, 7, 7]}, 3)["labels"][1] == 7
+
+
+def test_a_mix_warns_where_fills_put_its_token_shares_off():
+    def rows(count=1990, **options):
+        return us.Packed(range(count), 1 + np.arange(count) * 77 % 199, 2048, split=True, **options)
+
+    def mixed(other, weight=1, **options):
+        return us.Mix([us.Source(rows(), 1), us.Source(other, weight)], 2, **options)
+
+    sparse = rows(blocks=8)
+    for other in (sparse, us.Concat([sparse, us.Subset(sparse, range(9))])):
+        with pytest.warns(us.UnisampleWarning, match=r"source 1 are 39.0 % full.* gives 28\.\d %"):
+            mixed(other)
+    with pytest.warns(us.UnisampleWarning, match="weight says 50.0 %"):
+        mixed(sparse, 0, until=99, schedule={50: [1, 1]})
+    for other in (rows(), rows(blocks=1000), rows(25), rows(340), range(9)):
+        mixed(other)
+    us.Mix([sparse, rows()], 2)
+    us.Mix([us.Source(sparse, 1), us.Source(sparse, 3)], 2)

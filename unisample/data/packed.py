@@ -25,8 +25,8 @@ class Packed(View):
     """A dataset of rows of `row_length` tokens, each made of several samples when it is read.
 
     A row has the samples' sequences of numbers, `position_ids` that start at 0 in each sample, and
-    `segment_ids` that count its samples from 1 and are 0 in the padding. `labels` is -100 in the
-    padding and at each sample's first token. `attention_mask` is left out.
+    `segment_ids` that count its samples from 1 and are 0 in the padding. `labels` is unshifted, and
+    is -100 in the padding and at each sample's first token. `attention_mask` is left out.
 
     Args:
         dataset: each sample is a flat list, array or tensor, which becomes `input_ids`; or a
@@ -36,8 +36,9 @@ class Packed(View):
         split: whether the samples are shuffled, laid end to end and cut, instead of kept whole.
         blocks: the sizes of the blocks that the samples are stored in, or one size for all. Each
             block is packed by itself.
-        pad: what fills a row up in every field but `labels`; or a mapping by field, with 0 for
-            those that it leaves out.
+        pad: what fills a row up, apart from masks, weights and `token_type_ids`, which get 0; or a
+            mapping by field, with 0 for those that it leaves out. Integer fields such as
+            `shift_labels` get -100, unless the mapping names them.
         seed: picks which samples share a row.
 
     Attributes:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unisample import checks
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.per_sample import Array
 from unisample.tensors import tensor_as_array, tensor_types
 
@@ -17,6 +18,12 @@ Pad = float | Mapping[str, float]
 # The label that every framework's cross-entropy leaves out by default.
 _NO_LABEL = -100
 _NUMBERS = (int, float, np.number, np.bool_)
+# Fields in which a token's id would give the padding a weight, or a type that does not exist.
+_NO_TOKENS = re.compile(r"(mask|weight)s?(_|$)|token_type_ids$", re.IGNORECASE)
+_DROP_THE_AXIS = (
+    "Give it a value for each token along its first axis, and pass those lengths. After "
+    'return_tensors="pt", take [0] of each field.'
+)
 
 
 class Piece(NamedTuple):
@@ -46,7 +53,9 @@ def join(
 ) -> dict[str, Array]:
     """The row that holds these pieces of these samples."""
     parts = [_fields(sample, piece) for sample, piece in zip(samples, pieces, strict=True)]
+    _check_axes(parts, pieces)
     _check_alike(parts, pieces)
+    _warn_if_shifted(max(parts, key=lambda part: len(part.get("labels", ()))))
     if isinstance(pad, Mapping) and (unknown := [name for name in pad if name not in parts[0]]):
         raise InvalidValueError(
             f"pad names {unknown[0]!r}, but the fields packed from sample {pieces[0].sample} are "
@@ -78,6 +87,12 @@ def _number(name: str, value: Any) -> float:
 def _fields(sample: Any, piece: Piece) -> dict[str, Array]:
     """The piece of each of a sample's sequences of numbers."""
     named = sample if isinstance(sample, Mapping) else {"input_ids": sample}
+    if named is not sample and isinstance(sample, (list, tuple)) and _is_nested(sample):
+        raise InvalidTypeError(
+            f"Sample {piece.sample} is {checks.show(sample)}, which holds sequences and can't be "
+            "packed. Return one flat sequence, or name them, as in "
+            '{"input_ids": ids, "labels": labels}.'
+        )
     found = ((name, _cut(name, value, piece)) for name, value in named.items())
     fields = {name: array for name, array in found if array is not None}
     # A model that gets a mask uses it in place of `position_ids`, and lets samples see each other.
@@ -113,6 +128,7 @@ def _cut(name: str, value: Any, piece: Piece) -> Array | None:
         if not value.ndim or (value.size and isinstance(value.flat[0], (str, bytes, Mapping))):
             return None
     if len(value) != piece.length:
+        _check_shape(name, value, piece)
         raise InvalidValueError(
             f"Sample {piece.sample} has {len(value)} values in {name!r}, but "
             f"lengths[{piece.sample}]={piece.length}. Pass the samples' real lengths, and remove "
@@ -132,6 +148,50 @@ def _cut(name: str, value: Any, piece: Piece) -> Array | None:
     return array.astype(np.int64, copy=False) if is_whole else array
 
 
+def _is_nested(values: Any) -> bool:
+    """Whether a sequence starts with sequences. A tensor of one number has a `__len__` too."""
+    return any(isinstance(item, (list, tuple)) or getattr(item, "ndim", 0) for item in values[:2])
+
+
+def _check_shape(name: str, value: Any, piece: Piece) -> None:
+    """Where the length is not the stated one, the tokens may lie along another axis."""
+    first = value[0] if len(value) else None
+    if _is_nested([first]) and (len(value) == 1 or len(value[0]) == piece.length):
+        raise InvalidValueError(
+            f"Sample {piece.sample} has the shape {(len(value), len(value[0]))} in {name!r}, and "
+            f"lengths[{piece.sample}]={piece.length}. {_DROP_THE_AXIS}"
+        )
+
+
+def _check_axes(parts: list[dict[str, Array]], pieces: Sequence[Piece]) -> None:
+    """`len` of the shape (1, n) is 1, so such samples would all pass for single tokens."""
+    ids = parts[0].get("input_ids")
+    if ids is None or ids.size == len(ids) or len(pieces) == 1:
+        return
+    if all(piece.length == 1 for piece in pieces):
+        raise InvalidValueError(
+            f"Sample {pieces[0].sample} has the shape {ids.shape} in 'input_ids', and counts as "
+            f"one token, like all others in its row. {_DROP_THE_AXIS}"
+        )
+
+
+def _warn_if_shifted(fields: dict[str, Array]) -> None:
+    """One piece of each row is enough to tell how a dataset makes its labels."""
+    ids, labels = fields.get("input_ids"), fields.get("labels")
+    if ids is None or labels is None or ids.shape != labels.shape:
+        return
+    is_set = labels[:-1] != _NO_LABEL
+    targets = labels[:-1][is_set]
+    is_next = len(targets) > 1 and (targets == ids[1:][is_set]).all()
+    if is_next and (targets != ids[:-1][is_set]).any():
+        warn(
+            "The samples' labels are their input_ids shifted by one, but Packed takes labels as "
+            f"unshifted, and puts {_NO_LABEL} in place of each sample's first. Pass unshifted "
+            "labels to a model that shifts them, or name the field shift_labels to keep every "
+            "target."
+        )
+
+
 def _check_alike(parts: list[dict[str, Array]], pieces: Sequence[Piece]) -> None:
     shapes = [{name: array.shape[1:] for name, array in part.items()} for part in parts]
     for own, piece in zip(shapes, pieces, strict=True):
@@ -142,9 +202,21 @@ def _check_alike(parts: list[dict[str, Array]], pieces: Sequence[Piece]) -> None
             )
 
 
+def _filler(name: str, tokens: Array, pad: Pad) -> float:
+    """What pads a field. One number is a token's id, so it is not for masks, weights or labels."""
+    if isinstance(pad, Mapping) and name in pad:
+        return pad[name]
+    has_classes = tokens.dtype.kind == "i" and tokens.ndim == 1
+    if name == "labels" or (has_classes and str(name).endswith("_labels")):
+        return _NO_LABEL
+    if isinstance(pad, Mapping) or tokens.dtype.kind == "b" or _NO_TOKENS.search(str(name)):
+        return 0
+    return pad
+
+
 def _padded(name: str, arrays: list[Array], row_length: int, pad: Pad) -> Array:
     tokens = np.concatenate(arrays)
-    value = _NO_LABEL if name == "labels" else pad.get(name, 0) if isinstance(pad, Mapping) else pad
+    value = _filler(name, tokens, pad)
     fits = {"b": value in (0, 1), "i": value % 1 == 0, "f": True}
     if not fits[tokens.dtype.kind]:
         raise InvalidValueError(

@@ -75,10 +75,14 @@ def packing_of(data: Any) -> list[str]:
     """A digest of each `Packed` that the data is or reads from, for a plan's fingerprint."""
     if isinstance(data, View) and data._packing_digest:
         return [data._packing_digest]
+    return [digest for part in parts_of(data) for digest in packing_of(part)]
+
+
+def parts_of(data: Any) -> Sequence[Any]:
+    """As `sources_of`, and also the datasets of torch's `ConcatDataset`."""
     kinds = {(kind.__module__, kind.__name__) for kind in type(data).__mro__}
     is_torchs_concat = ("torch.utils.data.dataset", "ConcatDataset") in kinds
-    sources = data.datasets if is_torchs_concat else sources_of(data)
-    return [digest for source in sources for digest in packing_of(source)]
+    return list(data.datasets) if is_torchs_concat else sources_of(data)
 
 
 def read_many(dataset: Any, keys: list[Any]) -> list[Any]:

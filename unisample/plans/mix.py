@@ -22,6 +22,7 @@ from unisample.plans.mixing.place import Place
 from unisample.plans.mixing.resolved import ResolvedSource, resolve_source
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.spec import MixSpec, Rule, Schedule, check_sources
+from unisample.plans.mixing.token_shares import warn_of_uneven_fills
 from unisample.plans.plan import Plan
 
 _MOST_SHOWN = 12
@@ -117,6 +118,7 @@ class Mix(Plan):
         self._ends = np.cumsum(self.sizes, dtype=np.int64)
         self._packing = [digest for source in self.sources for digest in packing_of(source.data)]
         self._check_epoch(self._layout)
+        warn_of_uneven_fills(spec)
 
     @property
     def schedule(self) -> dict[int, tuple[int, ...]]:
