@@ -94,8 +94,8 @@ def alone(plan, **options):
 @pytest.mark.parametrize(
     ("make", "warning"),
     [
-        (lambda: us.Buckets(range(99), batch_size=4, run_length=6), "Pass run_length=4"),
-        (lambda: alone(us.Buckets(range(99), batch_size=4, run_length=6)), "Pass run_length=4"),
+        (lambda: us.Buckets(range(999), batch_size=4, run_length=6), "Pass run_length=4"),
+        (lambda: alone(us.Buckets(range(999), batch_size=4, run_length=6)), "Pass run_length=4"),
         (lambda: alone(us.Buckets(range(99), batch_size=1, run_length=4)), "too few samples"),
         (lambda: alone(us.Buckets(range(99), batch_size=4, run_length=4), until=40), "carries on"),
     ],
@@ -126,3 +126,12 @@ def test_a_state_tells_run_lengths_apart_and_the_default_adds_nothing():
     assert "run_length" not in plans[0].fingerprint(0, 0)
     with pytest.raises(us.UnisampleError, match="run_length"):
         sampler(plans[1]).load_state_dict(sampler(plans[0]).state_dict())
+
+
+def test_batches_that_shrink_much_get_a_warning_whose_advice_works():
+    lengths = np.random.default_rng(0).lognormal(1.5, 0.8, 300)
+    with pytest.warns(us.UnisampleWarning, match="cuts 24 batches in place of 10"):
+        us.Buckets(lengths, batch_size=32, run_length=8)
+    for size, ranks in [(4, 8), (32, 2)]:
+        fewest = us.Buckets(lengths, batch_size=size).num_batches()
+        assert us.Buckets(lengths, batch_size=size, run_length=ranks).num_batches() < 1.5 * fewest

@@ -11,7 +11,7 @@ import numpy as np
 from unisample import checks, per_sample
 from unisample.checks import Floats, Ints
 from unisample.data.labels import number_labels
-from unisample.errors import InvalidValueError
+from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
 from unisample.order.permutation import permute, shuffled
 from unisample.order.sorting import stable_order
@@ -22,6 +22,8 @@ from unisample.plans.runs import Cut, even_budget, in_whole_runs
 
 # Lengths within this fraction of each other count as alike.
 _ALIKE = 32
+# With more than this many times the batches, they are not the size that was asked for.
+_MANY_MORE = 1.5
 
 
 class Padding(NamedTuple):
@@ -89,6 +91,7 @@ class Buckets(Plan):
         pools_within = functools.partial(self._pool, -self.lengths[self._sorted], sizes)
         pools = pools_within(self.max_tokens)
         cut = Cut.of_pools(*pools)
+        fewest = len(cut.counts)
         if self.run_length > 1:
             budget = even_budget(
                 lambda most: Cut.of_pools(*pools_within(most)), cut, self.run_length
@@ -99,6 +102,7 @@ class Buckets(Plan):
         self._pool_of, self._offsets, self._counts, _ = cut
         same = self._counts.min() == self._counts.max()
         super().__init__(len(self.lengths), int(self._counts[0]) if same else None, seed)
+        self._warn_of_small_batches(fewest)
 
     def num_batches(self, epoch: int = 0) -> int:
         return len(self._counts)
@@ -168,6 +172,16 @@ class Buckets(Plan):
                 f"Sample {over[0]} has length {self.lengths[over[0]]}, more than "
                 f"max_tokens={self.max_tokens} ({len(over)} in all). Raise max_tokens to "
                 f"{self.lengths.max()}, or cut or leave out the long samples."
+            )
+
+    def _warn_of_small_batches(self, fewest: int) -> None:
+        if (count := len(self._counts)) > _MANY_MORE * fewest:
+            warn(
+                f"Buckets has few samples for run_length={self.run_length}: to make whole and even "
+                f"runs, it cuts {count:,} batches in place of {fewest:,}, with "
+                f"{self.size / count:.3g} samples on average in place of {self.size / fewest:.3g}. "
+                "Lower batch_size or max_tokens until an epoch has many steps, use fewer ranks and "
+                "a run_length to match, or leave run_length out."
             )
 
     def _padding_of(self, chunk: Chunk) -> float:
