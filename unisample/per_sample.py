@@ -23,6 +23,12 @@ Array = np.ndarray[Any, Any]
 # The least normal float32. Jittor makes the processor take smaller ones for 0.
 LEAST_AMOUNT = 2.0**-126
 
+# The way out for those who have each sample's labels as a list.
+TO_MULTI_HOT = (
+    "For lists of labels, pass a multi-hot array: zeros with a column for each label, and "
+    "multi_hot[i, labels[i]] = 1 for each sample i."
+)
+
 _NUMBERS = {bool, int, float}
 _PLAIN = {*_NUMBERS, str, bytes, type(None)}
 
@@ -36,8 +42,7 @@ def column(name: str, values: Any) -> Array | list[Any]:
     >>> column("labels", [(np.int64(1), "a"), [np.array([2.5])]])
     [(1, 'a'), 2.5]
     """
-    if type(values).__name__ == "Column" and type(values).__module__.startswith("datasets."):
-        values = values[:]  # a loop over Hugging Face's column would format it row by row
+    values = _read_out(name, values)
     if not hasattr(values, "__array__"):
         return _plain_list(checks.items(name, values))
     array = _as_array(name, values)
@@ -113,19 +118,24 @@ def column_or_rows(name: str, values: Any) -> Array | list[Any]:
     >>> column_or_rows("labels", [[0, 1], [1, 1]]).shape, column_or_rows("labels", [(0, 1)])
     ((2, 2), [(0, 1)])
     """
+    values = _read_out(name, values)
     rows = _as_array(name, values) if hasattr(values, "__array__") else values
     if not (isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.shape[1] != 1):
         rows = column(name, rows)
-        if not (isinstance(rows, list) and rows and isinstance(rows[0], list)):
+        if not isinstance(rows, list) or {list, set}.isdisjoint(map(type, rows)):
             return rows
     elif rows.dtype.kind in "biuf":
         return rows
-    width = len(rows[0]) if len(rows) else 0
+    # `column` has made a single value of each list of one.
+    widths = [len(row) if isinstance(row, (list, np.ndarray)) else 1 for row in rows]
+    width = widths[0] if widths else 0
     for at, row in enumerate(rows):
-        if not isinstance(row, (list, np.ndarray)) or len(row) != width:
+        if isinstance(row, set):
+            raise InvalidTypeError(f"{name}[{at}]={checks.show(row)} is a set. {TO_MULTI_HOT}")
+        if widths[at] != width:
             raise InvalidTypeError(
-                f"{name}[{at}]={checks.show(row)} is not a row of {width} values, as the first is. "
-                "Pass a multi-hot array, with a column for each label."
+                f"The rows of {name} differ in length: {name}[0] has {width} and {name}[{at}] has "
+                f"{widths[at]}. {TO_MULTI_HOT}"
             )
     cells = [numbers(f"{name}[{at}]", row, "0 and 1 for each") for at, row in enumerate(rows)]
     return np.array(cells).reshape(len(rows), width)
@@ -137,6 +147,19 @@ def missing(name: str, at: int) -> InvalidValueError:
         f"{name}[{at}] is missing: it is NaN, NaT, NA, null or masked. Give that sample a value, "
         "or drop it."
     )
+
+
+def _read_out(name: str, values: Any) -> Any:
+    """Hugging Face's column in one piece, since a loop would format it row by row."""
+    if type(values).__name__ != "Column" or not type(values).__module__.startswith("datasets."):
+        return values
+    try:
+        return values[:]
+    except KeyError as error:
+        raise InvalidValueError(
+            f"{name} is the column {values.column_name!r}, which its dataset's format or transform "
+            "does not give. Take it from dataset.with_format(None)."
+        ) from error
 
 
 def _as_array(name: str, values: Any) -> Array:

@@ -93,11 +93,16 @@ def test_every_form_of_keys_gives_the_same_plan(tmp_path):
         assert other.fingerprint(0, 0) == plan.fingerprint(0, 0)
 
 
-def test_a_file_has_one_column_or_several_of_one_type(tmp_path):
+@pytest.fixture
+def load(tmp_path):
     def load(keys):
         (tmp_path / "p.yaml").write_text(f"version: 1\nkind: Distinct\nbatch_size: 2\nkeys: {keys}")
         return us.load_plan(tmp_path / "p.yaml")
 
+    return load
+
+
+def test_a_file_has_one_column_or_several_of_one_type(load, tmp_path):
     np.save(tmp_path / "ids.npy", np.arange(2))
     (tmp_path / "pairs.csv").write_text("a,b\n1,2\n3,4\n")
     assert load("ids.npy").size == load("{file: pairs.csv, column: a}").size == 2
@@ -115,7 +120,9 @@ def test_a_file_has_one_column_or_several_of_one_type(tmp_path):
         (np.zeros((2, 5)), "5 columns of 2 samples"),
         ({"a": [1, 2], "b": [3]}, r"keys\['b'\] has 1 values, and keys\['a'\] has 2"),
         ({"a": [1, 2], "b": [3, np.nan]}, r"keys\['b'\]\[1\] is missing"),
-        ({"a": [[1, 2], [3, 4]]}, r"keys\['a'\]\[0\]=\[1, 2\] can't be"),
+        ({"a": [[1, 2], [3, 4]]}, r"keys\['a'\] has several values.* a column of its own"),
+        ({"a": [[1], {3, 4}]}, "for sample 1. Give each a column of its own"),
+        ({"a": np.eye(2)}, "a column of its own"),
         ([7, 7, 7], "No batch of batch_size=2 .* 7, is in 3"),
     ],
 )
@@ -158,3 +165,49 @@ def test_a_mix_that_needs_full_batches_refuses_short_ones():
         us.Mix(sources, 14)
     with pytest.raises(us.UnisampleError, match="drop_last=True to that plan"):
         us.Mix(sources, 7, by="batch", drop_last=True)
+
+
+def test_a_file_may_list_its_columns_or_name_a_2d_array(load, tmp_path):
+    columns, plan = list(PAIRS.values()), us.Distinct(PAIRS, 2)
+    np.savetxt(tmp_path / "a.txt", columns[0], fmt="%d")
+    np.savetxt(tmp_path / "b.txt", columns[1], fmt="%d")
+    np.savetxt(tmp_path / "both.txt", np.array(columns).T, fmt="%d")
+    np.save(tmp_path / "both.npy", np.array(columns).T)
+    for keys in ("[a.txt, b.txt]", "[{file: a.txt}, b.txt]", columns, "both.npy"):
+        assert load(keys).fingerprint(0, 0) == plan.fingerprint(0, 0)
+    with pytest.raises(us.UnisampleError, match=r"c\.txt.* for values, write keys: \{name:"):
+        load("[a.txt, c.txt]")
+    assert load("{name: [a.txt, c.txt]}").size == 2
+    with pytest.warns(us.UnisampleWarning, match="these files are not read"):
+        load("{name: [a.txt, b.txt]}")
+    with pytest.warns(us.UnisampleWarning, match="counts as one value"):
+        load("both.txt")
+
+
+def test_names_in_place_of_columns_get_a_warning():
+    with pytest.warns(us.UnisampleWarning, match="2 samples, not as names of columns"):
+        us.Distinct(list(PAIRS), 2)
+    assert us.Distinct({"text": list(PAIRS)}, 2).size == 2
+
+
+@pytest.mark.needs("trainers")
+def test_a_hugging_face_dataset_gives_the_columns_of_its_format():
+    from datasets import Dataset
+
+    data, wanted = Dataset.from_dict(PAIRS), us.Distinct(PAIRS, 4).fingerprint(0, 0)
+    shown = data.add_column("score", [1] * 120).with_format("numpy", columns=list(PAIRS))
+    changed = data.with_transform(lambda rows: {"a": rows["anchor"], "b": rows["positive"]})
+    for keys in (shown, changed.with_format(None), changed[:]):
+        assert us.Distinct(keys, 4).fingerprint(0, 0) == wanted
+    for keys in (changed, {"a": changed["anchor"]}):
+        with pytest.raises(us.UnisampleError, match=r"with_format\(None\)"):
+            us.Distinct(keys, 4)
+
+
+def test_a_report_blames_the_values_for_what_they_leave_out():
+    with quietly():
+        plan = us.Distinct(np.r_[np.zeros(300, int), 1:701], 32, drop_last=True)
+    (warning,) = us.inspect(plan, tail="pad").warnings
+    assert warning.startswith("drop_last=True leaves out 296 samples")
+    (warning,) = us.inspect(us.Distinct(range(50), 32, drop_last=True), tail="pad").warnings
+    assert warning.endswith("Lower batch_size, or pass drop_last=False.")

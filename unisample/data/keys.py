@@ -11,7 +11,10 @@ import numpy as np
 from unisample import checks, per_sample
 from unisample.checks import Ints
 from unisample.data.labels import Labels, number_labels
-from unisample.errors import InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
+
+# More different texts than this are no list of a table's headings.
+_MOST_HEADINGS = 64
 
 
 class Keys(NamedTuple):
@@ -27,7 +30,7 @@ def number_keys(name: str, keys: Any) -> Keys:
     >>> number_keys("keys", {"anchor": ["a", "b"], "positive": ["c", "a"]}).numbers.tolist()
     [[0, 2], [1, 0]]
     """
-    columns = [(label, per_sample.column(label, values)) for label, values in _columns(name, keys)]
+    columns = [(label, _values(label, values)) for label, values in _columns(name, keys)]
     if not any(len(values) for _, values in columns):
         raise InvalidValueError(f"{name} is empty. Pass one value for each sample.")
     first_label, first = columns[0]
@@ -41,7 +44,39 @@ def number_keys(name: str, keys: Any) -> Keys:
         numbers, names = number_labels(name, np.concatenate([values for _, values in columns]))
     else:
         numbers, names = _number_any(columns)
+    if len(columns) == 1 and first_label == name and len(names) == len(first):
+        _warn_of_headings(name, names)
     return Keys(np.ascontiguousarray(numbers.reshape(len(columns), -1).T), names)
+
+
+def _values(label: str, column: Any) -> per_sample.Array | list[Any]:
+    """One column. Several values for a sample are refused, since a tuple would not part them."""
+    several = "has several values for a sample"
+    try:
+        values = per_sample.column(label, column)
+    except InvalidTypeError:
+        if np.ndim(column) < 2:
+            raise
+    else:
+        if not isinstance(values, list) or {list, set}.isdisjoint(map(type, values)):
+            return values
+        at = next(at for at, value in enumerate(values) if type(value) in (list, set))
+        several += f", such as {checks.show(values[at])} for sample {at}"
+    raise InvalidTypeError(
+        f"{label} {several}. Give each a column of its own, as in "
+        '{"negative_1": firsts, "negative_2": seconds}; a sample that has fewer may repeat one of '
+        "its own values. A tuple would count as one value, and its entries could repeat in a batch."
+    )
+
+
+def _warn_of_headings(name: str, values: list[Any]) -> None:
+    """A few texts that all differ need no plan to keep them apart, so they are probably names."""
+    if len(values) <= _MOST_HEADINGS and set(map(type, values)) == {str}:
+        warn(
+            f"{name}={checks.show(values)} counts as the values of {len(values)} samples, not as "
+            "names of columns. Pass the columns themselves, as in {name: data[name] for name in "
+            'names}. If these are the values, name their column: {"text": values}.'
+        )
 
 
 def _number_any(columns: list[tuple[str, Any]]) -> Labels:
@@ -63,9 +98,7 @@ def _columns(name: str, keys: Any) -> list[tuple[str, Any]]:
     """Each column, with what an error calls it."""
     if isinstance(keys, Mapping):
         return [(f"{name}[{heading!r}]", column) for heading, column in keys.items()]
-    # Arrow's and Hugging Face's tables, or a data frame.
-    headings = getattr(keys, "column_names", None) or getattr(keys, "columns", None)
-    if headings is not None:
+    if (headings := _headings(name, keys)) is not None:
         return [(f"{name}[{heading!r}]", keys[heading]) for heading in headings]
     if hasattr(keys, "__array__"):
         if len(getattr(keys, "shape", ())) != 2:
@@ -81,6 +114,20 @@ def _columns(name: str, keys: Any) -> list[tuple[str, Any]]:
     return [(f"{name}[{at}]", column) for at, column in enumerate(items)]
 
 
+def _headings(name: str, table: Any) -> Any:
+    """Those of an Arrow table, a data frame, or what a Hugging Face dataset's format shows."""
+    form = getattr(table, "format", None)
+    if hasattr(table, "column_names") and isinstance(form, Mapping):
+        if form.get("type") == "custom":
+            raise InvalidValueError(
+                f"{name} is a dataset with a transform, so its columns have two readings. Pass "
+                "dataset.with_format(None) for the stored ones, or dataset[:] for the transform's."
+            )
+        if form.get("columns") is not None and not form.get("output_all_columns"):
+            return [heading for heading in table.column_names if heading in form["columns"]]
+    return getattr(table, "column_names", None) or getattr(table, "columns", None)
+
+
 def _is_column(item: Any) -> bool:
     is_value = isinstance(item, (str, bytes, Set, Mapping)) or getattr(item, "ndim", 1) == 0
     return isinstance(item, Iterable) and not is_value
@@ -92,5 +139,6 @@ def _check_way_round(name: str, columns: int, samples: int) -> None:
         raise InvalidValueError(
             f"{name} reads as {columns} columns of {samples} samples, which looks the wrong way "
             "round: a list holds columns, and a 2-D array has a row for each sample. Name the "
-            'columns, as in {"anchor": anchors, "positive": positives}; their values may be tuples.'
+            'columns, as in {"anchor": anchors, "positive": positives}. Inside a column, a tuple '
+            "counts as one value."
         )

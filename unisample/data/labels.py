@@ -91,8 +91,13 @@ def _number_dense(array: np.ndarray[Any, Any]) -> Labels:
     return Labels(first.take(slots).astype(np.int64), array[firsts].tolist())
 
 
-def label_values(name: str, weights: Mapping[Any, float], labels: Labels) -> checks.Floats:
-    """The weight of each label, from a mapping that must name them all."""
+def label_values(
+    name: str, weights: Mapping[Any, float], labels: Labels, *, of_none: str = ""
+) -> checks.Floats:
+    """The weight of each label, from a mapping that must name them all.
+
+    `of_none` is a sentence on what the label None stands for, in case its weight is missing.
+    """
     if not isinstance(weights, Mapping):
         raise InvalidTypeError(
             f"{name}={checks.show(weights)} is not a mapping. Pass {{label: weight}}."
@@ -103,7 +108,7 @@ def label_values(name: str, weights: Mapping[Any, float], labels: Labels) -> che
     if missing:
         raise InvalidValueError(
             f"{name} has no weight for the labels {checks.show(missing)}. "
-            "Give every label one; 0 leaves it out."
+            f"{of_none * (None in missing)}Give every label one; 0 leaves it out."
         )
     values = [checks.weight(f"{name}[{label!r}]", weights[label]) for label in labels.names]
     if not any(values):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from unisample import checks
-from unisample.errors import suggest
+from unisample.errors import suggest, warn
 from unisample.files import scalars
 from unisample.files.entry import Entry
 from unisample.files.limits import MAX_COLUMN_BYTES
@@ -21,34 +21,58 @@ from unisample.files.text import FileError, read_text, unreadable
 # What Python's own `float` reads just as `scalars.number` does, and many times faster.
 _SIMPLE = re.compile(r"[0-9]{1,40}(\.[0-9]{0,40})?([eE][+-]?[0-9]{1,2})?")
 _TOTALS = ("total", "totals", "grand total")
+_ENDINGS = (".txt", ".npy", ".csv", ".tsv")
+# A row of a matrix, as numpy.savetxt, a CSV writer or `print` gives it; or only one cell of it.
+_CELL = r"(?:[+-]?[0-9]+(?:\.[0-9]*)?(?:e[+-]?[0-9]+)?|true|false)"
+_NUMBERS = re.compile(rf"\[?\s*(?:{_CELL}(?P<more>[\s,;|]+{_CELL})*\s*)?\]?", re.IGNORECASE)
+_TABBED = re.compile(r"[^\t]*(?P<more>\t.*)")
 
 
-def read_labels(entry: Entry) -> Any:
+def read_labels(entry: Entry, *, has_rows: bool = False) -> Any:
     """Labels. Those from text stay text, so 7 and 07 are two labels."""
-    return _read(entry, scalars.name)
+    labels = _read(entry, scalars.name, has_rows=has_rows)
+    if isinstance(entry.value, list) and labels and all(_is_file(entry, n) for n in labels):
+        warn(
+            f"{entry.place}: {checks.show(labels)} counts as {len(labels)} values, and these files "
+            "are not read. Join them, and give that file's name without brackets. If the names "
+            "are the values, list them in a text file."
+        )
+    return labels
 
 
 def read_keys(entry: Entry) -> Any:
-    """One column of labels, or several under names of the writer's choice."""
-    if not isinstance(entry.value, dict) or {"file", "column"} & {
-        key.text() for key, _ in entry.pairs()
-    }:
-        return read_labels(entry)
-    columns = {key.text(): read_labels(column) for key, column in entry.pairs()}
-    is_text = {not isinstance(c, np.ndarray) or c.dtype.kind == "U" for c in columns.values()}
-    if len(is_text) > 1:
-        raise entry.error(
-            "some columns are text and others come from .npy files of another type, so 7 in one "
-            "would not clash with 7 in another. Give all of them in the same form."
-        )
-    return columns
+    """One column of labels; or several: a list, a 2-D .npy file, or under names of any choice."""
+    if isinstance(entry.value, list) and any(map(_is_column, entry.value)):
+        try:
+            columns = list(map(_key_column, entry.items()))
+        except FileError as error:
+            raise FileError(
+                f"{error} This list is read as columns; for values, write keys: {{name: [...]}}."
+            ) from error
+        return _of_one_type(entry, columns)
+    names = [key.text() for key, _ in entry.pairs()] if isinstance(entry.value, dict) else None
+    if names is None or {"file", "column"} & set(names):
+        keys = _key_column(entry, has_rows=True)
+        # Under a name, the few values of a small file are not suspected of being headings.
+        return keys if isinstance(entry.value, list) or np.ndim(keys[:1]) > 1 else {"file": keys}
+    columns = [_key_column(column) for _, column in entry.pairs()]
+    if len(set(names)) < len(names):
+        raise entry.error("two columns have the same name. Rename one.")
+    return dict(zip(names, _of_one_type(entry, columns), strict=True))
 
 
 def read_label_rows(entry: Entry) -> Any:
     """Labels, or a multi-hot array: a .npy file, or a list of rows."""
     if isinstance(entry.value, list) and entry.value and isinstance(entry.value[0], list):
-        return [[cell.whole() for cell in row.items()] for row in entry.items()]
-    return _read(entry, scalars.name, has_rows=True)
+        return [list(map(_mark, row.items())) for row in entry.items()]
+    labels = read_labels(entry, has_rows=True)
+    if row := _row_among(labels, _NUMBERS):
+        warn(
+            f"{entry.place}: {checks.show(row)} counts as one label, not as a row of several. For "
+            "several labels a sample, save a multi-hot array with numpy.save, and name that .npy "
+            "file. If it is one label, join its parts with _."
+        )
+    return labels
 
 
 def read_lengths(entry: Entry) -> Any:
@@ -88,6 +112,52 @@ def read_numbers(entry: Entry) -> Any:
     return _read(entry, parse)
 
 
+def _is_column(item: Any) -> bool:
+    return isinstance(item, (list, dict)) or str(item).strip().lower().endswith(_ENDINGS)
+
+
+def _is_file(entry: Entry, name: str) -> bool:
+    return name.lower().endswith(_ENDINGS) and os.path.isfile(_path(entry, name))
+
+
+def _path(entry: Entry, name: str) -> str:
+    return os.path.join(os.path.dirname(entry.file), name.strip().replace("\\", "/"))
+
+
+def _key_column(entry: Entry, *, has_rows: bool = False) -> Any:
+    keys = read_labels(entry, has_rows=has_rows)
+    if row := _row_among(keys, _NUMBERS) or _row_among(keys, _TABBED):
+        warn(
+            f"{entry.place}: {checks.show(row)} counts as one value, so its parts may repeat in a "
+            "batch. Give each column by itself, as {file: ..., column: ...} of a table with "
+            "headings, or name a 2-D .npy file. If it is one value, join its parts with _."
+        )
+    return keys
+
+
+def _of_one_type(entry: Entry, columns: list[Any]) -> list[Any]:
+    if len({not isinstance(c, np.ndarray) or c.dtype.kind == "U" for c in columns}) > 1:
+        raise entry.error(
+            "some columns are text and others come from .npy files of another type, so 7 in one "
+            "would not clash with 7 in another. Give all of them in the same form."
+        )
+    return columns
+
+
+def _row_among(values: Any, form: re.Pattern[str]) -> str | None:
+    """A text of several cells, if all have this form but the first, which may be a heading."""
+    row = None
+    for text in dict.fromkeys(values[1:]) if isinstance(values, list) else ():
+        if not (found := form.fullmatch(text)):
+            return None
+        row = row or (text if found["more"] else None)
+    return row
+
+
+def _mark(cell: Entry) -> int:
+    return int(cell.flag()) if cell.text().isalpha() else cell.whole()
+
+
 def _integer(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else scalars.whole(text)
 
@@ -108,7 +178,7 @@ def _read(entry: Entry, parse: Callable[[str], Any], *, has_rows: bool = False) 
         file, column = fields["file"], fields.get("column")
     if not isinstance(file.value, str):
         raise file.error(f"expected a file's name or a list, and found {checks.show(file.value)}.")
-    path = os.path.join(os.path.dirname(entry.file), file.value.strip().replace("\\", "/"))
+    path = _path(entry, file.value)
     try:
         return _read_file(path, column and column.text(), parse, has_rows)
     except FileError as error:
@@ -126,6 +196,8 @@ def _read_file(path: str, column: str | None, parse: Callable[[str], Any], has_r
         raise FileError(
             f"{path}: a table needs a heading to read under. Write {{file: ..., column: ...}}, "
             "or end the name in .txt if each line is one value."
+            + " For a row of values a sample, name a .npy file from numpy.save."
+            * has_rows
         )
     if column is None or not text.strip():
         cells = text.split("\n")

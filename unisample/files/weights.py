@@ -55,19 +55,25 @@ def read_schedule(entry: Entry, names: Sequence[str | None]) -> dict[int, list[A
 def read_label_weights(entry: Entry, labels: Any) -> dict[Any, float]:
     """`{label: weight}`. Keys are text, and are matched to labels of whatever type."""
     values = per_sample.column_or_rows("labels", labels)
+    is_multi_hot = False
     if isinstance(values, np.ndarray) and values.ndim == 2:
+        is_multi_hot = True
         known = {"none" if label is None else str(label): label for label in label_names(values)}
     else:
         known = {_spelling(label): label for label in number_labels("labels", values).names}
     weights = {}
     for key, weight in entry.pairs():
-        if key.text() not in known:
-            hint = suggest(key.text(), known)
+        is_none = is_multi_hot and (key.value is None or key.text().lower() in ("none", "null"))
+        text = "none" if is_none else key.text()
+        if text not in known:
+            hint = suggest(text, known)
             raise key.error(
-                f"no sample has the label {checks.show(key.text())}. "
+                f"no sample has the label {checks.show(text)}. "
                 + (hint if len(known) <= 20 else hint.partition("Choose from:")[0])
             )
-        weights[known[key.text()]] = float(weight.number())
+        if is_none and None in weights:
+            raise key.error("the rows of zeros have a weight already. Keep one.")
+        weights[known[text]] = float(weight.number())
     check_percentages(entry, [weight for _, weight in entry.pairs()])
     return weights
 

@@ -10,7 +10,7 @@ import numpy as np
 from unisample import checks, per_sample
 from unisample.checks import Floats, Ints
 from unisample.data.labels import Labels, label_values
-from unisample.errors import InvalidValueError
+from unisample.errors import InvalidValueError, warn
 from unisample.order.spans import starts_of
 
 _ROUNDS = 40
@@ -19,6 +19,7 @@ _ROUNDS = 40
 _KEPT = 0.1
 # The least positive weight of a label, beside a largest of 1, so that products stay normal numbers.
 _LEAST = 2.0**-300
+_OF_NONE = "None is the label of the rows of zeros, which have no other. "
 
 
 class Balance(NamedTuple):
@@ -36,10 +37,11 @@ def balance(multi_hot: per_sample.Array, label_weights: Mapping[Any, float] | No
     to the most even weights which give every label at least its due.
     """
     samples, labels = _marks(multi_hot)
+    _check_way_round(*multi_hot.shape)
     numbers, sizes = labels.numbers, labels.sizes()
     wanted = np.ones(len(sizes))
     if label_weights is not None:
-        wanted = label_values("label_weights", label_weights, labels)
+        wanted = label_values("label_weights", label_weights, labels, of_none=_OF_NONE)
         wanted = np.maximum(wanted / wanted.max(), _LEAST) * (wanted > 0)
     parts = alone = wanted / sizes
     for _ in range(_ROUNDS):
@@ -56,6 +58,16 @@ def label_names(multi_hot: per_sample.Array) -> list[Any]:
     return _marks(multi_hot)[1].names
 
 
+def _check_way_round(count: int, width: int) -> None:
+    """Only a warning, since some data does have more labels than samples."""
+    if width > count:
+        warn(
+            f"labels has the shape {(count, width)}, which counts as {count:,} samples with "
+            f"{width:,} labels and looks the wrong way round. If it has a column for each sample, "
+            "pass its transpose."
+        )
+
+
 def _marks(multi_hot: per_sample.Array) -> tuple[Ints, Labels]:
     """The sample and the label of each 1, by sample. A row without one has the label None."""
     count, width = multi_hot.shape
@@ -68,8 +80,8 @@ def _marks(multi_hot: per_sample.Array) -> tuple[Ints, Labels]:
     if (is_bad := multi_hot[rows, columns] != 1).any():
         row, column = rows[is_bad.argmax()], columns[is_bad.argmax()]
         raise InvalidValueError(
-            f"labels[{row}][{column}]={checks.show(multi_hot[row, column])} is not 0 or 1. Pass a "
-            "multi-hot array, with a column for each label; or tuples, each of which is one label."
+            f"labels[{row}][{column}]={checks.show(multi_hot[row, column])} is not 0 or 1. "
+            f"{per_sample.TO_MULTI_HOT} A tuple counts as one label."
         )
     bare = np.flatnonzero(np.bincount(rows, minlength=count) == 0)
     places = rows.searchsorted(bare)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.reports.balance import uneven_work
 from unisample.reports.report import Report, SourceReport, counted, never_seen, percent
@@ -33,16 +34,35 @@ def likely_mistakes(run: Run, report: Report) -> Iterator[str]:
             f"Padding repeats {counted(report.padded, 'sample')}, "
             f'{percent(report.padded / report.samples)} of the run. To evaluate, use tail="exact".'
         )
-    planned = report.samples - report.padded + report.dropped
-    if report.dropped and (plan.each_once or report.dropped > _MUCH_OF_A_RUN * planned):
-        yield (
-            f"Last steps drop {counted(report.dropped, 'sample')}, "
-            f"{percent(report.dropped / planned)} of the run. Lower batch_size, or pad them."
-        )
+    yield from _of_dropping(run, report)
     if run.tail == "exact" and not plan.each_once and any(map(run.is_uneven, range(report.epochs))):
         yield (
             "The ranks take different numbers of steps, which hangs training that syncs at each "
             'step. To train, use tail="pad".'
+        )
+
+
+def _of_dropping(run: Run, report: Report) -> Iterator[str]:
+    plan, dropped = run.plan, report.dropped
+    planned = report.samples - report.padded + dropped
+    much = 0 if plan.each_once else _MUCH_OF_A_RUN * planned
+    # Less than a batch is a remainder, as any plan has.
+    if isinstance(plan, Distinct) and plan.left_out >= (plan.batch_size or 1):
+        left_out = report.epochs * plan.left_out
+        if dropped > much:
+            yield (
+                f"drop_last=True leaves out {counted(left_out, 'sample')}, "
+                f"{percent(left_out / planned)} of the run, since the values of keys repeat too "
+                "often for full batches. Pass drop_last=False for shorter batches, lower "
+                "batch_size, or remove samples with common values."
+            )
+        dropped -= left_out
+    if dropped > much:
+        # Padding does not bring back what drop_last leaves out.
+        ways = ["pass drop_last=False"] * plan.drop_last + ["pad them"] * (run.tail == "drop")
+        yield (
+            f"Last steps drop {counted(dropped, 'sample')}, {percent(dropped / planned)} of the "
+            f"run. Lower batch_size, or {' and '.join(ways) or 'pad them'}."
         )
 
 
