@@ -249,7 +249,8 @@ def weighteds(draw):
 @st.composite
 def multi_hots(draw):
     rows = st.lists(st.tuples(*[st.booleans()] * 3), min_size=1, max_size=20)
-    return us.Weighted.balanced(
+    return build(
+        us.Weighted.balanced,
         np.array(draw(rows)),
         draw(batch_sizes),
         label_weights=draw(st.sampled_from([None, {0: 1, 1: 0.5, 2: 7, None: 1}])),
