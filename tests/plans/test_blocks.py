@@ -276,6 +276,7 @@ def test_a_plan_file_can_say_it(sizes, tmp_path):
         (lambda: us.Blocks([3, -1]), r"sizes\[1\]=-1"),
         (lambda: us.Blocks([3, 1.5]), r"sizes\[1\]=1.5"),
         (lambda: us.Blocks([2**62] * 4), "sum to over"),
+        (lambda: us.Blocks(us.Packed([[1]], [1], 4).blocks), r"Packed\(..., blocks=\)"),
         (lambda: us.Blocks(0), "sizes=0"),
         (lambda: us.Blocks("12"), "sizes='12'"),
         (lambda: us.Blocks(4, window=0), "window=0"),
@@ -301,3 +302,39 @@ def test_bad_input_is_refused(make, message):
 def test_a_block_without_samples_is_left_out():
     with_gaps, without = (us.Batches(9, 2, shuffle=us.Blocks(s)) for s in ([0, 4, 0, 5], [4, 5]))
     assert batches_of(with_gaps) == batches_of(without)
+
+
+class Faulty:
+    def __init__(self, size, bad):
+        self.size, self.bad = size, bad
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        if index in self.bad:
+            raise OSError(index)
+        return index
+
+
+@pytest.mark.filterwarnings("ignore:Sample")
+@pytest.mark.parametrize("kind", ["Batches", "Source", "plan"])
+def test_a_substitute_is_of_the_same_block_or_else_all_are_of_one_other(kind):
+    data, blocks = Faulty(800, {*range(3, 800, 50), *range(80, 160)}), us.Blocks(80, window=2)
+    plan = us.Batches(data, 8, shuffle=blocks)
+    if kind != "Batches":
+        own = us.Source(data, **({"plan": plan} if kind == "plan" else {"shuffle": blocks}))
+        plan = us.Mix([us.Source([-1] * 7), own], 8, until="each_once")
+        data = plan.dataset
+    start = len(data) - 800
+    loader = us.loader(data, plan, backend="numpy", max_errors=100, tail="pad")
+    pairs = zip(flat(sampler(plan)), np.concatenate(list(loader)).tolist(), strict=True)
+    moves = {((asked - start) // 80, given // 80) for asked, given in pairs if given >= 0}
+    assert [asked for asked, given in moves if asked != given] == [1]
+    assert len(loader.skipped) == 95
+
+
+@pytest.mark.parametrize("sizes", [[1], [1, 1], [40], [1, 30, 2, 7]])
+def test_any_other_sample_may_be_a_substitute_once(sizes):
+    plan = us.Batches(sum(sizes), 2, shuffle=us.Blocks(sizes))
+    assert sorted(plan.substitutes(0, [0], 0)) == list(range(1, sum(sizes)))

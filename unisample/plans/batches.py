@@ -78,6 +78,8 @@ class Batches(SamplePlan):
 
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
         picks = self._picks(self.stream_length, index)
+        if self._blocks is not None:
+            return self._blocks.substitutes(index, self.key("substitutes"), picks)
         return map(int, picks if self.indices is None else self.indices[picks])
 
     def settings(self) -> dict[str, Any]:

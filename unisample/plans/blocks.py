@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import Any, NoReturn
 
@@ -20,6 +20,8 @@ from unisample.plans.fingerprint import digest
 RUN = "Blocks.run"
 # A pass holds a few numbers a block, so this many take gigabytes.
 _MOST_BLOCKS = 10**8
+# Substitutes that are tried in one block. Two blocks leave half of all tries for the rest.
+_TRIES_A_BLOCK = 16
 
 
 class Blocks:
@@ -115,6 +117,30 @@ class BlockOrder:
             built = _Pass(self._sizes_up_to(size), self.window, turns, key)
             latest = self._latest = ((key, size, number), built)
         return latest[1].samples(positions)
+
+    def substitutes(self, index: int, key: int, anywhere: Ints) -> Iterator[int]:
+        """Samples of the block of `index`, then of one other block, then those from `anywhere`.
+
+        The other block goes by the first, so that a block that fails whole opens only one more.
+        """
+        own, count = int(self.block_of(np.array([index]))[0]), len(self.sizes)
+        other = (own + 1 + hashing.extend(hashing.extend(key, 0), own) % max(1, count - 1)) % count
+        tried = {index}
+        for block in (own, other):
+            size = int(self.sizes[block])
+            first = np.arange(min(size, _TRIES_A_BLOCK), dtype=np.int64)
+            picks = permute(first, size, hashing.extend(hashing.extend(key, 1), index))
+            near = (picks + (int(self._ends[block]) - size)).tolist()
+            yield from (pick for pick in near if pick not in tried)
+            tried.update(near)
+        yield from (pick for pick in anywhere.tolist() if pick not in tried)
+
+    def kept_open(self, readers: int) -> int:
+        """The blocks that a process must keep open if it takes from this many readers.
+
+        Between two samples of one block, each reader may go from one window to the next.
+        """
+        return min(len(self.sizes), 2 * self.window * readers)
 
     def layout(self, size: int | None = None) -> str:
         """A digest of all but the run that orders a pass over the first `size` samples."""
@@ -227,6 +253,11 @@ def flag_or_blocks(shuffle: object) -> bool | Blocks:
 
 
 def _checked_sizes(sizes: Any) -> int | Ints:
+    if sizes is None:
+        raise InvalidTypeError(
+            "sizes=None names no blocks. Pass each block's size, or one size for all. Packed rows "
+            "have their blocks only if they are made with Packed(..., blocks=)."
+        )
     if not isinstance(sizes, Iterable):
         return checks.count("sizes", sizes, 1)
     listed = per_sample.integers("sizes", sizes)

@@ -187,6 +187,9 @@ class Mix(Plan):
         number = int(self.source_of(index))
         size, plan = self.sizes[number], self._sources[number].plan
         start = int(self._ends[number]) - size
+        if (blocks := self._sources[number].blocks) is not None:
+            key, picks = self.key("substitutes", number), self._picks(size, index)
+            return (start + other for other in blocks.substitutes(index - start, key, picks))
         if plan is None:
             return map(int, start + self._picks(size, index))
         own = [other - start for other in batch if start <= other < start + size]
