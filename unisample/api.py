@@ -234,6 +234,7 @@ def loader(
             )
         as_array = None if sources == "parts" else rows_for(collation.collate_fn)
         source_of = plan.source_of if sources and isinstance(plan, Mix) else None
+        sampler._block_watch.workers = 1 if threads else num_workers or 1
         tasks = PlanTasks(sampler, SampleReader(dataset, as_array), source_of, max_errors)
     seeding = functools.partial(seed_generators, functools.partial(seed_frameworks, adapter.seed))
     seed = seeding if checks.flag("seed_workers", seed_workers) else None

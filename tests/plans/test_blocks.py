@@ -331,7 +331,7 @@ def test_a_substitute_is_of_the_same_block_or_else_all_are_of_one_other(kind):
     pairs = zip(flat(sampler(plan)), np.concatenate(list(loader)).tolist(), strict=True)
     moves = {((asked - start) // 80, given // 80) for asked, given in pairs if given >= 0}
     assert [asked for asked, given in moves if asked != given] == [1]
-    assert len(loader.skipped) == 95
+    assert len(loader.skipped) == 94
 
 
 @pytest.mark.parametrize("sizes", [[1], [1, 1], [40], [1, 30, 2, 7]])

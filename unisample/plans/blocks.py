@@ -35,7 +35,8 @@ class Blocks:
         sizes: the samples in each block, in the dataset's order. One number is the size of all
             blocks but the last, which has the rest.
         window: how many blocks a reader has open at a time.
-        readers: ranks times workers, or a multiple. Each block is then opened by about one process.
+        readers: ranks times workers, or a multiple. Each block is then opened by about one process,
+            which must keep `2 * window` blocks open for each of its readers.
         run: how many samples in a row come from one reader. The default is the batch size, or in
             a mix the source's share of a batch.
 

@@ -137,6 +137,17 @@ class ChangedMix(Plan):
             len(starts), lambda at: layout.windows(starts[at] + offset, lengths[at], inner), epoch
         ).indices
 
+    def sample_numbers(self, starts: Ints, epoch: int) -> tuple[Ints, Ints]:
+        """For each source and full batch at a position in `starts`: see `Passes.sample_numbers`."""
+        if (plan := self._for(epoch)) is not self:
+            return plan.sample_numbers(starts, epoch)
+        layout, (offset, inner) = self._layout, self._where(epoch, int(starts.min()))
+        if isinstance(layout, BySample) and self.stream_length is not None:
+            cells = layout.windows(starts + offset, np.full_like(starts, self.batch_size), inner)
+        else:
+            cells = layout.batches(starts + offset, inner)
+        return self._passes.sample_numbers(*cells)
+
     def arrange(self, indices: Ints) -> Ints:
         return self.mix.arrange(indices)
 

@@ -2,76 +2,103 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from unisample.plans.blocks import BlockOrder
+from unisample.checks import Ints
+from unisample.order.rotation import seats
 from unisample.plans.mix import Mix
-from unisample.reports.dealing import first_steps
+from unisample.plans.plan import Plan, kept_samples
 from unisample.reports.run import Run
+from unisample.sampling.block_advice import too_often
+from unisample.sampling.block_readers import Processes, readers_met
 
 _MOST_SAMPLES = 2**20
+_MOST_EPOCHS = 4
 _TOO_OFTEN = 1.5
 
 
-def block_opens(run: Run, workers: int) -> list[float | None]:
-    """For each source, the processes that open one of its blocks in a pass; None without `Blocks`.
+class BlockUse(NamedTuple):
+    """A source's opens of a block in a pass, if each process keeps `kept` of them open."""
 
-    Each process is taken to keep its window open. It is judged by the run's first steps.
-    """
-    plan, orders = run.plan, run.plan._block_orders()
-    opens: list[float | None] = [None] * len(run.names)
-    most = max(_MOST_SAMPLES // (plan.batch_size or 256), run.world_size * workers)
-    dealt = next(first_steps(run, 1, most), None) if any(orders) else None
-    if dealt is None:
-        return opens
-    in_order = np.argsort(dealt.numbers)
-    indices, lengths = plan.chunk(dealt.numbers[in_order], 0)
-    processes = np.repeat((dealt.ranks * workers + dealt.steps % workers)[in_order], lengths)
-    sizes, start = plan.sizes if isinstance(plan, Mix) else (plan.size,), 0
-    for number, (order, size) in enumerate(zip(orders, sizes, strict=True)):
-        first_pass = np.flatnonzero((start <= indices) & (indices < start + size))[:size]
-        if order is not None and len(first_pass):
-            blocks = order.block_of(indices[first_pass] - start)
-            pairs = blocks * (run.world_size * workers) + processes[first_pass]
-            opens[number] = len(np.unique(pairs)) / len(np.unique(blocks))
-        start += size
-    return opens
+    opens: float | None = None
+    kept: int | None = None
+    warning: str | None = None
 
 
-def of_blocks(run: Run, workers: int, opens: Sequence[float | None]) -> Iterator[str]:
-    """A warning for each source whose blocks several processes open."""
-    for name, order, count in zip(run.names, run.plan._block_orders(), opens, strict=False):
-        if order is not None and count is not None and count > _TOO_OFTEN:
-            whose = f'of "{name}" ' if isinstance(run.plan, Mix) else ""
-            way_out = _way_out(run, order, run.world_size * workers)
-            yield f"Each block {whose}is opened {count:.3g} times a pass. {way_out}"
-
-
-def _way_out(run: Run, order: BlockOrder, processes: int) -> str:
-    if len(order.sizes) < 2 * max(processes, order.readers):
-        return f"{len(order.sizes)} blocks are too few to share out. Store it in smaller ones."
-    if run.rotate:
-        return "rotate=True hands each reader to all ranks in turn. Leave it out."
-    if order.share.denominator != 1:
-        return (
-            f"Its share of a batch is {float(order.share):.4g} samples, so only the windows help. "
-            "Choose weights and a batch_size that make it a whole number."
-        )
-    if isinstance(run.plan, Mix) and run.plan.by == "batch" and run.plan.run_length % processes:
-        readers = f", and readers={processes} to its Blocks" * bool(order.readers % processes)
-        return f"Pass run_length={processes} to the Mix{readers}."
-    if order.readers % processes:
-        return f"Pass readers={processes} to its Blocks."
-    if order.run != order.share:
-        return f"Pass run={order.share} to its Blocks, which is its share of a batch."
-    if isinstance(run.plan, Mix) and run.plan.by == "sample":
-        return (
-            "Its samples in a batch vary, with the schedule or the other sources' rounding, so "
-            "only the windows help. Give each source a fixed, whole number of samples in a batch."
-        )
-    return (
-        "Its batches do not reach the processes in a fixed turn, so only the windows help. "
-        'Mix with by="sample", or load with threads=True, which share what is open.'
+def block_use(run: Run, workers: int, epochs: int) -> list[BlockUse]:
+    """For each source, judged by the first steps of the first epochs."""
+    plan, processes = run.plan, Processes(run.world_size, workers, run.rotate)
+    orders = plan._block_orders()
+    uses = [BlockUse()] * len(run.names)
+    if not any(orders):
+        return uses
+    found = zip(
+        orders, readers_met(plan, processes, 0, 0), _opens(run, workers, epochs), strict=True
     )
+    for number, (order, met, opens) in enumerate(found):
+        if order is None or met is None:
+            continue
+        measured = opens if opens is not None and opens > _TOO_OFTEN else None
+        is_costly = met.strays or measured
+        warning = too_often(plan, number, processes, met, measured) if is_costly else None
+        uses[number] = BlockUse(opens, order.kept_open(met.readers), warning)
+    return uses
+
+
+def _opens(run: Run, workers: int, epochs: int) -> list[float | None]:
+    """For each source, how many processes take from one of its blocks in one pass, on average."""
+    plan, orders = run.plan, run.plan._block_orders()
+    sizes = plan.sizes if isinstance(plan, Mix) else (plan.size,)
+    carries = isinstance(plan, Mix) and any(source.carries for source in plan.workings().sources)
+    epochs, total = min(epochs, _MOST_EPOCHS) if carries else 1, run.world_size * workers
+    most = max(_MOST_SAMPLES // epochs // (plan.batch_size or 256), total)
+    # A block in each pass is a visit. Each pair is a visit and a process, as one number.
+    pairs: list[list[Ints]] = [[] for _ in sizes]
+    for epoch, indices, processes in _first_samples(run, workers, epochs, most):
+        start = 0
+        for number, (order, size) in enumerate(zip(orders, sizes, strict=True)):
+            own = np.flatnonzero((start <= indices) & (indices < start + size)) if order else []
+            if order is not None and len(own):
+                passes = _passes(plan, number, epoch, len(own))
+                visits = passes * len(order.sizes) + order.block_of(indices[own] - start)
+                pairs[number].append(np.unique(visits * total + processes[own]))
+            start += size
+    joined = [np.unique(np.concatenate(parts)) if parts else None for parts in pairs]
+    return [None if both is None else len(both) / len(np.unique(both // total)) for both in joined]
+
+
+def _first_samples(
+    run: Run, workers: int, epochs: int, most: int
+) -> Iterator[tuple[int, Ints, Ints]]:
+    """For each epoch, the samples of up to `most` batches in full steps, and each one's process."""
+    size = run.world_size
+    for epoch in range(epochs):
+        steps = run.steps(epoch)
+        count = min(most // size, steps.overall - (steps.last_step() != (0, 0)))
+        if count:
+            at, ranks = np.divmod(np.arange(count * size, dtype=np.int64), size)
+            taken = seats(at, ranks, size, run.plan.seed, epoch) if run.rotate else ranks
+            in_order = np.argsort(numbers := at * size + taken)
+            indices, lengths = run.plan.chunk(numbers[in_order], epoch)
+            yield epoch, indices, np.repeat((ranks * workers + at % workers)[in_order], lengths)
+
+
+def _passes(plan: Plan, number: int, epoch: int, count: int) -> Ints:
+    """A number for the pass of each of a source's first `count` samples in an epoch."""
+    draws = np.arange(count, dtype=np.int64)
+    if not isinstance(plan, Mix):
+        return np.zeros_like(draws)
+    layout, _, sources = plan.workings()
+    source = sources[number]
+    length = source.size if source.plan is None else kept_samples(source.plan)
+    before = int(layout.draws_before(np.zeros(1, dtype=np.int64), epoch)[number, 0])
+    done, within = divmod(before, source.pass_length)
+    if source.plan is not None and source.whole:
+        within *= source.plan.batch_size or 1
+    # Passes that start anew with each epoch must not share a number either.
+    first = min(done, epoch * _MOST_SAMPLES) if source.carries else epoch * _MOST_SAMPLES
+    passes: Ints = first + (within + draws) // (length or source.size)
+    return passes

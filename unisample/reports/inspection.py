@@ -10,7 +10,7 @@ from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.reports.balance import slowest_ranks
-from unisample.reports.block_opens import block_opens, of_blocks
+from unisample.reports.block_opens import block_use
 from unisample.reports.coverage import follow, population
 from unisample.reports.dealing import ranks_without
 from unisample.reports.mistakes import likely_mistakes
@@ -68,7 +68,7 @@ def inspect(
     sizes = plan.sizes if isinstance(plan, Mix) else (population(plan),)
     asked, seen, total = _asked(plan, epochs), coverage.seen(Effort(_EFFORT)), sum(turns)
     workers = checks.integer("num_workers", num_workers, 0, 1024) or 1
-    without, opens = ranks_without(run, epochs), block_opens(run, workers)
+    without, blocks = ranks_without(run, epochs), block_use(run, workers, epochs)
     slowest = slowest_ranks(run)
     sources = tuple(
         SourceReport(
@@ -83,8 +83,9 @@ def inspect(
             never_seen=size - seen[n].samples,
             never_seen_is=seen[n].precision,
             ranks_without=without[n],
-            block_opens=opens[n],
+            block_opens=blocks[n].opens,
             slowest_rank=slowest[n],
+            blocks_kept_open=blocks[n].kept,
         )
         for n, size in enumerate(sizes)
     )
@@ -104,7 +105,7 @@ def inspect(
         sources=sources,
         warnings=(),
     )
-    found = (*likely_mistakes(run, report), *of_blocks(run, workers, opens))
+    found = (*likely_mistakes(run, report), *(use.warning for use in blocks if use.warning))
     return dataclasses.replace(report, warnings=found)
 
 

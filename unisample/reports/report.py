@@ -33,6 +33,8 @@ class SourceReport:
         slowest_rank: for a `Buckets` on several ranks, the cost of each step's costliest batch
             over that of its mean one, each summed over the first epoch, or over random steps
             of a long one. A cost is the longest length times the count. Otherwise None.
+        blocks_kept_open: how many of its blocks each process must keep open for `block_opens`
+            to hold.
     """
 
     name: str
@@ -48,6 +50,7 @@ class SourceReport:
     ranks_without: int = 0
     block_opens: float | None = None
     slowest_rank: float | None = None
+    blocks_kept_open: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +116,8 @@ def summary(report: Report) -> list[str]:
         f"{report.dropped:,} dropped",
         *["Shares count batches, not samples"] * (report.shares_count == "batches"),
         *(
-            f"Blocks of {source.name}: each is opened {source.block_opens:.3g} times a pass"
+            f"Blocks of {source.name}: each is opened {source.block_opens:.3g} times a pass, "
+            f"if each process keeps {source.blocks_kept_open} open"
             for source in report.sources
             if source.block_opens is not None
         ),

@@ -78,6 +78,7 @@ class ChangingSampler(Sampler):
             self._cursor.move(EpochPosition(saved, new.length(saved)))  # it stays finished
         elif (peek := self._cursor.latest()) and (peek.epoch, peek.delivered) == (epoch, 1):
             self._cursor.move(EpochPosition(epoch, position))  # its state is no longer the peek's
+        self._watch_blocks(epoch, position)
 
     def state_dict(self) -> dict[str, Any]:
         """A JSON object of format 2, the same on every rank."""

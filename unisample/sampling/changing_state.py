@@ -19,6 +19,7 @@ from unisample.plans.changed_mix import Origin, samples_a_position
 from unisample.plans.fingerprint import digest, shorten
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.place import Place
+from unisample.sampling import block_state
 from unisample.sampling.state import damaged, plain, whole_number
 
 _KEYS = {"format", "plan", "epoch", "position", "end", "samples", "origin", "sources", "check"}
@@ -108,8 +109,7 @@ def sources_at(mix: Mix, moment: Origin) -> list[SavedSource]:
 
 def block_order(blocks: BlockOrder, size: int) -> str:
     """The `order` of a source in blocks, when it had this size."""
-    run = "" if blocks.deciding_run is None else f" run={blocks.deciding_run}"
-    return f"Blocks {blocks.layout(size)}{run}"
+    return f"Blocks {blocks.layout(size)} {block_state.as_text(blocks)}"
 
 
 def counts_samples(order: str) -> bool:

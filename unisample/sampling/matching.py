@@ -10,6 +10,7 @@ from unisample.plans.blocks import BlockOrder
 from unisample.plans.changed_mix import Origin, full_length, next_epoch, samples_a_position
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.place import Place
+from unisample.sampling import block_state
 from unisample.sampling.changing_state import (
     PACKED,
     Saved,
@@ -121,13 +122,13 @@ def _place(
     if blocks is not None:
         # Blocks that were added at the end leave the order of the old ones as it was.
         order = block_order(blocks, old.size)
-    (layout, _, run), (old_layout, _, old_run) = (o.partition(" run=") for o in (order, old_order))
-    if layout == old_layout and run != old_run:
-        raise StateError(
-            f'Source "{new.name}" is in a pass whose Blocks have run={old_run}, and here they have '
-            f"run={run}; by default that is its share of a batch. Pass run={old_run} to its "
-            "Blocks, or give it a new name, and it starts its first pass."
-        )
+        saved = block_state.from_text(old_order)
+        label = f'the Blocks of source "{new.name}"'
+        if None not in saved[:2] and (way_out := block_state.what_to_pass(saved, blocks, label)):
+            raise StateError(
+                f'Source "{new.name}" is inside a pass. {way_out} Or give the source a new name, '
+                "and it starts its first pass; under readers=1 its share may then change freely."
+            )
     if (order, packing) != (old_order, old_packing):
         raise StateError(
             f'Source "{new.name}" has another plan or shuffle than the pass that it is in, or '

@@ -12,6 +12,8 @@ from unisample.errors import InvalidTypeError, InvalidValueError, StateError, wa
 from unisample.plans.changed_mix import ChangedMix, Origin
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.sampling import block_state
+from unisample.sampling.block_advice import BlockWatch
 from unisample.sampling.cursor import Cursor, EpochPosition
 from unisample.sampling.resumable import BatchSampler, FixedSettings, Weights
 from unisample.sampling.route import Route
@@ -51,6 +53,7 @@ class Sampler(FixedSettings, ABC):
         self.tail = choose_tail(tail, plan.drop_last, plan.each_once)
         self._locator = Locator(rank, world_size, process_group)
         self._checked: World | None = None
+        self._block_watch = BlockWatch()
         self._own_cursor = Cursor(self._is_spent, self._confirm)
         # Epoch 0 is where it starts anyway, and to name it would change what a state resumes.
         self._heard = {link: link.latest() for link in plan._links if not link.latest()[1]}
@@ -157,7 +160,8 @@ class Sampler(FixedSettings, ABC):
             origin = {"rounding": list(plan.origin[:2])}
             plan = plan.mix
         fingerprint = plan.fingerprint(epoch, position) | plan._notes(epoch, position) | origin
-        return write_state(fingerprint, epoch, position, plan.fingerprint(0, 0))
+        blocks = block_state.note(plan)
+        return write_state(fingerprint | blocks, epoch, position, plan.fingerprint(0, 0) | blocks)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state, on any backend and world size. A refused state changes nothing."""
@@ -221,6 +225,11 @@ class Sampler(FixedSettings, ABC):
                 + (way_out if is_endless_mix else f"Resume on {math.gcd(position, size)} rank(s)")
                 + "."
             )
+        self._watch_blocks(epoch, position or 0)
+
+    def _watch_blocks(self, epoch: int, position: int) -> None:
+        ranks = self._locator.guess().size
+        self._block_watch.check(self._drawn, ranks, self.rotate, epoch, position)
 
     def _straddles(self, epoch: int, position: int, size: int) -> bool:
         """Whether runs that would each fill whole steps no longer do."""
@@ -237,7 +246,7 @@ class Sampler(FixedSettings, ABC):
         saved = saved.item() if getattr(saved, "ndim", None) == 0 else saved
         reached = int(saved) if checks.is_integer(saved) else 0
         own, notes = plan.fingerprint(epoch, reached), plan._notes(epoch, max(reached, 0))
-        check_same_plan(fingerprint, own | notes)
+        check_same_plan(fingerprint, own | notes, block_state.ways_out(fingerprint, plan))
         position, end = whole_number("position", saved), epoch_length(plan, epoch)
         if position > end:
             raise StateError(

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unisample import checks
 from unisample.errors import StateError
 from unisample.plans.blocks import RUN
+from unisample.sampling.block_state import NOTE
 from unisample.sampling.cursor import EpochPosition
 
 # Format 2 is for `allow_changes`. See `changing_state.py`.
 NEWEST = 2
 _KEYS = ("format", "plan", "epoch", "position")
 # States of earlier releases lack these, so they are not compared as the others are.
-_NOTES = ("names", "rounding")
+_NOTES = ("names", "rounding", NOTE)
 _TO_CHANGE = (
     " To change a Mix, name its sources and pass allow_changes=True; load this state into the plan "
     "as it was, and load that loader's state_dict() into the new one."
@@ -101,17 +102,30 @@ def damaged(name: str, value: object) -> StateError:
     return StateError(f"The state is damaged: its {name!r} is {checks.show(value)}. {_AS_SAVED}")
 
 
-def check_same_plan(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
-    """Refuse a fingerprint that differs, and name each difference."""
+def check_same_plan(
+    saved: Mapping[str, Any], own: Mapping[str, Any], of_blocks: Sequence[str] = ()
+) -> None:
+    """Refuse a fingerprint that differs, and name each difference.
+
+    `of_blocks` says what to pass to `Blocks`, of which a fingerprint has only a digest.
+    """
     names = ["kind"] if saved.get("kind") != own["kind"] else list({**own, **saved})
     names = [n for n in names if n not in _NOTES and _show(saved, n) != _show(own, n)]
+    if of_blocks and names and set(names) <= {"shuffle", "plans", RUN}:
+        raise StateError(
+            f"The state is from another plan. {' '.join(of_blocks)} Or start this plan afresh with "
+            "set_epoch."
+        )
     differences = [
         f"{name} is {_show(saved, name)} in the state and {_show(own, name)} here" for name in names
     ]
     was, now = (_plain_names(fingerprint) for fingerprint in (saved, own))
     if was and now and was[0] == now[0] and was != now:
         differences.append("its named sources stand in another order")
-    if RUN in names and "shuffle" not in names:
+    if "shuffle" in names and RUN in own and RUN in saved and not of_blocks:
+        known = NOTE in saved
+        differences.append(f"Blocks may have other sizes{'' if known else ', window or readers'}")
+    elif RUN in names and "shuffle" not in names and not of_blocks:
         differences.append(
             "the run of Blocks follows the batch size, or a source's share of it, unless run= "
             "holds it at the state's"
@@ -120,6 +134,7 @@ def check_same_plan(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
         raise StateError(
             f"The state is from another plan: {'; '.join(differences)}. Build the plan as it was, "
             f"or start this one afresh with set_epoch.{_TO_CHANGE * (own['kind'] == 'Mix')}"
+            + "".join(f" {way_out}" for way_out in of_blocks)
         )
 
 

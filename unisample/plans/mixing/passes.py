@@ -93,6 +93,25 @@ class Passes:
             result[spans(places[rows].ravel(), lengths[rows].ravel())] = indices
         return Chunk(result, lengths.sum(axis=0))
 
+    def sample_numbers(self, firsts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+        """The arguments of `draw` in samples, numbered as the readers of `Blocks` take turns.
+
+        That goes on from pass to pass, but a source's own plan starts anew with each.
+        """
+        firsts, counts = firsts + self._firsts[:, None], counts.copy()
+        for number, source in enumerate(self._sources):
+            onward = self._onward[number]
+            if source.plan is not None:
+                unit = (source.whole and source.plan.batch_size) or 1
+                firsts[number] = firsts[number] % (source.pass_length or 1) * unit
+                counts[number] *= unit
+                continue
+            # In the pass that was under way when the source grew, all count by its old size.
+            is_old = firsts[number] < source.size
+            firsts[number] += self._numbers[number] * source.size
+            firsts[number] += is_old * onward.lead * (1 + self._numbers[number])
+        return firsts, counts
+
     def plan_of(self, source: int, epoch: int, number: int) -> tuple[Plan, int]:
         """The plan of a source that has one, and which of its epochs pass `number` is."""
         return self._plans[source], self._inner_epoch(source, epoch, number)
