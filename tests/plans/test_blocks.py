@@ -89,7 +89,7 @@ def test_each_block_is_opened_by_about_one_rank():
 def test_a_reader_stays_with_its_rank_from_pass_to_pass(options):
     blocks = us.Blocks(SIZES, window=4, readers=4)
     sources = [us.Source(len(BLOCK), 3, shuffle=blocks), us.Source(100, 1)]
-    assert opens(us.Mix(sources, 16, until=4 * len(BLOCK), **options), 4, 4) < 3 * 1.06
+    assert opens(us.Mix(sources, 16, until=4 * len(BLOCK) // 64 * 64, **options), 4, 4) < 3 * 1.06
 
 
 def test_one_size_leaves_the_rest_to_the_last_block():
@@ -134,11 +134,15 @@ def test_a_state_loads_under_another_batch_size(make, blocks):
 def test_a_state_is_refused_by_another_order(kind, run):
     make, saved = PLANS[kind], sampler(PLANS[kind]([20, 30, 25], 8))
     take(saved, 2)
-    with pytest.raises(us.StateError, match=rf"run is \[?{run}\]? in the state.*run="):
+    with pytest.raises(us.StateError, match=f"Pass run={run} to them.*keep up to 3 blocks"):
         sampler(make([20, 30, 25], 6)).load_state_dict(saved.state_dict())
     sampler(make([20, 30, 25], 6, run=run)).load_state_dict(saved.state_dict())
-    for other in (make([30, 20, 25], 8), make([20, 30, 25], 8, window=1)):
-        with pytest.raises(us.StateError, match="shuffle is"):
+    for other, message in [
+        (make([30, 20, 25], 8), "Blocks may have other sizes[.]"),
+        (make([20, 30, 25], 8, window=1), "the plan window=1. Pass window=[28] to"),
+        (make([20, 30, 25], 8, readers=1), "the plan readers=1. Pass readers=3 to"),
+    ]:
+        with pytest.raises(us.StateError, match=message):
             sampler(other).load_state_dict(saved.state_dict())
 
 
@@ -213,7 +217,7 @@ def test_packed_rows_in_blocks_keep_their_order_over_changes_and_restarts():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"seed": 1}, "another packing"), ({"window": 1}, "or shuffle"), ({"weight": 3}, "run=4 to")],
+    [({"seed": 1}, "another packing"), ({"window": 1}, "window=2 to"), ({"weight": 3}, "run=4 to")],
 )
 def test_packed_rows_in_blocks_refuse_another_packing_or_order_inside_a_pass(change, message):
     saved = changing(packed_mix())

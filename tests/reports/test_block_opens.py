@@ -11,7 +11,7 @@ def report(readers=8, run=None, weights=None, rotate=False, blocks=128):
             us.Source(200 * blocks, weights[0], shuffle=shuffle),
             us.Source(10**5, weights[1]),
         ]
-        plan = us.Mix(sources, 16, until=50_000)
+        plan = us.Mix(sources, 16, until=51_200)
     return plan, us.inspect(plan, world_size=4, num_workers=2, rotate=rotate)
 
 
@@ -37,7 +37,11 @@ def test_the_figure_is_what_the_workers_open(options):
         ({"run": 5}, "Pass run=16", {"run": 16}),
         ({"rotate": True}, "Leave it out", {}),
         ({"weights": (2, 1)}, "make it a whole number", {"weights": (3, 1)}),
-        ({"readers": 1, "blocks": 8}, "smaller ones", {}),
+        ({"readers": 1, "blocks": 6}, "smaller ones", {}),
+        ({"readers": 1, "blocks": 11}, "readers=8 to its Blocks, and store it in smaller", {}),
+        ({"readers": 1, "blocks": 8}, "Pass readers=8 to its Blocks.", {"blocks": 8}),
+        ({"readers": 64, "blocks": 131}, "Pass readers=8 to its Blocks.", {"blocks": 131}),
+        ({"weights": (2, 1)}, "Or pass readers=1 ", {"weights": (3, 1)}),
     ],
 )
 def test_the_advice_mends_it(wrong, advice, mended):
@@ -72,7 +76,7 @@ def test_the_other_sources_rounding_may_move_a_whole_share():
         )
         return us.inspect(plan, world_size=4).warnings
 
-    assert warnings(20, 3, 45, 47)[0].endswith("a fixed, whole number of samples in a batch.")
+    assert "a fixed, whole number of samples in a batch." in warnings(20, 3, 45, 47)[0]
     assert warnings(5, 1, 11, 12) == ()
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unisample.checks import Ints
-from unisample.order.rotation import seats
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan, kept_samples
+from unisample.reports.dealing import full_steps
 from unisample.reports.run import Run
 from unisample.sampling.block_advice import too_often
 from unisample.sampling.block_readers import Processes, readers_met
@@ -43,7 +43,7 @@ def block_use(run: Run, workers: int, epochs: int) -> list[BlockUse]:
             continue
         measured = opens if opens is not None and opens > _TOO_OFTEN else None
         is_costly = met.strays or measured
-        warning = too_often(plan, number, processes, met, measured) if is_costly else None
+        warning = too_often(plan, number, order, processes, met, measured) if is_costly else None
         uses[number] = BlockUse(opens, order.kept_open(met.readers), warning)
     return uses
 
@@ -74,16 +74,12 @@ def _first_samples(
     run: Run, workers: int, epochs: int, most: int
 ) -> Iterator[tuple[int, Ints, Ints]]:
     """For each epoch, the samples of up to `most` batches in full steps, and each one's process."""
-    size = run.world_size
     for epoch in range(epochs):
-        steps = run.steps(epoch)
-        count = min(most // size, steps.overall - (steps.last_step() != (0, 0)))
-        if count:
-            at, ranks = np.divmod(np.arange(count * size, dtype=np.int64), size)
-            taken = seats(at, ranks, size, run.plan.seed, epoch) if run.rotate else ranks
-            in_order = np.argsort(numbers := at * size + taken)
-            indices, lengths = run.plan.chunk(numbers[in_order], epoch)
-            yield epoch, indices, np.repeat((ranks * workers + at % workers)[in_order], lengths)
+        dealt = full_steps(run, epoch, most)
+        if len(in_order := np.argsort(dealt.numbers)):
+            indices, lengths = run.plan.chunk(dealt.numbers[in_order], epoch)
+            processes = dealt.ranks * workers + dealt.steps % workers
+            yield epoch, indices, np.repeat(processes[in_order], lengths)
 
 
 def _passes(plan: Plan, number: int, epoch: int, count: int) -> Ints:
@@ -99,6 +95,7 @@ def _passes(plan: Plan, number: int, epoch: int, count: int) -> Ints:
     if source.plan is not None and source.whole:
         within *= source.plan.batch_size or 1
     # Passes that start anew with each epoch must not share a number either.
-    first = min(done, epoch * _MOST_SAMPLES) if source.carries else epoch * _MOST_SAMPLES
-    passes: Ints = first + (within + draws) // (length or source.size)
+    first = done if source.carries else epoch * _MOST_SAMPLES
+    # Only whether two numbers are the same counts, and these stay small.
+    passes: Ints = first % 2**22 + (within + draws) // (length or source.size)
     return passes

@@ -29,15 +29,20 @@ class Dealt(NamedTuple):
 
 def first_steps(run: Run, epochs: int, most: int) -> Iterator[Dealt]:
     """The run's full steps, as far as they have at most `most` batches."""
-    size, left = run.world_size, most // run.world_size
     for epoch in range(min(epochs, 64)):
-        steps = run.steps(epoch)
-        count = min(left, steps.overall - (steps.last_step() != (0, 0)))
-        if count:
-            at, ranks = np.divmod(np.arange(count * size, dtype=np.int64), size)
-            taken = seats(at, ranks, size, run.plan.seed, epoch) if run.rotate else ranks
-            yield Dealt(epoch, at * size + taken, at, ranks)
-        left -= count
+        dealt = full_steps(run, epoch, most)
+        if len(dealt.numbers):
+            yield dealt
+        most -= len(dealt.numbers)
+
+
+def full_steps(run: Run, epoch: int, most: int) -> Dealt:
+    """The same of one epoch."""
+    size, steps = run.world_size, run.steps(epoch)
+    count = min(most // size, steps.overall - (steps.last_step() != (0, 0)))
+    at, ranks = np.divmod(np.arange(count * size, dtype=np.int64), size)
+    taken = seats(at, ranks, size, run.plan.seed, epoch) if run.rotate and count else ranks
+    return Dealt(epoch, at * size + taken, at, ranks)
 
 
 def ranks_without(run: Run, epochs: int) -> list[int]:

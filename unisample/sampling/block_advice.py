@@ -33,19 +33,23 @@ class BlockWatch:
         ):
             return
         processes = Processes(ranks, self.workers, rotate)
-        for number, met in enumerate(readers_met(plan, processes, epoch, position)):
-            if met and met.strays and met.readers > self._told.get(number, 1):
+        found = readers_met(plan, processes, epoch, position)
+        for number, (order, met) in enumerate(zip(orders, found, strict=True)):
+            if order and met and met.strays and met.readers > self._told.get(number, 1):
                 self._told[number] = met.readers
-                warn(too_often(plan, number, processes, met))
+                warn(too_often(plan, number, order, processes, met))
 
 
 def too_often(
-    plan: Plan, number: int, processes: Processes, met: Met, opens: float | None = None
+    plan: Plan,
+    number: int,
+    order: BlockOrder,
+    processes: Processes,
+    met: Met,
+    opens: float | None = None,
 ) -> str:
     """The warning for a source. Without measured `opens` it gives the most that `met` allows."""
     given = mix_or_plan(plan)
-    order = given._block_orders()[number]
-    assert order is not None
     whose = f"of {given._sources[number].label} " if isinstance(given, Mix) else ""
     if opens is None:
         most = min(processes.total, -(-met.readers * processes.total // order.readers))
@@ -56,7 +60,7 @@ def too_often(
     if met.strays:
         # A state refuses other readers or another run, so only room helps a run that has begun.
         cost += (
-            f" if each process keeps {order.kept_open(met.readers)} open, and far more often with "
+            f", if each process keeps {order.kept_open(met.readers)} open, and far more often with "
             "fewer. To go on with a run, keep that many open. A new run can do better"
         )
     return f"{cost}. {_way_out(plan, number, order, processes, met)}"

@@ -1,7 +1,7 @@
 """Whether the readers of `Blocks` stay with their processes, judged without drawing a sample.
 
-A source's draw number `d` is from its reader `d // run % readers`. So the counts of a few steps tell
-how many readers a process takes from, and thus how many blocks it must keep open.
+A source's draw number `d` is from its reader `d // run % readers`. So the counts of a few steps
+tell how many readers a process takes from, and thus how many blocks it must keep open.
 """
 
 from __future__ import annotations

@@ -56,8 +56,8 @@ def what_to_pass(saved: Sequence[Any], order: BlockOrder, blocks: str) -> str | 
     if wrong[-1][0] == "run" and saved[2] != order.share:
         kept = min(len(order.sizes), 2 * saved[0] * saved[1])
         text += (
-            " By default the run is the samples that they give to a batch. With another, a process "
-            f"may take from all readers, so keep {kept} blocks open in each."
+            f" That is not their share of a batch, so keep up to {kept} blocks open in each "
+            "process."
         )
     return text
 
