@@ -10,6 +10,7 @@ from unisample.compat.torchdistill import load_cache
 RELEASED = json.loads(FILE.read_text())
 
 
+@pytest.mark.filterwarnings("ignore:Each block")
 @pytest.mark.parametrize("name", PLANS)
 def test_the_batches_are_the_same(name):
     assert digest(batches(name), 3) == RELEASED[name]["one rank"]

@@ -39,8 +39,7 @@ def test_the_figure_is_what_the_workers_open(options):
         ({"weights": (2, 1)}, "make it a whole number", {"weights": (3, 1)}),
         ({"readers": 1, "blocks": 6}, "smaller ones", {}),
         ({"readers": 1, "blocks": 11}, "readers=8 to its Blocks, and store it in smaller", {}),
-        ({"readers": 1, "blocks": 8}, "Pass readers=8 to its Blocks.", {"blocks": 8}),
-        ({"readers": 64, "blocks": 131}, "Pass readers=8 to its Blocks.", {"blocks": 131}),
+        ({"readers": 64, "blocks": 259}, "Pass readers=8 to its Blocks.", {"blocks": 259}),
         ({"weights": (2, 1)}, "Or pass readers=1 ", {"weights": (3, 1)}),
     ],
 )
@@ -93,3 +92,12 @@ def test_a_mix_by_batch_needs_a_run_for_each_process():
 
 def test_other_plans_have_no_figure():
     assert us.inspect(us.Batches(9, 3, shuffle=True)).sources[0].block_opens is None
+
+
+def test_one_block_for_each_rank_is_enough():
+    def inspect(readers):
+        plan = us.Batches(8000, 32, shuffle=us.Blocks(1000, readers=readers))
+        return us.inspect(plan, world_size=8)
+
+    assert inspect(1).warnings[0].endswith("Pass readers=8 to its Blocks.")
+    assert (inspect(8).sources[0].block_opens, inspect(8).warnings) == (1, ())

@@ -1,7 +1,6 @@
 import functools
 import itertools
 import re
-import warnings
 
 import numpy as np
 import pytest
@@ -37,6 +36,10 @@ def opens(samplers, kept, epochs=1):
     return misses / len(seen)
 
 
+def peek(samplers):
+    return [next(iter(sampler)) for sampler in samplers]
+
+
 def told(caught):
     """The opens and the blocks to keep open, in the first warning."""
     found = re.search(r"up to (\d+) times.* keeps (\d+) open, and far", str(caught[0].message))
@@ -44,11 +47,11 @@ def told(caught):
 
 
 def test_an_epoch_that_ends_inside_a_step_is_warned_of_with_an_until_that_works():
-    with pytest.warns(us.UnisampleWarning, match="in later epochs.*Pass until=6400 ") as caught:
-        samplers = ranks(mix(until=6392))
-        next(iter(samplers[0]))
-        most, kept = told(caught)
-        assert 1.3 < opens(samplers, kept, epochs=2) <= most
+    samplers = ranks(mix(until=6392))
+    with pytest.warns(us.UnisampleWarning, match=r"in later epochs.*Pass until=6400 ") as caught:
+        peek(samplers)
+    most, kept = told(caught)
+    assert 1.3 < opens(samplers, kept, epochs=2) <= most
     report = us.inspect(mix(until=6392), world_size=RANKS, epochs=2)
     assert report.sources[0].block_opens > 1.3
     assert ["Pass until=6400 " in warning for warning in report.warnings] == [True, True]
@@ -82,13 +85,13 @@ def test_set_weights_says_once_how_many_blocks_to_keep_open():
 def test_the_advice_at_a_load_works_for_the_run_that_has_begun(change):
     saved = ranks(mix(), allow_changes=True)[0]
     saved.skip(11)
-    with pytest.raises(us.StateError, match="Pass run=12 .* keep up to 16 blocks open"):
+    with pytest.raises(us.StateError, match=r"Pass run=12 .* keep up to 16 blocks open"):
         ranks(mix(**change), allow_changes=True)[0].load_state_dict(saved.state_dict())
     samplers = ranks(plan := mix(runs=(12, 4), **change), allow_changes=True)
+    for sampler in samplers:
+        sampler.load_state_dict(saved.state_dict())
     with pytest.warns(us.UnisampleWarning, match="To go on with a run, keep that many") as caught:
-        for sampler in samplers:
-            sampler.load_state_dict(saved.state_dict())
-            next(iter(sampler))
+        peek(samplers)
     most, kept = told(caught)
     assert opens(samplers, kept) <= most * 1.1
     assert "A new run can do better. Pass run=" in us.inspect(plan, world_size=RANKS).warnings[0]
@@ -103,8 +106,7 @@ def test_a_loader_counts_its_worker_processes_and_not_its_threads():
     plan = us.Batches(400, 8, shuffle=us.Blocks(10, readers=3))
     where = {"backend": "numpy", "num_workers": 2}
     next(iter(us.loader(range(400), plan, threads=True, **where)))
-    with warnings.catch_warnings(), pytest.raises(us.UnisampleWarning, match="Pass readers=2 "):
-        warnings.simplefilter("error")
+    with pytest.raises(us.UnisampleWarning, match="Pass readers=2 "):
         next(iter(us.loader(range(400), plan, **where)))
 
 

@@ -60,8 +60,8 @@ def _opens(run: Run, workers: int, epochs: int) -> list[float | None]:
     for epoch, indices, processes in _first_samples(run, workers, epochs, most):
         start = 0
         for number, (order, size) in enumerate(zip(orders, sizes, strict=True)):
-            own = np.flatnonzero((start <= indices) & (indices < start + size)) if order else []
-            if order is not None and len(own):
+            is_own = order is not None and (start <= indices) & (indices < start + size)
+            if order is not None and len(own := np.flatnonzero(is_own)):
                 passes = _passes(plan, number, epoch, len(own))
                 visits = passes * len(order.sizes) + order.block_of(indices[own] - start)
                 pairs[number].append(np.unique(visits * total + processes[own]))

@@ -95,7 +95,7 @@ def _way_out(plan: Plan, number: int, order: BlockOrder, processes: Processes, m
         readers = f", and readers={total} to its Blocks" * bool(order.readers % total)
         return f"Pass run_length={total} to the Mix{readers}."
     if order.readers % total:
-        return f"Pass readers={total} to its Blocks{_and_smaller(order, total)}."
+        return f"Pass readers={total} to its Blocks{_and_smaller(order, processes)}."
     if order.run != share:
         again = f" {for_changes}" * (order.readers > 1)
         return f"Pass run={share} to its Blocks, which is its share of a batch.{again}"
@@ -104,7 +104,7 @@ def _way_out(plan: Plan, number: int, order: BlockOrder, processes: Processes, m
     if is_changed:
         return for_changes
     if not met.strays:
-        fewer = f"Pass readers={total} to its Blocks{_and_smaller(order, total)}."
+        fewer = f"Pass readers={total} to its Blocks{_and_smaller(order, processes)}."
         return fewer if order.readers > total else too_few
     if mix and mix.by == "sample":
         return (
@@ -122,11 +122,13 @@ def _share(mix: Mix, number: int, order: BlockOrder) -> Fraction:
     return Fraction(mix._batch_size * weights[number], sum(weights))
 
 
-def _and_smaller(order: BlockOrder, processes: int) -> str:
-    """With under two blocks a reader, cutting them between readers opens most of them twice."""
-    sizes = order.sizes
-    is_cut = len(sizes) % processes or sizes.min() != sizes.max()
-    return ", and store it in smaller blocks" * bool(len(sizes) < 2 * processes and is_cut)
+def _and_smaller(order: BlockOrder, processes: Processes) -> str:
+    """With under two blocks a reader, cutting them between processes opens most of them twice."""
+    sizes, total = order.sizes, processes.total
+    # The rest of a pass is dealt evenly to the ranks, but reaches only some of their workers.
+    has_rest = processes.workers > 1 and int(sizes.sum()) % (order.run * total)
+    is_cut = len(sizes) % total or sizes.min() != sizes.max() or has_rest
+    return ", and store it in smaller blocks" * bool(len(sizes) < 2 * total and is_cut)
 
 
 def _whole_steps(mix: Mix, number: int, processes: int) -> int | None:

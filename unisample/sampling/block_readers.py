@@ -54,7 +54,7 @@ class Met(NamedTuple):
 def readers_met(plan: Plan, processes: Processes, epoch: int, position: int) -> list[Met | None]:
     """For each source in `Blocks`, from a place in the run on; None for the others."""
     orders = mix_or_plan(plan)._block_orders()
-    met = [order and Met(-(-order.readers // processes.total), None) for order in orders]
+    met = [Met(-(-o.readers // processes.total), None) if o else None for o in orders]
     shared = {n: order for n, order in enumerate(orders) if order and order.readers > 1}
     if not shared or processes.total == 1:
         return met
