@@ -15,6 +15,9 @@ from tests.sampling.test_iterator import caught, each_way, failing
 from tests.strategies import PLANS, batches_of, build_sampler
 from unisample.testing.subject import array, loop
 
+# Generated Blocks seldom have the readers that suit the ranks.
+pytestmark = pytest.mark.filterwarnings("ignore:Each block")
+
 quiet = pytest.mark.filterwarnings("ignore:Sample .* failed in epoch")
 
 

@@ -13,7 +13,11 @@ from hypothesis import strategies as st
 import unisample as us
 from tests.strategies import PLANS, batches_of, build_sampler, flat, sampler
 
-pytestmark = pytest.mark.parametrize("kind", PLANS)
+pytestmark = [
+    pytest.mark.parametrize("kind", PLANS),
+    # Generated Blocks seldom have the readers that suit the ranks.
+    pytest.mark.filterwarnings("ignore:Each block"),
+]
 tails = st.sampled_from(["pad", "drop", "exact"])
 
 

@@ -16,6 +16,9 @@ import unisample as us
 from tests.compat.helpers import epoch_of
 from tests.strategies import PLANS, flat, sampler
 
+# Generated Blocks seldom have the readers that suit the ranks.
+pytestmark = pytest.mark.filterwarnings("ignore:Each block")
+
 S = us.Source
 LABELS = [n % 6 for n in range(36)]
 

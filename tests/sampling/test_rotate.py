@@ -8,6 +8,9 @@ import unisample as us
 from tests.compat.helpers import epoch_of
 from tests.strategies import PLANS, flat
 
+# Generated Blocks seldom have the readers that suit the ranks.
+pytestmark = pytest.mark.filterwarnings("ignore:Each block")
+
 
 def on(plan, rank, ranks, rotate=True, **options):
     where = {"rank": rank, "world_size": ranks, "rotate": rotate, "backend": "numpy"}

@@ -10,7 +10,11 @@ import unisample as us
 from tests.compat.helpers import epoch_of
 from tests.strategies import PLANS, flat, sampler
 
-pytestmark = pytest.mark.filterwarnings("ignore:The state is .* fall into two runs")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The state is .* fall into two runs"),
+    # Generated Blocks seldom have the readers that suit the ranks.
+    pytest.mark.filterwarnings("ignore:Each block"),
+]
 
 
 def endless(source):
