@@ -89,7 +89,7 @@ def test_each_block_is_opened_by_about_one_rank():
 def test_a_reader_stays_with_its_rank_from_pass_to_pass(options):
     blocks = us.Blocks(SIZES, window=4, readers=4)
     sources = [us.Source(len(BLOCK), 3, shuffle=blocks), us.Source(100, 1)]
-    assert opens(us.Mix(sources, 16, until=4 * len(BLOCK), **options), 4, 4) < 3 * 1.06
+    assert opens(us.Mix(sources, 16, until=4 * len(BLOCK) // 64 * 64, **options), 4, 4) < 3 * 1.06
 
 
 def test_one_size_leaves_the_rest_to_the_last_block():
@@ -134,11 +134,15 @@ def test_a_state_loads_under_another_batch_size(make, blocks):
 def test_a_state_is_refused_by_another_order(kind, run):
     make, saved = PLANS[kind], sampler(PLANS[kind]([20, 30, 25], 8))
     take(saved, 2)
-    with pytest.raises(us.StateError, match=rf"run is \[?{run}\]? in the state.*run="):
+    with pytest.raises(us.StateError, match=f"Pass run={run} to them.*keep up to 3 blocks"):
         sampler(make([20, 30, 25], 6)).load_state_dict(saved.state_dict())
     sampler(make([20, 30, 25], 6, run=run)).load_state_dict(saved.state_dict())
-    for other in (make([30, 20, 25], 8), make([20, 30, 25], 8, window=1)):
-        with pytest.raises(us.StateError, match="shuffle is"):
+    for other, message in [
+        (make([30, 20, 25], 8), "Blocks may have other sizes[.]"),
+        (make([20, 30, 25], 8, window=1), "the plan window=1. Pass window=[28] to"),
+        (make([20, 30, 25], 8, readers=1), "the plan readers=1. Pass readers=3 to"),
+    ]:
+        with pytest.raises(us.StateError, match=message):
             sampler(other).load_state_dict(saved.state_dict())
 
 
@@ -213,7 +217,7 @@ def test_packed_rows_in_blocks_keep_their_order_over_changes_and_restarts():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"seed": 1}, "another packing"), ({"window": 1}, "or shuffle"), ({"weight": 3}, "run=4 to")],
+    [({"seed": 1}, "another packing"), ({"window": 1}, "window=2 to"), ({"weight": 3}, "run=4 to")],
 )
 def test_packed_rows_in_blocks_refuse_another_packing_or_order_inside_a_pass(change, message):
     saved = changing(packed_mix())
@@ -276,6 +280,7 @@ def test_a_plan_file_can_say_it(sizes, tmp_path):
         (lambda: us.Blocks([3, -1]), r"sizes\[1\]=-1"),
         (lambda: us.Blocks([3, 1.5]), r"sizes\[1\]=1.5"),
         (lambda: us.Blocks([2**62] * 4), "sum to over"),
+        (lambda: us.Blocks(us.Packed([[1]], [1], 4).blocks), r"Packed\(..., blocks=\)"),
         (lambda: us.Blocks(0), "sizes=0"),
         (lambda: us.Blocks("12"), "sizes='12'"),
         (lambda: us.Blocks(4, window=0), "window=0"),
@@ -301,3 +306,39 @@ def test_bad_input_is_refused(make, message):
 def test_a_block_without_samples_is_left_out():
     with_gaps, without = (us.Batches(9, 2, shuffle=us.Blocks(s)) for s in ([0, 4, 0, 5], [4, 5]))
     assert batches_of(with_gaps) == batches_of(without)
+
+
+class Faulty:
+    def __init__(self, size, bad):
+        self.size, self.bad = size, bad
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        if index in self.bad:
+            raise OSError(index)
+        return index
+
+
+@pytest.mark.filterwarnings("ignore:Sample")
+@pytest.mark.parametrize("kind", ["Batches", "Source", "plan"])
+def test_a_substitute_is_of_the_same_block_or_else_all_are_of_one_other(kind):
+    data, blocks = Faulty(800, {*range(3, 800, 50), *range(80, 160)}), us.Blocks(80, window=2)
+    plan = us.Batches(data, 8, shuffle=blocks)
+    if kind != "Batches":
+        own = us.Source(data, **({"plan": plan} if kind == "plan" else {"shuffle": blocks}))
+        plan = us.Mix([us.Source([-1] * 7), own], 8, until="each_once")
+        data = plan.dataset
+    start = len(data) - 800
+    loader = us.loader(data, plan, backend="numpy", max_errors=100, tail="pad")
+    pairs = zip(flat(sampler(plan)), np.concatenate(list(loader)).tolist(), strict=True)
+    moves = {((asked - start) // 80, given // 80) for asked, given in pairs if given >= 0}
+    assert [asked for asked, given in moves if asked != given] == [1]
+    assert len(loader.skipped) == 94
+
+
+@pytest.mark.parametrize("sizes", [[1], [1, 1], [40], [1, 30, 2, 7]])
+def test_any_other_sample_may_be_a_substitute_once(sizes):
+    plan = us.Batches(sum(sizes), 2, shuffle=us.Blocks(sizes))
+    assert sorted(plan.substitutes(0, [0], 0)) == list(range(1, sum(sizes)))
