@@ -14,7 +14,15 @@ import numpy as np
 import unisample as us
 from tests.frozen.record import add_entries
 from tests.strategies import quietly, sampler
-from tests.streams.sources import Parts, Seekable, load
+from tests.streams.sources import (
+    ByEpoch,
+    FilesShuffledInside,
+    OnItsOwnGenerator,
+    OnRandom,
+    Parts,
+    Seekable,
+    load,
+)
 from unisample.compat import paddleclas, torch, torchdistill
 
 FILE = Path(__file__).with_name("released.json")
@@ -105,6 +113,13 @@ PLANS = {
     "Repeated": lambda: us.Repeated(500, 8, seed=2),
     "StreamMix by skipping": lambda: streams(list, "main"),
     "StreamMix by its sources' states": lambda: streams(Seekable, "longest"),
+    "StreamMix on random": lambda: streams(OnRandom, 96),
+    "StreamMix by set_epoch": lambda: streams(ByEpoch, 96),
+    "StreamMix on its own generators": lambda: streams(OnItsOwnGenerator, 96),
+    "StreamMix of split files": lambda: streams(FilesShuffledInside, 96),
+    "StreamMix by checked states": lambda: us.StreamMix(
+        [S(Seekable([{"n": n, "text": str(n)} for n in range(900)]), 1)], 40, until=360
+    ),
     "StreamMix of callables": lambda: streams(Parts, 100),
 }
 

@@ -23,7 +23,7 @@ class SourceReport:
         samples: how many it gives, with repeats and padding.
         passes: `samples / size`.
         padded: how many of those top up last steps.
-        dropped: its samples that last steps leave out.
+        dropped: its samples that last steps, or the `drop_last` of `Distinct`, leave out.
         never_seen: its samples that no rank ever gets.
         never_seen_is: "exact", unless millions of indices would have to be drawn to tell. It is
             then an "estimate", the expected number, or a "bound" that the true one doesn't pass.
@@ -68,7 +68,7 @@ class Report:
         steps: the steps of the whole run.
         samples: the samples given, with repeats and padding.
         padded: how many of those top up last steps.
-        dropped: the samples that last steps leave out.
+        dropped: the samples that last steps, or the `drop_last` of `Distinct`, leave out.
         sources: a `SourceReport` for each source.
         warnings: what is probably a mistake.
     """
