@@ -16,6 +16,7 @@ from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.plans.chunk import Chunk
 from unisample.plans.mix import Mix
+from unisample.plans.mixing.inner_plans import passes_per_batch
 from unisample.plans.mixing.layouts import BySample, passes_per_epoch
 from unisample.plans.mixing.passes import Passes
 from unisample.plans.mixing.place import Place
@@ -90,7 +91,7 @@ class ChangedMix(Plan):
             if given:
                 mix._check_epoch(layout)
         self.origin, self.stream_length = origin, None if mix.has_whole_batches else self._length
-        self._pass_rate = mix._passes_under(rest)
+        self._pass_rate = passes_per_batch(mix, rest)
         per_epoch = passes_per_epoch(self._layout, mix._sources)
         self._passes = Passes(mix._sources, per_epoch, mix.seed, origin.places, origin.epoch)
 

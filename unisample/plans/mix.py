@@ -13,9 +13,9 @@ from unisample.data.concat import Concat
 from unisample.data.view import packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.plans.blocks import RUN, BlockOrder, Blocks
-from unisample.plans.buckets import Buckets
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
+from unisample.plans.mixing.inner_plans import advice_on_buckets, passes_per_batch
 from unisample.plans.mixing.layouts import ByBatch, BySample, passes_per_epoch
 from unisample.plans.mixing.passes import Passes
 from unisample.plans.mixing.place import Place
@@ -175,7 +175,7 @@ class Mix(Plan):
 
     def advice(self, world_size: int) -> str | None:
         if self.by == "sample" or len(self.sources) == 1 or self.run_length % world_size == 0:
-            return self._advice_on_buckets(world_size)
+            return advice_on_buckets(self, world_size)
         return (
             f'A Mix with by="batch" and run_length={self.run_length} gives the {world_size} ranks '
             "different sources at the same step, and may keep a source on one rank for good. "
@@ -280,44 +280,7 @@ class Mix(Plan):
         return tuple(orders[0] if len(orders) == 1 else None for orders in inner)
 
     def _passes_per_batch(self) -> float:
-        return self.cached("passes per batch", lambda: self._passes_under(self._spec))
-
-    def _passes_under(self, spec: MixSpec) -> float:
-        """`_passes_per_batch` under the weights of `spec`."""
-        rates = [0.0]
-        for number, source in enumerate(self._sources):
-            if (plan := source.plan) is None or not source.pass_length:
-                continue
-            share = max(weights[number] / sum(weights) for weights in spec.schedule.values())
-            draws: float = share
-            if self.by == "sample":
-                draws = 1 if source.whole else share * self._batch_size
-            batches = draws if source.whole else draws / (plan.batch_size or 1)
-            own = 0 if self.each_once else draws / source.pass_length
-            rates.append(own + batches * plan._passes_per_batch())
-        return max(rates)
-
-    def _advice_on_buckets(self, world_size: int) -> str | None:
-        """Why the runs of a source's `Buckets` would not line up with the steps."""
-        for source in self._sources:
-            if not isinstance(plan := source.plan, Buckets) or plan.run_length == 1:
-                continue
-            if advice := plan.advice(world_size):
-                return f"Mix {source.label}: {advice}"
-            if source.pass_length % world_size and not self.each_once:
-                return (
-                    f"Mix {source.label} has too few samples to fill its last run "
-                    f"of run_length={plan.run_length}, so after one pass its runs straddle steps. "
-                    f"Raise its batch_size or max_tokens, or give it a multiple of {world_size} "
-                    "samples."
-                )
-            if source.carries and self.run_length % world_size and self.num_batches() % world_size:
-                return (
-                    f"Mix {source.label} carries on after an epoch of {self.num_batches()} "
-                    f"batches, so on {world_size} ranks its runs then straddle steps. "
-                    f'Pass by="batch" and run_length={world_size} to the Mix.'
-                )
-        return None
+        return self.cached("passes per batch", lambda: passes_per_batch(self, self._spec))
 
     def _laid_out(self, spec: MixSpec) -> BySample | ByBatch:
         basics = (spec, self._sources, self._batch_size, self.drop_last)

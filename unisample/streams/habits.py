@@ -11,6 +11,7 @@ import numpy as np
 
 from unisample.data.private_copy import Copier, is_generator
 from unisample.data.reachable import reachable
+from unisample.streams.kinds import is_stateful
 
 _MOST_BYTES = 2**27
 
@@ -34,9 +35,9 @@ class Before:
         """Its own state from before, in a list, if reading has moved it."""
         return [] if repr(self._state) == repr(_state_so_far(self._source)) else self._state
 
-    def has_counted(self) -> bool:
-        """Whether a number among its attributes has changed, as a count of its epochs does."""
-        return numbers_of(self._source) != self._numbers
+    def has_counted(self, source: Any) -> bool:
+        """Whether a number has changed in it or its copy, as a count of its epochs does."""
+        return numbers_of(source) != self._numbers
 
     def shuffled(self) -> list[tuple[Any, Any]]:
         """Each list or array that has been shuffled in place, with a copy in its old order."""
@@ -55,11 +56,6 @@ def holds_generator(source: Any) -> bool:
     copier = Copier()
     copier.copy(source)
     return bool(copier.generators)
-
-
-def is_stateful(source: object) -> bool:
-    """Whether it can save its place and load it."""
-    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
 def _state_so_far(source: Any) -> list[Any]:

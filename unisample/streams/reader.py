@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from unisample.errors import InvalidValueError, StateError
 from unisample.streams import libraries
 from unisample.streams.findings import TO_REPEAT, Fact, Finding, PartSize, Pass, partly_alike
-from unisample.streams.habits import is_stateful
+from unisample.streams.kinds import is_stateful
 from unisample.streams.reading import Reading
 from unisample.streams.recent import Recent
 from unisample.streams.shard import Shard

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NoReturn
@@ -12,10 +13,8 @@ from unisample.plans.fingerprint import summarise
 from unisample.sampling.cursor import Cursor, EpochPosition, Loop
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail
-from unisample.streams import mistakes
-from unisample.streams.agreement import Agreement, LoopAgreement
 from unisample.streams.loop import Answers, StreamLoop
-from unisample.streams.probe import trace_of_list
+from unisample.streams.mistakes import Guard, no_step
 from unisample.streams.state import RankState, read_position, write_position
 from unisample.streams.worker_stream import Setup, StreamTask, WorkerStream, first_worker
 from unisample.world import Locator, World
@@ -46,29 +45,23 @@ class StreamSampler:
         # No item may come twice, so nothing is padded unless that is asked for.
         exact = not setup.drop_last or setup.spec.until == "each_once"
         self.tail = choose_tail(tail, setup.drop_last, exact)
-        is_evaluation = tail == "exact" or (setup.spec.until, self.tail) == ("each_once", "exact")
-        self._trains, self._warns = not is_evaluation, False
         # What every thread would read whole is read once.
         self.reads_once = threads and not setup.sharded
         self._count = 1 if self.reads_once else max(1, num_workers)
         self._states = self._count if setup.sharded else 1
-        self._in_threads = threads and setup.sharded
-        read = mistakes.for_threads(setup) if self._in_threads else setup
-        self.worker_stream = WorkerStream(read, self.tail, self._count)
-        self._agreement = Agreement(setup.meeting, self._count)
+        in_threads = threads and setup.sharded
+        self.worker_stream = WorkerStream(
+            _for_threads(setup) if in_threads else setup, self.tail, self._count
+        )
+        self._guard = Guard(setup, self.tail, self._count, in_threads, is_asked=tail is not None)
         self.is_read_ahead = self.has_changed = False
         self._behind: tuple[Loop | None, EpochPosition] | None = None
-        self._epochs: dict[str, object] = {}
-        self._checked: World | None = None
         self._latest: StreamLoop | None = None
         self._cursor = Cursor(_is_done, self._locator.confirm)
         self._beginnings: dict[int, RankState] = {}
-        self._loops, self._warned = 0, False
+        self._loops = 0
         self.has_length = isinstance(setup.spec.until, int)
-        world = self._locator.guess()
-        mistakes.refuse_tail(setup, world, self.tail)
-        mistakes.refuse_workers(setup, num_workers, self._in_threads)
-        self._check_ranks(world)
+        self._guard.check_start(self._locator.guess(), num_workers)
 
     @property
     def world(self) -> World:
@@ -108,27 +101,14 @@ class StreamSampler:
         """One loop, in which `answers` gives the answer to each task, in order."""
         place, is_read_ahead = self._cursor.coming(), self.is_read_ahead
         self.is_read_ahead = False
-        world, is_first = self.world, not self._loops
-        self._check_ranks(world)
-        if is_first and self._in_threads:
-            mistakes.refuse_drawing_in_threads(self._setup, world.size * self._count)
-        self._loops += 1
-        probes = is_first and world.size > 1 and group_store(world) is None
-        asks = {"blank": True, "probes": probes, "warns": self._warns}
-        asks["has_changed"] = self.has_changed
-        blank = StreamTask(self._loops, place.epoch, world, 0, False, None, None, **asks)
-        steps = self._setup.steps(world, self.tail)
-        length = None if steps is None else steps.overall
-        agreement = self._agreement.loop(world)
-        self._look_at_sources(world, agreement)
-        start, sharded = self._position(place), self._setup.sharded
-        loop = self._latest = StreamLoop(blank, start, self._count, sharded, length, agreement)
+        start = self._position(place)
+        loop = self._latest = self._new_loop(place.epoch, start)
         with contextlib.closing(loop.batches(answers)) as batches:
             first = list(itertools.islice(batches, 1))
             is_empty, resumed = not first and loop.idle, place.position
             is_under_way = resumed is not None and (resumed.steps or resumed.done)
             if is_empty and self.tail == "drop" and not is_under_way:
-                raise mistakes.no_step("An epoch of this StreamMix", self._setup, world)
+                raise no_step("An epoch of this StreamMix", self._setup, self.world)
             if not is_empty or resumed is None or resumed.done:
                 whole = itertools.chain(first, batches)
                 before = EpochPosition(place.epoch, start)
@@ -142,7 +122,7 @@ class StreamSampler:
                     yield batch
                 self._behind = None
                 self._remember(place.epoch, loop.now)
-                self._warn_of_idle_sources(loop.now)
+                self._guard.check_end(loop.now)
                 return
         # The state was saved after the epoch's last batch, which could not be known then.
         self._load(place.epoch, loop.now)
@@ -206,6 +186,24 @@ class StreamSampler:
         self._beginnings.clear()
         self._load(epoch, position)
 
+    def _new_loop(self, epoch: int, start: RankState) -> StreamLoop:
+        world, setup = self.world, self._setup
+        self._loops += 1
+        agreement = self._guard.check_loop(world, is_first=self._loops == 1)
+        blank = StreamTask(
+            self._loops,
+            epoch,
+            world,
+            worker=0,
+            first=False,
+            blank=True,
+            probes=self._loops == 1 and world.size > 1 and group_store(world) is None,
+            warns=self._guard.waits_for_last_step,
+            has_changed=self.has_changed,
+        )
+        length = None if (steps := setup.steps(world, self.tail)) is None else steps.overall
+        return StreamLoop(blank, start, self._count, setup.sharded, length, agreement)
+
     def _load(self, epoch: int, position: RankState) -> None:
         self._cursor.load(EpochPosition(epoch, position))
         self._remember(epoch, position)
@@ -221,14 +219,6 @@ class StreamSampler:
     def _beginning(self, epoch: int, position: RankState) -> RankState:
         steps = self._setup.steps(self.world, self.tail)
         return position._replace(worker=first_worker(steps, self._states, epoch))
-
-    def _warn_of_idle_sources(self, end: RankState) -> None:
-        spec = self._setup.spec
-        if spec.until in ("main", "shortest") and not self._warned and any(end.latest):
-            self._warned = True
-            by_source = zip(*(state.sources for state in end.latest if state), strict=True)
-            counts = [sum(s.pass_number + s.taken for s in states) for states in by_source]
-            spec.warn_if_idle(spec.weights, counts)
 
     def _remember(self, epoch: int, now: RankState) -> None:
         beginning = RankState(now.starts, now.starts, cut_short=now.cut_short, rank=now.rank)
@@ -252,28 +242,13 @@ class StreamSampler:
             }
         )
 
-    def _look_at_sources(self, world: World, agreement: LoopAgreement) -> None:
-        setup = self._setup
-        for stream in setup.streams:
-            # Only a source that starts once in each epoch is told what its caller would tell it.
-            if stream.is_told and (stream.carries or setup.spec.until == "longest"):
-                epoch = mistakes.epoch_of(stream.data)
-                if self._epochs.setdefault(stream.label, epoch) != epoch:
-                    self._agreement.warn(stream.label, mistakes.own_epoch(stream))
-        # Only once, since a `collate_fn` may change a list's items, and on each rank others.
-        if world.size > 1 and not setup.meeting.loops:
-            sources = zip(setup.streams, setup.spec.sources, strict=True)
-            agreement.hear(
-                trace_of_list(s) for s, given in sources if s.is_listed and given.check_order
-            )
 
-    def _check_ranks(self, world: World) -> None:
-        """Once for each world, since a process group may start after the constructor."""
-        if world != self._checked and world.size > 1:
-            mistakes.refuse_own_sharding(self._setup)
-            self._checked = world
-            if self._trains:
-                self._warns = mistakes.warn_of_unequal_steps(self._setup, world, self.tail)
+def _for_threads(setup: Setup) -> Setup:
+    """The setup for threads that read. They run beside training, and must leave its generators."""
+    streams = list(map(copy.copy, setup.streams))
+    for stream in streams:
+        stream.seeds = False
+    return setup._replace(streams=streams)
 
 
 def _is_done(place: EpochPosition) -> bool:

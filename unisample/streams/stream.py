@@ -5,18 +5,23 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from unisample import checks
 from unisample.data.private_copy import Copier, reseed
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidValueError
 from unisample.order import hashing
 from unisample.plans.mixing.source import Source
 from unisample.streams import habits, libraries
 from unisample.streams.findings import ShuffleSeed
 from unisample.streams.generators import OwnGenerators
-from unisample.streams.habits import is_stateful
+from unisample.streams.kinds import (
+    check_signature,
+    check_source,
+    is_factory,
+    is_one_shot,
+    is_stateful,
+)
 from unisample.streams.reading import Reading
 from unisample.streams.shard import Shard
 from unisample.streams.trace import Trace
@@ -40,21 +45,23 @@ class Stream:
 
     def __init__(self, source: Source, label: str, key: int, carries: bool) -> None:
         self.data, self.label, self._key, self.carries = source.data, label, key, carries
-        self.is_factory, self.one_shot = is_factory(self.data), _is_one_shot(self.data)
+        self.is_factory, self.one_shot = is_factory(self.data), is_one_shot(self.data)
         self.is_listed = type(self.data) in (list, tuple, range)
         self.seeds = not self.is_listed
         self.is_traced = source.check_order and not self.is_listed
         self.is_quick = source.resume == "quick"
         # A callable is told the pass by its shard, and may have set an epoch itself.
         self.is_told = source.set_epoch and not self.is_factory and libraries.wants_epoch(self.data)
-        self._started = self._is_known = self._is_copied = self._parts_are_drawn = False
+        self.has_changed = self._started = False
+        # What the first reading shows: whether each pass needs a copy, whether each part needs its
+        # own generators, a state to start each pass from, and a copy that stands in for good.
+        self._is_known = self._is_copied = self._parts_are_drawn = False
         self._first_state: list[Any] = []
         self._counting: Any = None
-        self.has_changed = False
         if self.is_factory:
-            self._check_signature(self.data)
+            check_signature(self.data, label)
         else:
-            self._check_source(self.data, "is")
+            check_source(self.data, label, "is", is_quick=self.is_quick)
 
     def shard(self, number: int, total: int, epoch: int, pass_number: int) -> Shard:
         """A part of a pass, with its seed."""
@@ -125,17 +132,15 @@ class Stream:
         source = self.data if self._counting is None else self._counting
         if self.is_factory:
             source = Copier().copy(source) if self._is_copied else source
-            source = self._check_source(source(shard), "returned")
+            source = check_source(source(shard), self.label, "returned", is_quick=self.is_quick)
         changes = self.is_told or is_stateful(source) or isinstance(source, Iterator)
         is_copied |= changes or (self._is_copied and not self.is_factory)
         number = shard.pass_number * (1 if self.carries else _EPOCHS) + shard.epoch
-        if is_copied and not _is_one_shot(source):
+        if is_copied and not is_one_shot(source):
             source = (copier := Copier()).copy(source)
-            # The copy's own generators would give every pass the first one's order.
-            for generator in (
-                copier.generators if number and tells_epoch and not self.is_factory else ()
-            ):
-                reseed(generator, number)
+            if number and tells_epoch and not self.is_factory:
+                for generator in copier.generators:  # or every pass would have the first's order
+                    reseed(generator, number)
         if self.is_told and tells_epoch:
             source.set_epoch(number % 2**31)
         if states and is_stateful(source):
@@ -151,7 +156,7 @@ class Stream:
         reading.read(1)
         self._first_state = before.lost_state()  # its place is in what no copy has, such as a file
         if shuffled := before.shuffled():
-            if reading.drew and not (self._is_copied or before.has_counted()):
+            if reading.drew and not (self._is_copied or before.has_counted(self.data)):
                 for now, old in shuffled:
                     now[:] = old
                 self._is_copied = True
@@ -159,11 +164,7 @@ class Stream:
             self._blame_shuffle(reading, shard)
         self._is_known, data = True, self.data
         is_plain = not (self.is_told or is_stateful(data) or isinstance(data, Iterator))
-        if (
-            has_generator
-            and is_plain
-            and habits.numbers_of(reading.source) != habits.numbers_of(data)
-        ):
+        if has_generator and is_plain and before.has_counted(reading.source):
             self._is_copied, self._counting = False, reading.source  # it may seed by that count
         if not (self.is_factory or self.is_told) and libraries.misses_epoch(data):
             reading.facts.append(
@@ -199,43 +200,3 @@ class Stream:
             return reading.trace
 
         return head(1, 0) == (first := head(0, 0)) and head(0, 1) != first
-
-    def _check_signature(self, factory: Any) -> None:
-        import inspect
-
-        try:
-            inspect.signature(factory).bind(None)
-        except ValueError:  # some built-in functions have no signature
-            pass
-        except TypeError as error:
-            raise InvalidTypeError(
-                f"StreamMix {self.label} can't be called with one argument ({error}). Pass a "
-                "callable that takes a Shard and returns that part of the source."
-            ) from error
-
-    def _check_source(self, data: Any, verb: str) -> Any:
-        iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
-        if not iterable or isinstance(data, (str, bytes)) or checks.is_integer(data):
-            raise InvalidTypeError(
-                f"StreamMix {self.label} {verb} {checks.show(data)}, which is not a stream. "
-                "Pass an iterable of samples, or a callable that takes a Shard and returns one."
-            )
-        if self.is_quick and not is_stateful(data):
-            raise InvalidValueError(
-                f'StreamMix {self.label} has resume="quick", and {verb} a {type(data).__name__}, '
-                "which has no state_dict and load_state_dict to resume by. Leave resume out."
-            )
-        return data
-
-
-def is_factory(data: object) -> bool:
-    """Whether a source's data is called for each shard and pass, rather than iterated."""
-    return callable(data) and not isinstance(data, Iterable)
-
-
-def _is_one_shot(data: object) -> bool:
-    """Whether it is an iterator whose `__iter__` touches nothing, and so can't rewind it."""
-    if not isinstance(data, Iterator):
-        return False
-    code = getattr(type(data).__iter__, "__code__", None)
-    return code is None or not code.co_names
