@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.frozen.record import add_entries
-from unisample.streams.trace import Trace
+from unisample.streams.trace import OrderTrace
 
 FILE = Path(__file__).with_name("traces.json")
 
@@ -35,7 +35,9 @@ ITEMS = {
 
 
 def trace(kind):
-    return functools.reduce(lambda t, n: t.after(ITEMS[kind](n), n), range(100), Trace()).text()
+    return functools.reduce(
+        lambda t, n: t.after(ITEMS[kind](n), n), range(100), OrderTrace()
+    ).text()
 
 
 @pytest.mark.parametrize("kind", ITEMS)

@@ -161,7 +161,7 @@ def test_a_source_that_is_never_reached_gets_a_warning():
 def test_the_repr_says_what_will_happen():
     text = repr(us.Mix([S(90, 3, main=True, name="photos"), S(10, 1)], 4))
     assert "30 batches an epoch" in text
-    assert 'source "photos" (main): 90 samples, shuffled, 75 %, 1 passes' in text
+    assert 'source "photos" (main): 90 samples, shuffled, 75 %, 1 pass\n' in text
     assert "25 %, 3 passes" in text
 
 

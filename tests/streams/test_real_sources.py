@@ -185,6 +185,34 @@ def test_hugging_face_in_a_callable_with_the_wrong_seed(rows):
         run(lambda _: 0)
 
 
+@pytest.mark.needs("trainers")
+def test_hugging_face_from_a_released_state(rows):
+    def resumed(source, taken):
+        state = (loader := load(alone(shuffled, 10))).state_dict()
+        place = [0, taken, taken, source.state_dict()]
+        state["position"] |= {"marks": [[0, taken, taken, [], [place]]], "steps": taken // 10}
+        loader.load_state_dict(state)
+        return numbers(flat(loader))
+
+    shuffled, first, second = (rows.shuffle(seed=0, buffer_size=20) for _ in range(3))
+    seen = numbers(itertools.islice(first, 60))
+    assert sorted(seen + resumed(first, 60)) == ALL
+    second.load_state_dict(first.state_dict())  # which drops the buffer, as new workers did
+    list(itertools.islice(second, 60))
+    first.load_state_dict(second.state_dict())
+    with pytest.warns(us.UnisampleWarning, match="lost its shuffle buffer before"):
+        assert resumed(second, 120) == numbers(first)
+
+
+@pytest.mark.needs("torch", "trainers")
+def test_torchdatas_loader_as_a_source():
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    source = StatefulDataLoader(range(200), batch_size=None)
+    legs = [(0, 9), (0, None)]
+    assert epoch_in_legs(lambda: alone(source, 10, until=400), legs) == ALL * 2
+
+
 @pytest.fixture
 def shards(tmp_path):
     import webdataset
@@ -222,6 +250,9 @@ def test_webdataset_as_it_is_usually_written_works_or_is_refused(shards):
         return webdataset.WebDataset(shards, shardshuffle=False, **options)
 
     assert numbers(flat(load(alone(usual()), num_workers=2))) == ALL
+    counting = usual().compose(webdataset.detshuffle(50, seed=3))
+    seen = numbers(epoch_in_legs(lambda: alone(counting, 10, until=600), [(2, 27), (0, None)]))
+    assert seen == numbers([*counting, *counting, *counting])
     with pytest.raises(us.UnisampleError, match="another order"):
         list(load(alone(usual().shuffle(50)), num_workers=2))
     with pytest.raises(us.UnisampleError, match=r"split_by_node.*shard\.split"):

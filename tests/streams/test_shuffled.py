@@ -1,6 +1,8 @@
 """Shuffled sources lose nothing, on any ranks and workers and after any restart."""
 
+import functools
 import importlib
+import io
 import itertools
 import pickle
 import random
@@ -225,6 +227,87 @@ def test_a_callers_own_set_epoch_gets_a_warning_and_the_way_out_works():
     assert run(set_epoch=False) == [0, 1, 2]
 
 
+class Closing(sources.ByEpoch):
+    def __init__(self, items):
+        self.file = io.StringIO(" ".join(map(str, items)))
+
+    def __iter__(self):
+        return buffered(
+            map(int, self.file.getvalue().split()), 20, random.Random(self.epoch).randrange
+        )
+
+    def __del__(self):
+        self.file.close()
+
+
+class Forwarding:
+    def __init__(self, items):
+        self.inner = sources.ByEpoch(items)
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def __iter__(self):
+        return iter(self.inner)
+
+
+class InStages(sources.ByEpoch):
+    def __init__(self, items, bind):
+        self.items, self.stages = items, [bind(self)]
+
+    def shuffled(self):
+        return super().__iter__()
+
+    def __iter__(self):
+        return self.stages[0]()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Closing,
+        Forwarding,
+        lambda items: InStages(items, lambda own: own.shuffled),
+        lambda items: InStages(items, lambda own: lambda: own.shuffled()),
+        lambda items: InStages(items, lambda own: functools.partial(InStages.shuffled, own)),
+    ],
+)
+def test_a_source_that_is_awkward_to_copy_is_told_too(make):
+    mix, plain = alone(make(ALL)), alone(sources.ByEpoch(ALL))
+    assert [flat(mix) for _ in range(3)] == [flat(plain) for _ in range(3)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_change_between_epochs_reaches_the_copy(workers):
+    source = sources.ByEpoch([[n] for n in range(99)])
+    loader = load(alone(source, until=16, check_order=False), num_workers=workers)
+    assert {len(item) for item in flat(loader)} == {1}
+    source.items[:] = [item * 2 for item in source.items]
+    assert {len(item) for item in flat(loader)} == {2}
+
+
+def test_split_takes_names_in_any_order():
+    def part(shard):
+        names = random.Random(shard.number).sample("abcdefgh", 8)
+        return shard.split(names, lambda name: [f"{name}{n}" for n in range(4)])
+
+    assert len(set(epoch_in_legs(lambda: alone(part), [(0, None)], 2))) == 32
+
+
+@pytest.mark.parametrize("key", ["starts", "marks"])
+def test_a_state_whose_keys_come_from_several_ranks(key):
+    loaders = [load(alone(sources.Parts(ALL), until=96), rank, 2) for rank in (0, 1)]
+    rests = [(list(loader), list(loader))[1][3:] for loader in loaders]
+    for loader in loaders:
+        loader.set_epoch(1)
+        list(itertools.islice(loader, 3))
+    state, other = (loader.state_dict() for loader in loaders)
+    state["position"][key] = other["position"][key]
+    for loader in loaders:
+        loader.load_state_dict(state)
+    assert list(map(list, loaders)) == rests
+
+
 class Place:
     def __init__(self):
         self.at = 0
@@ -313,9 +396,10 @@ def test_a_released_state_resumes_by_the_sources_own():
     assert (next(iter(loader)), len(reads)) == (ALL[160:168], 8)
 
 
-def test_a_released_state_of_a_source_that_drew_gets_a_warning():
-    loader = load(alone(sources.OnRandom(ALL), until=1200))
-    loader.load_state_dict(released([0, None]))
-    with pytest.warns(us.UnisampleWarning, match="the rest of this pass loses some items"):
+@pytest.mark.parametrize("kind", [sources.OnRandom, sources.OnItsOwnGenerator])
+def test_a_released_state_of_a_source_that_drew_gets_a_warning(kind):
+    loader = load(alone(kind(ALL), until=1200))
+    loader.load_state_dict(released([0, None], pass_number=1))
+    with pytest.warns(us.UnisampleWarning, match="the rest of this pass may lose some items"):
         seen = flat(loader)
-    assert sorted(seen[240:640]) == ALL
+    assert sorted(seen[240:]) == ALL

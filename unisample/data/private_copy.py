@@ -6,7 +6,10 @@ A deep copy would duplicate the data, and fail on locks and open files.
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
+import functools
+import operator
 import random
 import sys
 import types
@@ -68,16 +71,59 @@ class Copier:
             return self._copies.setdefault(id(value), value.copy())
         if type(value) in tensor_types() and np.prod(list(value.shape)) == 1:
             return self._copies.setdefault(id(value), value.clone())  # as Hugging Face's epoch is
+        if type(value) in (types.MethodType, types.FunctionType, functools.partial):
+            return self._bound_to_copies(value, depth)
         return self._object(value, depth) if _holds_a_place(value) else value
 
+    def _bound_to_copies(self, function: Any, depth: int) -> Any:
+        """A method, closure or partial of the source's, so that it works on the copy."""
+        copies = self._copies
+        if isinstance(function, types.MethodType):
+            owner = copies.get(id(function.__self__), function.__self__)
+            return types.MethodType(function.__func__, owner)
+        if isinstance(function, functools.partial):
+            arguments = (copies.get(id(entry), entry) for entry in function.args)
+            keywords = {name: copies.get(id(v), v) for name, v in function.keywords.items()}
+            return functools.partial(self._value(function.func, depth - 1), *arguments, **keywords)
+        cells = tuple(map(self._cell, function.__closure__ or ()))
+        if all(map(operator.is_, cells, function.__closure__ or ())):
+            return function
+        settings = function.__globals__, function.__name__, function.__defaults__
+        clone = types.FunctionType(function.__code__, *settings, cells)
+        clone.__kwdefaults__ = function.__kwdefaults__
+        return clone
+
+    def _cell(self, cell: types.CellType) -> types.CellType:
+        with contextlib.suppress(ValueError, KeyError):  # it is empty, or holds nothing copied
+            return types.CellType(self._copies[id(cell.cell_contents)])
+        return cell
+
     def _object(self, value: Any, depth: int) -> Any:
-        clone = self._copies[id(value)] = shallow_copy(value)
+        clone = self._copies[id(value)] = _clone(value)
         if clone is not value and hasattr(clone, "__dict__"):
             known, held = len(self.generators), vars(clone)
             held.update({name: self._value(entry, depth - 1) for name, entry in held.items()})
             if type(value).__module__.startswith("datasets."):
                 del self.generators[known:]  # they only stand for seeds, and are never drawn from
         return clone
+
+
+def _clone(value: Any) -> Any:
+    try:
+        clone = shallow_copy(value)
+    except Exception:  # it refuses to be pickled, or its `__getattr__` needs its attributes
+        clone = object.__new__(type(value))
+        vars(clone).update(vars(value))
+    if clone is not value and hasattr(type(value), "__del__"):
+        object.__setattr__(clone, "__class__", _without_finalizer(value.__class__))
+    return clone
+
+
+@functools.cache
+def _without_finalizer(kind: Any) -> type:
+    """A copy shares the original's files and connections, and must not close them."""
+    body = {"__slots__": (), "__del__": lambda _: None, "__module__": kind.__module__}
+    return types.new_class(kind.__name__, (kind,), exec_body=lambda space: space.update(body))
 
 
 def is_generator(value: Any) -> bool:

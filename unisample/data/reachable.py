@@ -28,21 +28,22 @@ _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 _UNFOLLOWED = ("multiprocessing", "threading", "queue", "logging", "unisample")
 
 
-def reachable(roots: Iterable[Any]) -> Iterator[Any]:
-    """Objects, nearest first: attributes, entries, and what the program's own code names."""
+def reachable(roots: Iterable[Any], *, in_code: bool = True) -> Iterator[Any]:
+    """Objects, nearest first: attributes, entries, and `in_code` what the program's code names."""
     pending = collections.deque(roots)
     seen: dict[int, Any] = {}
+    left_out = _SCALARS if in_code else (*_SCALARS, type, types.FunctionType, types.MethodType)
     while pending and len(seen) < _MOST_OBJECTS:
         if id(value := pending.popleft()) not in seen:
             seen[id(value)] = value
             yield value
-            pending += [part for part in _parts(value) if not isinstance(part, _SCALARS)]
+            pending += [part for part in _parts(value) if not isinstance(part, left_out)]
 
 
-def settings(roots: Iterable[Any]) -> int:
+def settings(roots: Iterable[Any], *, in_code: bool = True) -> int:
     """A number that changes when anything does that is reachable, or the environment."""
-    marks: list[object] = [tuple(os.environ.items())]
-    for value in reachable(roots):
+    marks: list[object] = [in_code and tuple(os.environ.items())]
+    for value in reachable(roots, in_code=in_code):
         marks += [_content(value), *(_mark(p) for p in _parts(value) if isinstance(p, _SCALARS))]
     return hash(tuple(marks))
 

@@ -19,7 +19,7 @@ from unisample.streams.findings import (
     ShuffleSeed,
     partly_alike,
 )
-from unisample.streams.trace import HEAD, Trace
+from unisample.streams.trace import HEAD, OrderTrace
 from unisample.world import ALONE, World
 from unisample.world.store import first_offer
 
@@ -125,7 +125,7 @@ class LoopAgreement:
     def _compare_order(self, of: Pass, found: Milestone) -> None:
         what, own = (found.file, found.is_end or found.position), self._world.rank
         rank, position, trace = self._first(of, what, own, found.position, found.trace.text())
-        likeness = found.trace.likeness(Trace.from_text(trace))
+        likeness = found.trace.likeness(OrderTrace.from_text(trace))
         where = f"on ranks {rank} and {own}"
         if int(rank) == own:
             where = "from one reading to the next, or between workers"
@@ -150,7 +150,7 @@ class LoopAgreement:
                 "Pass seed=shard.seed to every shuffle."
             )
 
-    def _compare_heads(self, of: Pass, trace: Trace) -> None:
+    def _compare_heads(self, of: Pass, trace: OrderTrace) -> None:
         if (part := int(self._first(of, trace.text(), of.part)[0])) != of.part:
             self._owner.warn(
                 (of.label, "heads"),

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from unisample.streams.trace import Trace
+from unisample.streams.trace import OrderTrace
 
 TO_REPEAT = (
     "Make its order follow only the global generators, set_epoch, a Shard's seed, or a generator "
-    "that it makes from a fixed seed; and shuffle a copy of any list."
+    "that it keeps, and not a count of its own; and shuffle a copy of any list."
 )
 TO_SHARD = (
     "If it shards itself, or its order can't repeat, pass a callable that returns only the part "
@@ -29,7 +29,7 @@ class Milestone(NamedTuple):
     """The trace of the first `position` items of a pass, or of a `file` that parts of it share."""
 
     position: int
-    trace: Trace
+    trace: OrderTrace
     is_end: bool = False
     file: int | None = None
 
@@ -55,7 +55,7 @@ Finding = tuple[Pass, Fact]
 def partly_alike(label: str, when: str) -> str:
     """The warning for readings that agree in only some fields."""
     return (
-        f"Some fields of the items of StreamMix {label} differ {when}, and others don't. If its "
-        f"order differs, items are lost. {TO_REPEAT} If only those fields are random, pass "
-        "check_order=False to its Source."
+        f"Some fields of the items of StreamMix {label} differ {when}, and others don't. If only "
+        "those fields are random, pass check_order=False to its Source. If its order differs, "
+        f"items are lost. {TO_REPEAT}"
     )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import io
+import mmap
 import operator
 from numbers import Number
 from typing import Any
@@ -14,6 +16,8 @@ from unisample.data.reachable import reachable
 from unisample.streams.kinds import is_stateful
 
 _MOST_BYTES = 2**27
+# What holds a place, and is shared by a source and its copies.
+_UNCOPIED = (io.IOBase, mmap.mmap, memoryview, bytearray)
 
 
 class Before:
@@ -21,7 +25,9 @@ class Before:
 
     def __init__(self, source: Any) -> None:
         self._source, self._numbers = source, numbers_of(source)
-        self._state = _state_so_far(source)
+        # Some sources start to read when they are asked for a state, so most are not asked.
+        is_shared = any(isinstance(part, _UNCOPIED) for part in reachable([source], in_code=False))
+        self._state = _state_so_far(source) if is_shared else []
         self._lists: list[tuple[Any, Any]] = []
         room = _MOST_BYTES
         for value in reachable([source]):
@@ -33,7 +39,8 @@ class Before:
 
     def lost_state(self) -> list[Any]:
         """Its own state from before, in a list, if reading has moved it."""
-        return [] if repr(self._state) == repr(_state_so_far(self._source)) else self._state
+        is_moved = self._state and repr(self._state) != repr(_state_so_far(self._source))
+        return self._state if is_moved else []
 
     def has_counted(self, source: Any) -> bool:
         """Whether a number has changed in it or its copy, as a count of its epochs does."""

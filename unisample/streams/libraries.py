@@ -26,8 +26,16 @@ def wants_epoch(source: Any) -> bool:
     rows a `skip` or `take` after a shuffle means, and so would mix training and validation rows.
     """
     if not (stages := _pipeline(source)):
-        return callable(getattr(source, "set_epoch", None))
+        return callable(getattr(source, "set_epoch", None)) or bool(_counting_stages(source))
     return any(map(_is_shuffle, stages)) and not any(map(_cuts_a_shuffle, stages))
+
+
+def set_epoch(source: Any, epoch: int) -> None:
+    """Tell a copy of a source. WebDataset's `detshuffle` has a count in place of the call."""
+    for stage in _counting_stages(source):
+        stage.epoch += epoch
+    if hasattr(source, "set_epoch"):
+        source.set_epoch(epoch)
 
 
 def misses_epoch(source: Any) -> bool:
@@ -61,9 +69,7 @@ def fault_on_ranks(source: Any) -> Fault | None:
             "Pass the whole dataset, or a callable that returns "
             "split_dataset_by_node(dataset, shard.number, shard.total).",
         )
-    pipeline = getattr(source, "pipeline", None)
-    names = [getattr(stage, "__name__", "") for stage in pipeline] if type(pipeline) is list else []
-    if "split_by_node" in names:
+    if "split_by_node" in (getattr(stage, "__name__", "") for stage in _web_stages(source)):
         return Fault(
             "has split_by_node in its pipeline",
             "Pass nodesplitter=None to it, in a callable that picks the files by shard.split.",
@@ -84,11 +90,20 @@ def _stages(outermost: Any) -> list[Any]:
 
 
 def _pipeline(source: Any) -> list[Any]:
-    return _stages(getattr(source, "_ex_iterable", None))
+    return _stages(getattr(source, "__dict__", {}).get("_ex_iterable"))
+
+
+def _web_stages(source: Any) -> list[Any]:
+    pipeline = getattr(source, "__dict__", {}).get("pipeline")
+    return pipeline if type(pipeline) is list else []
+
+
+def _counting_stages(source: Any) -> list[Any]:
+    return [stage for stage in _web_stages(source) if type(stage).__name__ == "detshuffle"]
 
 
 def _is_split(source: Any) -> bool:
-    return bool(getattr(getattr(source, "_distributed", None), "world_size", 1) > 1)
+    return bool(getattr(getattr(source, "__dict__", {}).get("_distributed"), "world_size", 1) > 1)
 
 
 def _is_shuffle(stage: Any) -> bool:

@@ -11,7 +11,7 @@ from types import FrameType
 from unisample.data.reachable import is_library
 from unisample.streams.findings import TO_REPEAT, TO_SHARD, Finding, Milestone, Pass
 from unisample.streams.stream import Stream
-from unisample.streams.trace import HEAD, Trace
+from unisample.streams.trace import HEAD, OrderTrace
 
 _OWN_TO_A_PROCESS = {os.getpid: "the process id", time.time: "the clock"}
 _RANK_VARIABLES = ("RANK", "PROCID", "TRAINER_ID")
@@ -51,7 +51,7 @@ def probe(stream: Stream, epoch: int, pass_number: int) -> Iterator[Finding]:
 
 def trace_of_list(stream: Stream) -> Finding:
     """What ranks compare of a list: its length, and items from all over it."""
-    trace, items = Trace(), stream.data[:: 1 + len(stream.data) // HEAD]
+    trace, items = OrderTrace(), stream.data[:: 1 + len(stream.data) // HEAD]
     for position, item in enumerate(items):
         trace = trace.after(item, position)
     return Pass(stream.label, 0, 0, None), Milestone(len(stream.data), trace, is_end=True)

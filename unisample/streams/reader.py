@@ -14,7 +14,7 @@ from unisample.streams.reading import Reading
 from unisample.streams.recent import Recent
 from unisample.streams.shard import Shard
 from unisample.streams.stream import Stream
-from unisample.streams.trace import Trace
+from unisample.streams.trace import OrderTrace
 
 # A source's own state is trusted if it gives again the items that followed it: a sixteenth of the
 # pass so far, within these bounds.
@@ -27,7 +27,7 @@ class Saved(NamedTuple):
 
     taken: int = 0
     own: Any = None
-    trace: Trace | None = None
+    trace: OrderTrace | None = None
 
 
 class SourceState(NamedTuple):
@@ -42,7 +42,7 @@ class SourceState(NamedTuple):
     pass_number: int = 0
     taken: int = 0
     saved: Saved = Saved()
-    trace: Trace | None = None
+    trace: OrderTrace | None = None
     is_inherited: bool = False
 
 
@@ -61,8 +61,8 @@ class Reader:
     def seek(self, epoch: int, state: SourceState) -> None:
         """Go to a place. Nothing is read until an item is needed."""
         reading, back = self._reading, self._passed - state.taken
-        its_pass = (epoch, state.pass_number, state.is_inherited)
-        if reading is None or its_pass != (self._epoch, self.pass_number, self._is_inherited):
+        its_pass = (epoch, state.pass_number, state.is_inherited, self._stream.version)
+        if reading is None or its_pass != self._pass:
             self._reading = None
         elif back > len(self._recent):
             self._reading = None
@@ -74,7 +74,8 @@ class Reader:
         elif back > 0:
             reading.ahead.extendleft(self._recent.pop() for _ in range(back))
             self._passed = state.taken
-        self._epoch: int = epoch
+        self._pass: tuple[object, ...] = its_pass
+        self._epoch = epoch
         self.pass_number: int = state.pass_number
         self.taken: int = state.taken
         self._is_inherited: bool = state.is_inherited
@@ -134,7 +135,7 @@ class Reader:
             'one item, give it weight 0, or use until="each_once".'
         )
 
-    def _pop(self) -> tuple[Any, Trace | None]:
+    def _pop(self) -> tuple[Any, OrderTrace | None]:
         entry = self._reading.ahead.popleft()  # type: ignore[union-attr]
         self._passed += 1
         if self._recent.room:
@@ -178,15 +179,37 @@ class Reader:
         self._start(reading, saved.taken)
         if stream.is_quick or stream.one_shot:
             return reading
-        if not libraries.forgets_buffer(reading.source):
-            if self._trace is None:
-                return reading
-            if self._catch_up(reading) == self._trace and self._passed == self.taken:
-                return reading
+        forgets = libraries.forgets_buffer(reading.source)
+        if self._trace is None:
+            return self._instead_of(reading, saved) if forgets else reading
+        if not forgets and self._catch_up(reading) == self._trace and self._passed == self.taken:
+            return reading
         self._forgets, self._saves = True, [Saved()]
         return None
 
-    def _catch_up(self, reading: Reading) -> Trace | None:
+    def _instead_of(self, inexact: Reading, saved: Saved) -> Reading:
+        """For an earlier release's state: the pass read again, if that leads to the same own state.
+
+        It does not where that release has already dropped a buffer in this pass.
+        """
+        again = self._stream.begin(self._shard(), tells_epoch=False)
+        passed = len(again.ahead)
+        again.ahead.clear()
+        passed += again.read(saved.taken - passed, keep=False)
+        if passed == saved.taken and again.source.state_dict() == saved.own:
+            self._start(again, passed)
+            return again
+        self._tell(self._inexact("has lost its shuffle buffer before in this pass"))
+        return inexact
+
+    def _inexact(self, why: str) -> str:
+        return (
+            f"StreamMix {self._stream.label} {why}, and the release that saved this state did not "
+            "record its order. So the rest of this pass may lose some items and repeat others. "
+            "Later passes are exact."
+        )
+
+    def _catch_up(self, reading: Reading) -> OrderTrace | None:
         """Pass over the items up to `taken`, or as many as there are, and give their trace."""
         trace = reading.trace
         while reading.ahead and self._passed < self.taken:
@@ -199,7 +222,7 @@ class Reader:
             reading.raise_any()
         return trace
 
-    def _check(self, trace: Trace | None, reading: Reading) -> None:
+    def _check(self, trace: OrderTrace | None, reading: Reading) -> None:
         """Refuse to go on unless the items that were passed over are those that were taken."""
         name = f"StreamMix {self._stream.label}"
         if self._passed < self.taken and not self._stream.is_quick:
@@ -225,11 +248,11 @@ class Reader:
             elif likeness == "partly":
                 self._tell(partly_alike(self._stream.label, "when it is read again"))
         elif self._is_inherited and reading.drew:
-            self._tell(
-                f"{name} draws from the global generators, and the release that saved this state "
-                "did not record how. If that shuffles it, the rest of this pass loses some items "
-                "and repeats others; later passes are exact. set_epoch starts an epoch afresh."
-            )
+            self._tell(self._inexact("draws from the global generators"))
+        elif (
+            self._is_inherited and self._stream.has_generator and (self._epoch or self.pass_number)
+        ):
+            self._tell(self._inexact("keeps a generator of its own"))
         self._trace = trace
 
     def _checked(self, taken: int) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 from unisample.streams.ending import checked
 from unisample.streams.findings import Fact, Milestone
 from unisample.streams.generators import OwnGenerators
-from unisample.streams.trace import Trace
+from unisample.streams.trace import OrderTrace
 
 _END = object()
 # How many of a shared file's items are read at a time, to spread the cost of the generators.
@@ -39,7 +39,7 @@ class Reading:
         self,
         make: Callable[[], Any],
         generators: OwnGenerators | None,
-        trace: Trace | None,
+        trace: OrderTrace | None,
         *,
         first: int = 0,
         step: int = 1,
@@ -47,7 +47,7 @@ class Reading:
     ) -> None:
         self.generators, self.trace, self.position = generators, trace, position
         self._first, self._step = first, step
-        self.ahead: collections.deque[tuple[Any, Trace | None]] = collections.deque()
+        self.ahead: collections.deque[tuple[Any, OrderTrace | None]] = collections.deque()
         self.facts: list[Fact] = []
         self.has_ended = False
         self.error: Exception | None = None
@@ -110,7 +110,7 @@ def shared_items(
     """
     outer = _current.get()
     generators = OwnGenerators(key) if outer and outer.generators else None
-    trace = Trace() if outer and outer.trace is not None else None
+    trace = OrderTrace() if outer and outer.trace is not None else None
     reading = Reading(make, generators, trace, first=first, step=step)
     while not reading.has_ended:
         reading.read(_AT_ONCE)

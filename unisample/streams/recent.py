@@ -6,7 +6,7 @@ import collections
 import pickle
 from typing import Any
 
-from unisample.streams.trace import Trace
+from unisample.streams.trace import OrderTrace
 
 _MOST_BYTES = 2**28
 
@@ -20,12 +20,12 @@ class Recent:
 
     def __init__(self) -> None:
         self.room, self._bytes = 0, 0
-        self._entries: collections.deque[tuple[bytes, Trace | None]] = collections.deque()
+        self._entries: collections.deque[tuple[bytes, OrderTrace | None]] = collections.deque()
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, item: Any, trace: Trace | None) -> None:
+    def add(self, item: Any, trace: OrderTrace | None) -> None:
         """Hold one more, and let the oldest go."""
         try:
             pickled = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
@@ -37,7 +37,7 @@ class Recent:
         while len(self._entries) > self.room or self._bytes > _MOST_BYTES:
             self._bytes -= len(self._entries.popleft()[0])
 
-    def pop(self) -> tuple[Any, Trace | None]:
+    def pop(self) -> tuple[Any, OrderTrace | None]:
         """Take the latest back."""
         pickled, trace = self._entries.pop()
         self._bytes -= len(pickled)

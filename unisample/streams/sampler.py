@@ -176,8 +176,9 @@ class StreamSampler:
         if position.rank != self._origin().rank:
             if position.cut_short and any(self._setup.spec.carries):
                 raise StateError(
-                    f"The state is rank {position.rank}'s, and after an epoch that was left early "
-                    f"it can't tell where rank {self.world.rank} was. Save a state on each rank."
+                    "The state is another rank's, and after an epoch that was left early it can't "
+                    f"tell where rank {self.world.rank} was. Save a state on each rank; in a "
+                    "distributed checkpoint, under a key that holds the rank."
                 )
             # Another rank's states mean nothing here, so read up to the same step.
             position = self._beginning(epoch, self._origin())._replace(

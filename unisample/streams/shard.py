@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -43,7 +44,8 @@ class Shard(NamedTuple):
         by several parts, which take turns at their items.
 
         Args:
-            files: their names, or anything else that `read` takes, in one order in all processes.
+            files: their names, or anything else that `read` takes. What can't be sorted must
+                come in one order in all processes.
             read: gives a file's items, in an order that does not depend on the part.
 
         >>> files = ["ab", "cd", "ef"]
@@ -51,6 +53,9 @@ class Shard(NamedTuple):
         [3, 3]
         """
         listed = checks.items("files", files)
+        # A folder or a set lists its names in another order in each process.
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            listed = sorted(listed)
         left = len(listed) % self.total
         groups = math.gcd(left, self.total)
         turn, group = divmod(self.number, groups)

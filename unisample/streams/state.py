@@ -14,11 +14,13 @@ from unisample.plans.mixing.spec import MixSpec
 from unisample.sampling.state import damaged, whole_number
 from unisample.streams.blend import MixState
 from unisample.streams.reader import Saved, SourceState
-from unisample.streams.trace import Trace
+from unisample.streams.trace import OrderTrace
 
 MixStates = tuple[MixState | None, ...]
 # What the fields of a `RankState` are called in a saved state, which can never change.
 _KEYS = ("starts", "marks", "steps", "lane", "done", "cut_short", "rank")
+# The `rank` of a state whose parts come from different ones.
+SEVERAL = -1
 
 
 class RankState(NamedTuple):
@@ -54,7 +56,9 @@ def write_position(position: RankState) -> dict[str, Any]:
     def plain(state: MixState | None) -> list[Any] | None:
         if state is None:
             return None
-        return [*state[:3], list(state.dropped), list(map(_source_row, state.sources))]
+        # A distributed checkpoint may take each key from another rank, so each says whose it is.
+        sources = list(map(_source_row, state.sources))
+        return [*state[:3], list(state.dropped), sources, position.rank]
 
     states = [list(map(plain, each)) for each in position[:2]]
     return dict(zip(_KEYS, [*states, *position[2:]], strict=True))
@@ -106,7 +110,7 @@ def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankSt
         pass_number, taken, saved_at = whole(counts)
         try:
             own = json.loads(own) if is_json else copy.deepcopy(own)
-            traces = [None if t is None else Trace.from_text(t) for t in (trace, saved_trace)]
+            traces = [None if t is None else OrderTrace.from_text(t) for t in (trace, saved_trace)]
         except (TypeError, ValueError):
             raise damaged("position", value) from None
         if saved_at > taken:
@@ -117,7 +121,10 @@ def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankSt
     def mix_state(value: Any) -> MixState | None:
         if value is None:
             return None
-        at, taken, drawn = whole(row(value, 5)[:3])
+        if len(row(value)) == 5:  # as earlier releases wrote it
+            value = [*value, saved["rank"]]
+        at, taken, drawn, owner = whole([*row(value, 6)[:3], value[5]])
+        owners.add(owner)
         dropped = whole(row(value[3]))
         droppable = spec.drawn if spec.until == "each_once" else []
         too_far = isinstance(spec.until, int) and taken > spec.until
@@ -128,9 +135,11 @@ def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankSt
 
     if not isinstance(saved, dict) or set(saved) != set(_KEYS):
         raise damaged("position", saved)
+    owners: set[int] = set()
     starts, latest = (tuple(map(mix_state, row(saved[name], workers))) for name in _KEYS[:2])
     steps, worker, rank = whole([saved["steps"], saved["lane"], saved["rank"]])
     flags = saved["done"], saved["cut_short"]
     if worker >= workers or not set(map(type, flags)) <= {bool, np.bool_}:
         raise damaged("position", saved)
+    rank = SEVERAL if len(owners) > 1 else min(owners, default=rank)
     return RankState(starts, latest, steps, worker, bool(flags[0]), bool(flags[1]), rank)

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from unisample.data import reachable
 from unisample.data.private_copy import Copier, reseed
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
@@ -24,7 +25,7 @@ from unisample.streams.kinds import (
 )
 from unisample.streams.reading import Reading
 from unisample.streams.shard import Shard
-from unisample.streams.trace import Trace
+from unisample.streams.trace import OrderTrace
 
 # What `set_epoch` is told moves by this for each pass inside an epoch.
 _EPOCHS = 100_000
@@ -41,6 +42,8 @@ class Stream:
         is_quick: whether it resumes by its own state, unchecked.
         is_told: whether `set_epoch` is called on a copy of it.
         has_changed: whether the caller has changed the sources since they were first read.
+        version: how often such a change has outdated the copies that are being read.
+        has_generator: whether the first reading has found a random generator of its own.
     """
 
     def __init__(self, source: Source, label: str, key: int, carries: bool) -> None:
@@ -52,7 +55,9 @@ class Stream:
         self.is_quick = source.resume == "quick"
         # A callable is told the pass by its shard, and may have set an epoch itself.
         self.is_told = source.set_epoch and not self.is_factory and libraries.wants_epoch(self.data)
-        self.has_changed = self._started = False
+        self.has_changed = self.has_generator = self._started = False
+        self.version = 0
+        self._settings: int | None = None
         # What the first reading shows: whether each pass needs a copy, whether each part needs its
         # own generators, a state to start each pass from, and a copy that stands in for good.
         self._is_known = self._is_copied = self._parts_are_drawn = False
@@ -80,6 +85,18 @@ class Stream:
             return self._reading(shard, tells_epoch)
         return self._first_reading(shard, tells_epoch)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_settings": None}  # which mean nothing in another process
+
+    def look_for_changes(self) -> None:
+        """Before a loop. A reading that goes on from the last one, on a copy, would miss them."""
+        is_copied = self.is_told or self._is_copied or is_stateful(self.data)
+        if self.carries and is_copied and not self.one_shot and self.seeds:
+            now = reachable.settings([self.data], in_code=False)
+            if self._settings not in (None, now):
+                self.has_changed, self.version = True, self.version + 1
+            self._settings = now
+
     def jump(self, shard: Shard, taken: int) -> Reading:
         """A reading of a list from the place after `taken` items."""
         position = shard.number + (taken - 1) * shard.total + 1
@@ -87,7 +104,7 @@ class Stream:
         return Reading(rest, None, None, first=shard.number, step=shard.total, position=position)
 
     def resume(
-        self, shard: Shard, saved: Any, taken: int, trace: Trace | None, *, tells_epoch: bool
+        self, shard: Shard, saved: Any, taken: int, trace: OrderTrace | None, *, tells_epoch: bool
     ) -> Reading | None:
         """A reading from the source's own state after `taken` items, unless it can't load one."""
         if self.one_shot and not self._started:
@@ -107,14 +124,14 @@ class Stream:
         self,
         shard: Shard,
         tells_epoch: bool,
-        own: tuple[Any, int, Trace | None] | None = None,
+        own: tuple[Any, int, OrderTrace | None] | None = None,
         *,
         is_copied: bool = False,
     ) -> Reading:
         key = hashing.key(self._key, "generators", shard.epoch, shard.pass_number)
         key = hashing.extend(key, shard.number) if self._parts_are_drawn else key
         first, step = (0, 1) if self.is_factory else shard[:2]
-        saved, taken, trace = own or (None, 0, Trace())
+        saved, taken, trace = own or (None, 0, OrderTrace())
         states = [saved] if own else self._first_state
         reading = Reading(
             functools.partial(self._source, shard, tells_epoch, states, is_copied),
@@ -142,15 +159,15 @@ class Stream:
                 for generator in copier.generators:  # or every pass would have the first's order
                     reseed(generator, number)
         if self.is_told and tells_epoch:
-            source.set_epoch(number % 2**31)
+            libraries.set_epoch(source, number % 2**31)
         if states and is_stateful(source):
             source.load_state_dict(copy.deepcopy(states[0]))
         return source
 
     def _first_reading(self, shard: Shard, tells_epoch: bool) -> Reading:
         """It shows the source's habits. If one would make later passes differ, it begins again."""
-        has_generator = not self.is_factory and habits.holds_generator(self.data)
-        self._is_copied |= has_generator
+        self.has_generator = not self.is_factory and habits.holds_generator(self.data)
+        self._is_copied |= self.has_generator
         before = habits.Before(self.data)
         reading = self._reading(shard, tells_epoch)
         reading.read(1)
@@ -164,7 +181,7 @@ class Stream:
             self._blame_shuffle(reading, shard)
         self._is_known, data = True, self.data
         is_plain = not (self.is_told or is_stateful(data) or isinstance(data, Iterator))
-        if has_generator and is_plain and before.has_counted(reading.source):
+        if self.has_generator and is_plain and before.has_counted(reading.source):
             self._is_copied, self._counting = False, reading.source  # it may seed by that count
         if not (self.is_factory or self.is_told) and libraries.misses_epoch(data):
             reading.facts.append(
@@ -172,6 +189,8 @@ class Stream:
                 "which rows its skip or take means. Cut it before any shuffle, or pass a callable "
                 "that shuffles by its Shard's seed."
             )
+        if self._settings is None:
+            self.look_for_changes()
         if self.is_factory and reading.drew and shard.total > 1 and not shuffled:
             self._parts_are_drawn = self._are_parts_drawn(shard.total)
         return self._reading(shard, tells_epoch) if self._parts_are_drawn else reading
@@ -193,9 +212,9 @@ class Stream:
         where parts are nothing but draws, as of made-up samples, they would all be the same.
         """
 
-        def head(number: int, seed: int) -> Trace | None:
+        def head(number: int, seed: int) -> OrderTrace | None:
             make = functools.partial(self._source, self.shard(number, total, 0, 0), True, [], False)
-            reading = Reading(make, OwnGenerators(seed), Trace())
+            reading = Reading(make, OwnGenerators(seed), OrderTrace())
             reading.read(_HEAD, keep=False)
             return reading.trace
 

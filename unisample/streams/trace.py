@@ -15,7 +15,7 @@ _FACTOR, _PRIME = 1_000_003, 2**32 - 5
 Likeness = Literal["same", "partly", "different"]
 
 
-class Trace(NamedTuple):
+class OrderTrace(NamedTuple):
     """It follows each field of the items by itself, so that a random one does not hide an order.
 
     Attributes:
@@ -28,7 +28,7 @@ class Trace(NamedTuple):
     firsts: tuple[int, ...] = ()
     sums: tuple[int, ...] = ()
 
-    def after(self, item: Any, position: int) -> Trace:
+    def after(self, item: Any, position: int) -> OrderTrace:
         """With the item that stands at `position`, counted from 0."""
         if position >= HEAD and position % _STRIDE:
             return self
@@ -36,17 +36,17 @@ class Trace(NamedTuple):
         names = self.names or tuple(sorted(named)[:_MOST_FIELDS])
         values = tuple(digest(named.get(name)) % _PRIME for name in names)
         if not self.names:
-            return Trace(names, values, (0,) * len(names))
+            return OrderTrace(names, values, (0,) * len(names))
         columns = zip(self.sums, values, self.firsts, strict=True)
         sums = tuple((total * _FACTOR + value - first) % _PRIME for total, value, first in columns)
-        return Trace(names, self.firsts, sums)
+        return OrderTrace(names, self.firsts, sums)
 
     @property
     def varies(self) -> bool:
         """Whether it has told any two items apart."""
         return any(self.sums)
 
-    def likeness(self, other: Trace) -> Likeness:
+    def likeness(self, other: OrderTrace) -> Likeness:
         """How two readings compare. A field that never changes says nothing of the order."""
         own, theirs = ({name: rest for name, *rest in zip(*t, strict=True)} for t in (self, other))
         pairs = [(own[name], theirs[name]) for name in own.keys() & theirs.keys()]
@@ -61,9 +61,9 @@ class Trace(NamedTuple):
         return "".join(f"{number:08x}" for column in zip(*self, strict=True) for number in column)
 
     @staticmethod
-    def from_text(text: str) -> Trace:
+    def from_text(text: str) -> OrderTrace:
         """The reverse of `text`. Anything else is a `ValueError`."""
         if len(text) % 24:
             raise ValueError(text)
         numbers = tuple(int(text[at : at + 8], 16) for at in range(0, len(text), 8))
-        return Trace(numbers[0::3], numbers[1::3], numbers[2::3])
+        return OrderTrace(numbers[0::3], numbers[1::3], numbers[2::3])

@@ -157,8 +157,9 @@ class WorkerStream:
         if self._blend is None or self._blend[0] != (task.world, part):
             self._blend = ((task.world, part), self._new_blend(task))
         blend = self._blend[1]
-        for stream in setup.streams if task.has_changed else ():
-            stream.has_changed = True
+        for stream in setup.streams if task.first else ():
+            stream.has_changed |= task.has_changed
+            stream.look_for_changes()
         if task.probes:
             self._probe(task.epoch, state)
         blend.seek(task.epoch, state)
