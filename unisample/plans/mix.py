@@ -243,7 +243,8 @@ class Mix(Plan):
             lines.append(
                 f"  {source.label}{' (main)' * self.sources[number].main}: "
                 f"{source.size:,} samples, {order or 'in order'}, "
-                f"{100 * self.weights[number] / sum(self.weights):.3g} %, {passes:.3g} pass{'es' * (passes != 1)}"
+                f"{100 * self.weights[number] / sum(self.weights):.3g} %, "
+                f"{passes:.3g} pass{'es' * (passes != 1)}"
             )
         if len(self.sources) > _MOST_SHOWN:
             lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")
