@@ -98,7 +98,7 @@ def test_a_mix_of_streams(runs, ranks, kind):
         unbroken, resumed = found[kind]
         options = {"backend": "numpy", "rank": rank, "world_size": 2, "collate_fn": list}
         loader = us.loader(
-            runs.streams(kind), **options, tail=None if kind == "callable" else "pad"
+            runs.streams(kind), **options, tail="exact" if kind == "callable" else "pad"
         )
         whole = [[row["number"] for row in batch] for _ in range(8) for batch in loader]
         assert numbers(unbroken) == whole[:32]

@@ -13,6 +13,8 @@ import unisample as us
 
 def load(mix, rank=0, world=1, **options):
     options = {"backend": "numpy", "collate_fn": list, **options}
+    if options.get("num_workers") and not options.get("threads"):
+        options.setdefault("multiprocessing_context", "fork")  # many sources are local functions
     return us.loader(mix, rank=rank, world_size=world, **options)
 
 

@@ -47,13 +47,12 @@ KINDS = {
     "with a state": lambda add: Seekable(range(10**6), add),
     "with a forgetful state": lambda add: Forgetful(range(10**6), add),
 }
-FORKED = {"multiprocessing_context": "fork"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "options",
-    [{}, {"num_workers": 1, **FORKED}, {"num_workers": 1, "persistent_workers": True, **FORKED}],
+    [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}],
 )
 def test_a_source_that_carries_on(kind, options):
     reads = Counter()
@@ -71,7 +70,7 @@ def test_loops_that_are_left_early(kind, readers, is_peeked_at):
     reads = Counter()
     numbers = KINDS[kind](reads.add)
     data = (lambda shard: ([n] for n in numbers(shard))) if kind == "callable" else Boxed(numbers)
-    loader = load(alone(data, 50, until=10**6), num_workers=2, collate_fn=collate, **FORKED)
+    loader = load(alone(data, 50, until=10**6), num_workers=2, collate_fn=collate)
     seen = []
     for _ in range(EPOCHS):
         if is_peeked_at:
@@ -120,7 +119,7 @@ class Numbers:
 def test_workers_that_have_stayed_are_replaced_after_a_change(what, monkeypatch):
     collate = Scaled()
     monkeypatch.setitem(globals(), "TABLE", TABLE.copy())
-    loader = load(alone(Numbers(), 10, until=10), num_workers=1, collate_fn=collate, **FORKED)
+    loader = load(alone(Numbers(), 10, until=10), num_workers=1, collate_fn=collate)
     (first, _), (second, _) = *loader, *loader
     {
         "attribute": lambda: setattr(collate, "scale", -1),

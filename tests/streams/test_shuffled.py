@@ -88,6 +88,13 @@ def test_each_pass_and_each_seed_has_an_order_of_its_own(kind, until):
         assert tuple(flat(us.StreamMix(mix.sources, 8, until=until, seed=1))) not in orders
 
 
+def test_workers_that_are_new_interpreters_agree_too():
+    kinds = (sources.OnRandom, sources.OnItsOwnGenerator, sources.ByEpoch)
+    mix = us.StreamMix([S(kind(map(str, ALL[:50])), 1) for kind in kinds], 8, until=400)
+    spawned = load(mix, num_workers=2, multiprocessing_context="spawn")
+    assert [list(spawned), list(spawned)] == [list(mix), list(mix)]
+
+
 def test_two_sources_draw_apart_and_the_batch_size_changes_nothing():
     def parts(batch_size):
         mix = us.StreamMix([S(sources.OnNumpy(ALL), 1), S(sources.OnNumpy(ALL), 1)], batch_size)

@@ -56,7 +56,7 @@ def wrong(state: dict[str, Any]) -> None:
     us.loader(data, plan, sources="id")  # type: ignore[call-overload]
     us.loader(data, plan, backend="torch", pin_memroy=True)  # type: ignore[call-overload]
     us.loader(data, plan, prefetch_factor="2")  # type: ignore[call-overload]
-    us.loader(data, plan, batch_size=4)  # type: ignore[call-overload]
+    us.loader(data, plan, shuffle=True)  # type: ignore[call-overload]
     us.loader(data, plan).load_statedict(state)  # type: ignore[attr-defined]
     us.loader(data, plan, backend="torch").load_statedict(state)  # type: ignore[attr-defined]
     us.loader(data, plan, backend="paddle").load_statedict(state)  # type: ignore[attr-defined]

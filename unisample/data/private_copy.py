@@ -25,7 +25,6 @@ _T = TypeVar("_T")
 # A longer container is taken for data, whose entries are shared. So are arrays beyond these bytes.
 _LONG, _MOST_BYTES = 256, 2**27
 _DEEPEST = 24
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
 _OWN_COPYING = (
     "__del__",
@@ -128,7 +127,8 @@ def _without_finalizer(kind: Any) -> type:
 
 def is_generator(value: Any) -> bool:
     """Whether it is a random generator of Python's, NumPy's or torch's."""
-    return type(value) in (*_GENERATORS, getattr(sys.modules.get("torch"), "Generator", None))
+    torch = getattr(sys.modules.get("torch"), "Generator", None)
+    return type(value) in (random.Random, np.random.Generator, np.random.RandomState, torch)
 
 
 def reseed(generator: Any, key: int) -> None:
@@ -145,7 +145,7 @@ def reseed(generator: Any, key: int) -> None:
 
 
 def _copy_generator(generator: Any) -> Any:
-    if type(generator) in _GENERATORS:
+    if isinstance(generator, (random.Random, np.random.Generator, np.random.RandomState)):
         return copy.deepcopy(generator)
     return type(generator)(generator.device).set_state(generator.get_state())
 
