@@ -211,3 +211,13 @@ def test_a_report_blames_the_values_for_what_they_leave_out():
     assert warning.startswith("drop_last=True leaves out 296 samples")
     (warning,) = us.inspect(us.Distinct(range(50), 32, drop_last=True), tail="pad").warnings
     assert warning.endswith("Lower batch_size, or pass drop_last=False.")
+
+
+@pytest.mark.needs("trainers")
+@pytest.mark.parametrize("texts", [list("abcabcabcabc"), [*"abcabcabcab", None]])
+def test_a_hugging_face_datasets_texts_count_in_its_own_order(texts):
+    import datasets
+
+    data = datasets.Dataset.from_dict({"text": texts}).select([11, 0, 3, 1, 7, 2])
+    with quietly():
+        assert batches_of(us.Distinct(data, 3)) == batches_of(us.Distinct(data[:], 3))

@@ -99,7 +99,7 @@ def _columns(name: str, keys: Any) -> list[tuple[str, Any]]:
     if isinstance(keys, Mapping):
         return [(f"{name}[{heading!r}]", column) for heading, column in keys.items()]
     if (headings := _headings(name, keys)) is not None:
-        return [(f"{name}[{heading!r}]", keys[heading]) for heading in headings]
+        return [(f"{name}[{heading!r}]", _of_table(keys, heading)) for heading in headings]
     if hasattr(keys, "__array__"):
         if len(getattr(keys, "shape", ())) != 2:
             return [(name, keys)]
@@ -126,6 +126,16 @@ def _headings(name: str, table: Any) -> Any:
         if form.get("columns") is not None and not form.get("output_all_columns"):
             return [heading for heading in table.column_names if heading in form["columns"]]
     return getattr(table, "column_names", None) or getattr(table, "columns", None)
+
+
+def _of_table(table: Any, heading: Any) -> Any:
+    """One column. A Hugging Face dataset's texts come several times as fast by way of NumPy."""
+    features = (table.features if hasattr(type(table), "with_format") else None) or {}
+    if getattr(features.get(heading), "dtype", None) in ("string", "large_string"):
+        stored = table.with_format("arrow")[heading]
+        if getattr(stored, "null_count", None) == 0:
+            return stored.to_numpy().tolist()
+    return table[heading]
 
 
 def _is_column(item: Any) -> bool:
