@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from timing import Row, cpu_milliseconds, medians, peak_megabytes
+from timing import Row, cpu_milliseconds, medians, tenfold
 
 import unisample as us
 
@@ -69,5 +69,4 @@ def measure(rounds: int) -> Iterator[Row]:
     for name in large:
         pair = [large[name], small[name]]
         names = (f"{name}, an epoch of {LARGE:,}", f"of {SMALL:,}")
-        yield Row(*names, "ms", *medians(rounds, *map(cpu_milliseconds, pair)), 1 / 12)
-        yield Row(*names, "MB", *map(peak_megabytes, pair), 1 / 12)
+        yield from tenfold(names, pair, rounds, cpu_milliseconds)

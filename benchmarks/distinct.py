@@ -10,7 +10,7 @@ import datasets
 import numpy as np
 import torch
 from sentence_transformers.base.sampler import NoDuplicatesBatchSampler
-from timing import Row, cpu_milliseconds, medians, peak_megabytes
+from timing import Row, cpu_milliseconds, medians, tenfold
 
 import unisample as us
 
@@ -53,5 +53,4 @@ def measure(rounds: int) -> Iterator[Row]:
         names = (f"`Distinct`, an epoch of {SMALL:,}", f"`NoDuplicatesBatchSampler`{peer}")
         yield Row(*names, "CPU ms", *medians(min(rounds, 3), *runs), target)
     names = (f"`Distinct`, an epoch of {LARGE:,}", f"of {SMALL:,}")
-    yield Row(*names, "CPU ms", *medians(rounds, *map(cpu_milliseconds, (large, small))), 1 / 12)
-    yield Row(*names, "MB", *map(peak_megabytes, (large, small)), 1 / 12)
+    yield from tenfold(names, (large, small), rounds, cpu_milliseconds, "CPU ms")

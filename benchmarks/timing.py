@@ -6,7 +6,7 @@ import gc
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import NamedTuple
 
 Run = Callable[[], float]
@@ -74,6 +74,18 @@ def cpu_milliseconds(work: Callable[[], object]) -> Run:
         return (time.process_time() - start) * 1e3
 
     return run
+
+
+def tenfold(
+    names: tuple[str, str],
+    pair: Sequence[Callable[[], object]],
+    rounds: int,
+    timed: Callable[[Callable[[], object]], Run],
+    unit: str = "ms",
+) -> Iterator[Row]:
+    """The time and memory of some work, beside those of the same on a tenth of the samples."""
+    yield Row(*names, unit, *medians(rounds, *map(timed, pair)), 1 / 12)
+    yield Row(*names, "MB", *map(peak_megabytes, pair), 1 / 12)
 
 
 def peak_megabytes(work: Callable[[], object]) -> float:

@@ -25,7 +25,15 @@ _T = TypeVar("_T")
 # A longer container is taken for data, whose entries are shared. So are arrays beyond these bytes.
 _LONG, _MOST_BYTES = 256, 2**27
 _DEEPEST = 24
-_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict)
+_CONTAINERS = (
+    list,
+    dict,
+    set,
+    collections.deque,
+    collections.OrderedDict,
+    collections.defaultdict,
+    collections.Counter,
+)
 _OWN_COPYING = (
     "__del__",
     "__copy__",
@@ -56,7 +64,7 @@ class Copier:
     def _value(self, value: Any, depth: int) -> Any:
         if id(value) in self._copies or not depth:
             return self._copies.get(id(value), value)
-        if type(value) in _CONTAINERS or type(value) is collections.Counter:
+        if type(value) in _CONTAINERS:
             clone = self._copies[id(value)] = copy.copy(value)
             if len(value) <= _LONG and not isinstance(value, set):
                 for key, entry in value.items() if isinstance(value, dict) else enumerate(value):

@@ -54,6 +54,8 @@ class Reader:
     ) -> None:
         self._stream, self._number, self._total, self._report = stream, number, total, report
         self._recent, self._forgets = Recent(), False
+        # A one-shot iterator can't be read again, so its own state is all that there is.
+        self._is_unchecked = stream.is_quick or stream.one_shot
         self._reading: Reading | None = None
         self._passed = 0  # the items that have left `_reading`, which lags after a seek
         self.seek(0, SourceState())
@@ -177,7 +179,7 @@ class Reader:
         if reading is None:
             return None
         self._start(reading, saved.taken)
-        if stream.is_quick or stream.one_shot:
+        if self._is_unchecked:
             return reading
         forgets = libraries.forgets_buffer(reading.source)
         if self._trace is None:
@@ -257,21 +259,21 @@ class Reader:
 
     def _checked(self, taken: int) -> int:
         """How many items must follow an own state, to check it by."""
-        if self._stream.is_quick or self._stream.one_shot:
+        if self._is_unchecked:
             return 0
         return min(max(taken // 16, _FEWEST_CHECKED), _MOST_CHECKED)
 
     def _save(self, reading: Reading) -> None:
         """Take the source's own state, if it is of use and the last one is old enough."""
-        stream, source = self._stream, reading.source
-        if reading.drew and not (stream.is_quick or stream.one_shot):
+        source = reading.source
+        if reading.drew and not self._is_unchecked:
             self._saves = [Saved()]  # an own state does not hold the generators
         if not is_stateful(source) or reading.has_ended or reading.error is not None:
             return
         given = self._passed + len(reading.ahead)
         if given - self._saves[-1].taken < self._checked(given):
             return
-        if not (stream.is_quick or stream.one_shot):
+        if not self._is_unchecked:
             can_be_checked = reading.trace.varies if reading.trace else self._is_inherited
             if not can_be_checked or reading.drew or self._forgets:
                 return

@@ -99,7 +99,7 @@ class Stream:
 
     def jump(self, shard: Shard, taken: int) -> Reading:
         """A reading of a list from the place after `taken` items."""
-        position = shard.number + (taken - 1) * shard.total + 1
+        position = _position(taken, shard.number, shard.total)
         rest = functools.partial(itertools.islice, self.data, position, None)
         return Reading(rest, None, None, first=shard.number, step=shard.total, position=position)
 
@@ -139,7 +139,7 @@ class Stream:
             trace if self.is_traced else None,
             first=first,
             step=step,
-            position=taken and first + (taken - 1) * step + 1,
+            position=_position(taken, first, step),
         )
         if self.is_factory and self.is_traced and (seed := libraries.shuffle_seed(reading.source)):
             reading.facts.append(ShuffleSeed(*seed))
@@ -150,8 +150,7 @@ class Stream:
         if self.is_factory:
             source = Copier().copy(source) if self._is_copied else source
             source = check_source(source(shard), self.label, "returned", is_quick=self.is_quick)
-        changes = self.is_told or is_stateful(source) or isinstance(source, Iterator)
-        is_copied |= changes or (self._is_copied and not self.is_factory)
+        is_copied |= self._is_moved(source) or (self._is_copied and not self.is_factory)
         number = shard.pass_number * (1 if self.carries else _EPOCHS) + shard.epoch
         if is_copied and not is_one_shot(source):
             source = (copier := Copier()).copy(source)
@@ -163,6 +162,10 @@ class Stream:
         if states and is_stateful(source):
             source.load_state_dict(copy.deepcopy(states[0]))
         return source
+
+    def _is_moved(self, source: Any) -> bool:
+        """Whether telling, loading or reading it is sure to change it."""
+        return self.is_told or is_stateful(source) or isinstance(source, Iterator)
 
     def _first_reading(self, shard: Shard, tells_epoch: bool) -> Reading:
         """It shows the source's habits. If one would make later passes differ, it begins again."""
@@ -180,8 +183,7 @@ class Stream:
                 return self._first_reading(shard, tells_epoch)
             self._blame_shuffle(reading, shard)
         self._is_known, data = True, self.data
-        is_plain = not (self.is_told or is_stateful(data) or isinstance(data, Iterator))
-        if self.has_generator and is_plain and before.has_counted(reading.source):
+        if self.has_generator and not self._is_moved(data) and before.has_counted(reading.source):
             self._is_copied, self._counting = False, reading.source  # it may seed by that count
         if not (self.is_factory or self.is_told) and libraries.misses_epoch(data):
             reading.facts.append(
@@ -219,3 +221,8 @@ class Stream:
             return reading.trace
 
         return head(1, 0) == (first := head(0, 0)) and head(0, 1) != first
+
+
+def _position(taken: int, first: int, step: int) -> int:
+    """How many items a source has given once a part has taken `taken`, one in every `step`."""
+    return taken and first + (taken - 1) * step + 1
