@@ -15,6 +15,8 @@ from unisample.plans.links import link_of
 class ForeignOrder(Order):
     """What a sampler yields. `size` is None where no dataset is known."""
 
+    _stored_name = "ForeignOrder"
+
     def __init__(
         self, name: str, sampler: Any, size: int | None, set_epoch: SetEpoch | None = None
     ) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unisample.checks import Ints
-from unisample.plans.fingerprint import shorten
+from unisample.plans.fingerprint import shorten, stored_name
 from unisample.plans.plan import Plan, SamplePlan
 
 
@@ -35,7 +35,7 @@ class Order(ABC):
     def settings(self) -> dict[str, Any]:
         """All that decides the order, beside its size and seed."""
         spread = {"num_replicas": self.replicas} if self.strided else {}
-        return {"order": type(self).__name__, "total_size": self.total, **spread}
+        return {"order": stored_name(self), "total_size": self.total, **spread}
 
     def evidence(self, epoch: int) -> Ints | None:
         """What a state must record of an epoch, where `settings` does not decide its order."""
@@ -77,6 +77,8 @@ class OrderPlan(Plan):
 class Ordered(OrderPlan, SamplePlan):
     """An order in batches, such that each rank gets what it gets in the original."""
 
+    _stored_name = "Ordered"
+
     def __init__(self, order: Order, batch_size: int, drop_last: bool = False) -> None:
         super().__init__(
             order.size, batch_size, order.seed, stream_length=order.total, drop_last=drop_last
@@ -104,6 +106,8 @@ class Ordered(OrderPlan, SamplePlan):
 
 class Sequential(Order):
     """Every index, from the first."""
+
+    _stored_name = "Sequential"
 
     def __init__(self, size: int) -> None:
         super().__init__(size, size)

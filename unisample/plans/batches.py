@@ -32,6 +32,7 @@ class Batches(SamplePlan):
     (3, [8, 9])
     """
 
+    _stored_name = "Batches"
     _blocks: BlockOrder | None = None
 
     def __init__(

@@ -66,6 +66,8 @@ class Buckets(Plan):
     [[0, 2], [3, 5, 1, 4]]
     """
 
+    _stored_name = "Buckets"
+
     def __init__(
         self,
         lengths: Iterable[float],

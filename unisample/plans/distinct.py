@@ -48,6 +48,8 @@ class Distinct(Plan):
     [[0, 3], [1, 2]]
     """
 
+    _stored_name = "Distinct"
+
     def __init__(
         self,
         keys: Iterable[Any] | Mapping[Any, Iterable[Any]],

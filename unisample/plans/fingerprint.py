@@ -13,6 +13,16 @@ from unisample.errors import InvalidTypeError
 _LONGEST_VALUE, _MOST_SETTINGS = 40, 12
 
 
+def stored_name(thing: object) -> str:
+    """What saved states call a plan, an order or a sampler.
+
+    Our classes pin it as `_stored_name`, so they can be renamed. Any other, a subclass of ours
+    too, goes by its own name.
+    """
+    kind = type(thing)
+    return str(vars(kind).get("_stored_name", kind.__name__))
+
+
 def summarise(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as JSON. Short ones stay readable, for errors; long ones become digests."""
     entries = list(settings.items())

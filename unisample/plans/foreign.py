@@ -34,6 +34,8 @@ class ForeignBatches(Plan):
     from the other ranks', and its state leaves their order out, so that all ranks can load it.
     """
 
+    _stored_name = "ForeignBatches"
+
     def __init__(
         self,
         name: str,

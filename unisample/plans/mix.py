@@ -65,6 +65,8 @@ class Mix(Plan):
     ([3, 4, 5, 7], [0, 0, 0, 1])
     """
 
+    _stored_name = "Mix"
+
     def __init__(
         self,
         sources: Iterable[Source | Any],

@@ -42,6 +42,8 @@ class MultiScale(Plan):
     (16, 4, 8)
     """
 
+    _stored_name = "MultiScale"
+
     def __init__(
         self,
         data: int | Sized,

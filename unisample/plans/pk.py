@@ -40,6 +40,8 @@ class PK(Plan):
     True
     """
 
+    _stored_name = "PK"
+
     def __init__(
         self,
         labels: Iterable[Hashable],

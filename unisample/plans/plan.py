@@ -17,7 +17,7 @@ from unisample.order.permutation import permute
 from unisample.order.spans import spans
 from unisample.plans.blocks import BlockOrder
 from unisample.plans.chunk import Chunk
-from unisample.plans.fingerprint import shorten, summarise
+from unisample.plans.fingerprint import shorten, stored_name, summarise
 from unisample.plans.links import EpochLink
 
 _T = TypeVar("_T")
@@ -206,7 +206,7 @@ class Plan(metaclass=_FrozenOnceMade):
     def _identity(self) -> dict[str, Any]:
         # A stream is the same whatever it is cut into.
         cut = {"batch_size": self.batch_size} if self.has_whole_batches else {}
-        basics = {"kind": type(self).__name__, "size": self.size, "seed": self.seed}
+        basics = {"kind": stored_name(self), "size": self.size, "seed": self.seed}
         return {**basics, **cut, **self.settings()}
 
     def __repr__(self) -> str:

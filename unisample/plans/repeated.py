@@ -36,6 +36,7 @@ class Repeated(SamplePlan):
     True
     """
 
+    _stored_name = "Repeated"
     _begun = (-1, 0)
 
     def __init__(

@@ -39,6 +39,7 @@ class Weighted(SamplePlan):
     {1, 3}
     """
 
+    _stored_name = "Weighted"
     _labels: Ints | None = None  # of a balanced one
 
     def __init__(

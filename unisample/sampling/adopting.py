@@ -42,6 +42,8 @@ class Adopted(ForeignBatches):
     `locator` finds this process's rank, if the batches are that rank's alone.
     """
 
+    _stored_name = "Adopted"
+
     def __init__(self, batch_sampler: Any, size: int, locator: Locator | None) -> None:
         parts = [batch_sampler, getattr(batch_sampler, "sampler", None)]
         holder = next((part for part in parts if hasattr(part, "set_epoch")), None)

@@ -21,6 +21,7 @@ def paddle_shuffled(indices: Ints, epoch: int) -> Ints:
 class PaddleDistributed(Order):
     """`DistributedBatchSampler`'s: topped up first, and then shuffled by the epoch alone."""
 
+    _stored_name = "PaddleDistributed"
     strided = False
 
     def __init__(self, size: int, replicas: int, shuffle: bool, seed: int = 0) -> None:
@@ -40,6 +41,8 @@ class Unsharded(Batches):
 
     The rank is no part of the saved state, so each rank can go on from any other's.
     """
+
+    _stored_name = "Unsharded"
 
     def __init__(
         self,

@@ -78,6 +78,8 @@ class TextScales(Plan):
         keys: what the dataset is to be indexed by, given a batch's rows.
     """
 
+    _stored_name = "TextScales"
+
     def __init__(
         self,
         dataset: Any,

@@ -25,6 +25,8 @@ _ENDLESS = 10**12
 class RepeatedAugment(Order):
     """`RASampler`'s: each sample several times in a row, cut to `length` over all ranks."""
 
+    _stored_name = "RepeatedAugment"
+
     def __init__(
         self, size: int, length: int, replicas: int, shuffle: bool, repeats: int, seed: int
     ) -> None:
@@ -43,6 +45,7 @@ class RepeatedAugment(Order):
 class OneScale(SamplePlan):
     """`MultiScaleSampler` outside training: `(width, height, index)` in order, at one size."""
 
+    _stored_name = "OneScale"
     shuffle = False
 
     def __init__(
@@ -61,6 +64,8 @@ class OneScale(SamplePlan):
 
 class Identities(Plan):
     """Endless batches with `p` labels of `k` samples from each domain, the domains in order."""
+
+    _stored_name = "Identities"
 
     def __init__(self, labels: Ints, domains: Ints, p: int, k: int, seed: int) -> None:
         self._labels, self._domains, self._shape = labels, domains, (p, k)

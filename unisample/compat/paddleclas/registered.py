@@ -112,6 +112,8 @@ class RankBatches(Plan):
     needs passes of one length, so each is cut, or topped up from its start, to that of the first.
     """
 
+    _stored_name = "RankBatches"
+
     def __init__(self, path: str, sampler: Any, size: int, batch_size: int, world: World) -> None:
         super().__init__(size, batch_size)
         self._path, self._sampler, self._ranks = path, sampler, world.size

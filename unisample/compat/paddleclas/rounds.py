@@ -22,6 +22,8 @@ class Rounds(Plan):
     With fewer rounds an epoch is the start of one with more, so a position means the same in both.
     """
 
+    _stored_name = "Rounds"
+
     def __init__(self, first: PK, count: int) -> None:
         super().__init__(first.size, first.batch_size, first.seed)
         self._rounds = [first, *map(first.reseeded, range(1, count))]

@@ -18,6 +18,8 @@ _LOADER_DRAWS = 2
 class TorchRandom(Order):
     """`RandomSampler`'s: every epoch goes on in the stream of one generator."""
 
+    _stored_name = "TorchRandom"
+
     def __init__(
         self, size: int, total: int, seed: int, replacement: bool, in_loader: bool
     ) -> None:
@@ -56,6 +58,8 @@ class TorchRandom(Order):
 
 class TorchDistributed(Order):
     """`DistributedSampler`'s: a shuffle seeded by seed plus epoch, then topped up or cut."""
+
+    _stored_name = "TorchDistributed"
 
     def __init__(self, size: int, replicas: int, shuffle: bool, seed: int, drop_last: bool) -> None:
         each = size // replicas if drop_last else -(-size // replicas)

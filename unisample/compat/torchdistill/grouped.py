@@ -28,6 +28,7 @@ class Grouped(OrderPlan):
     as many batches as its samples would fill.
     """
 
+    _stored_name = "Grouped"
     batch_size: int
 
     def __init__(self, order: Order, group_ids: Iterable[Hashable], batch_size: int) -> None:
