@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 from unisample.backends.frameworks import WithOtherFrameworks
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError
 from unisample.loading.feed import Feed, Workers, closing
 from unisample.order import hashing
 from unisample.sampling.iterator import attempt
@@ -18,8 +18,6 @@ from unisample.workers.pool import WorkerPool
 # The feed is made of these, and would not notice a change.
 _FIXED = ("batch_sampler", "batch_size", "collate_fn", "dataset", "drop_last", "num_workers")
 _ARGUMENTS = ("allow_changes", "max_errors", "rotate", "seed_workers", "tail")
-# After so many restarts of a stream's workers, their reading again outweighs the run's own.
-_OFTEN = 4
 
 
 class PooledLoader(Loader):
@@ -65,26 +63,10 @@ class PooledLoader(Loader):
         """For `feed.loop`. `seed` gives the first worker's, if this loop has to start them."""
         if (pool := self._pool) is None:
             return None
-        before = pool.options
         pool.options = WorkerOptions.among({n: getattr(self, n) for n in WorkerOptions._fields})
-        if not pool.options.persistent_workers and pool.options != before:
+        if not pool.options.persistent_workers:
             pool.dismiss_idle()
-        if not (pool.options.persistent_workers or self.feed.threads):
-            self._dismiss_if_stale(pool)
-        keep = self.feed.needs_workers
-        return lambda tasks: pool.map(tasks, seed=seed, keep=keep)
-
-    def _dismiss_if_stale(self, pool: WorkerPool) -> None:
-        """Workers that have stayed unasked must not miss a change that new ones would see."""
-        if self.feed.has_changed() and pool.dismiss_idle():
-            vars(self)["_restarts"] = restarts = vars(self).get("_restarts", 0) + 1
-            if restarts == _OFTEN:
-                warn(
-                    "Something that this StreamMix's sources or collate_fn use keeps changing "
-                    "between epochs, so each epoch gets new workers, which read the streams again "
-                    "up to their place. Take the epoch from us.batch_info(), or pass "
-                    "persistent_workers=True, whose workers see no such change."
-                )
+        return lambda tasks: pool.map(tasks, seed=seed)
 
     def _seed_from(self, draw: int) -> int:
         """A seed for workers. `draw` comes from a copy of the caller's generator.

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from unisample.data import reachable
 from unisample.loading.collation import Collation
 from unisample.loading.failure import Failure
 from unisample.loading.fetch import Fetch
 from unisample.loading.tasks import Reseed, Tasks, Watcher
 from unisample.sampling.iterator import Failed, LoopIterator, attempt
+from unisample.sampling.sampler import Sampler
 
+_T = TypeVar("_T")
 Workers = Callable[[Iterable[Any]], Iterable[Any]]
 
 
@@ -44,33 +45,15 @@ class Feed:
         self.sampler, self.is_stream, self._tasks = tasks.sampler, tasks.is_stream, tasks
         self.collate_fn = collation.collate_fn
         self.fetch = Fetch(tasks.read, collation, reseed, threads)
-        self._settings: list[int] = []
 
     @property
     def skipped(self) -> list[tuple[int, BaseException]]:
         """What the loader gives by this name."""
         return self._tasks.skipped.listed()
 
-    def needs_workers(self) -> bool:
-        """Whether the workers of the loop that is ending should stay for the next one.
-
-        They should if they are far into a stream that carries on, which new ones would read again.
-        """
-        return self._tasks.needs_workers()
-
-    def has_changed(self) -> bool:
-        """Whether the caller has changed what new workers would see, since the last call.
-
-        It is looked into only where workers may stay unasked.
-        """
-        streams = self.dataset.setup.streams if self.is_stream else []
-        if not any(stream.carries and not stream.is_listed for stream in streams):
-            return False
-        parts = [stream.data for stream in streams], [self.collate_fn]
-        now = [reachable.settings(roots) for roots in parts]
-        before, self._settings = self._settings or now, now
-        self.sampler.has_changed |= before[0] != now[0]
-        return before != now
+    def as_batch_sampler(self, make: Callable[[Sampler], _T]) -> _T | None:
+        """What `make` gives for the sampler, or None where that has no indices."""
+        return make(self.sampler) if isinstance(self.sampler, Sampler) else None
 
     def here(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """What workers would give for the tasks, made in this thread."""

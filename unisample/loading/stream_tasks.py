@@ -47,9 +47,6 @@ class StreamTasks:
                     watcher(counts, self.sampler.has_length and not self.sampler.remaining())
                 yield batch
 
-    def needs_workers(self) -> bool:
-        return not self.sampler.reads_once and self.sampler.is_far_into_a_pass()
-
     def _read_here(self, tasks: Iterable[Any], answers: Answers) -> Generator[Any, None, None]:
         """The answers of threads that only collate what the loop's thread has read.
 

@@ -43,9 +43,6 @@ class Tasks(Protocol):
     def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
         """One loop's batches. `answers` gives each task's batch and progress, in order."""
 
-    def needs_workers(self) -> bool:
-        """Whether the workers of the loop that is ending hold a place that is costly to find."""
-
 
 class PlanTask(NamedTuple):
     """One batch of a plan. `key` stands for its place in the run; `sources` is None if unwanted."""
@@ -94,9 +91,6 @@ class PlanTasks:
                     yield batch
 
         return self.sampler.deliver_route(batches)
-
-    def needs_workers(self) -> bool:
-        return False
 
     def _following(
         self, route: Route, note: Callable[[tuple[Steps, list[Any]]], None]

@@ -33,6 +33,7 @@ class ChangingSampler(Sampler):
         removed: the sources that it remembers, and that its mix does not have.
     """
 
+    allows_changes = True
     plan: Mix
     _changed: ChangedMix
 

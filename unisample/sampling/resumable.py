@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.plans.plan import Plan
-
-Weights = Mapping[str, SupportsFloat] | Iterable[SupportsFloat]
+from unisample.sampling.base import Weights as Weights
 
 
 class Resumable:
@@ -61,7 +60,8 @@ class FixedSettings:
         def __setattr__(self, name: str, value: Any) -> None:
             if name in self._fixed and differs(self._setting(name, value), value):
                 raise cannot_set(name, value)
-            super().__setattr__(name, value)
+            if not (name in self._fixed and isinstance(getattr(type(self), name, None), property)):
+                super().__setattr__(name, value)
 
     def _setting(self, name: str, default: Any) -> Any:
         return vars(self).get(name, default)

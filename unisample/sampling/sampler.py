@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import ABC
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -13,9 +12,10 @@ from unisample.plans.changed_mix import ChangedMix, Origin
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.sampling import block_state
+from unisample.sampling.base import BaseSampler, Weights
 from unisample.sampling.block_advice import BlockWatch
 from unisample.sampling.cursor import Cursor, EpochPosition
-from unisample.sampling.resumable import BatchSampler, FixedSettings, Weights
+from unisample.sampling.resumable import BatchSampler, FixedSettings
 from unisample.sampling.route import Route
 from unisample.sampling.state import check_same_plan, damaged, read_state, whole_number, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 
 
 @BatchSampler.register
-class Sampler(FixedSettings, ABC):
+class Sampler(FixedSettings, BaseSampler):
     """Yields one rank's batches of a plan, as lists of indices. Each loop is one epoch.
 
     `process_group` is asked at each use, so a sampler made before the group starts is right.
@@ -71,9 +71,8 @@ class Sampler(FixedSettings, ABC):
         return world
 
     @property
-    def epoch(self) -> int:
-        """The epoch of the loop that is running, else of the next one."""
-        return self._cursor.epoch()
+    def batch_size(self) -> int | None:
+        return self.plan.batch_size
 
     def steps(self, rank: int | None = None) -> Steps:
         """This rank's steps, or another's, in the whole of the current or coming epoch."""
@@ -130,17 +129,9 @@ class Sampler(FixedSettings, ABC):
             "us.loader or us.batch_sampler."
         )
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next loop this epoch, from its start or from a position just loaded in it."""
-        self._cursor.set_epoch(epoch)
-
     def remaining(self) -> int:
         """This rank's steps between the place of a saved state and the end of its epoch."""
         return self._steps(self._reached(is_saved=False)).count
-
-    def is_resumed(self) -> bool:
-        """Whether the next loop goes on from a loaded position past an epoch's start."""
-        return self._cursor.is_resumed()
 
     def coming(self) -> Steps:
         """This rank's steps in the next loop."""
@@ -187,7 +178,7 @@ class Sampler(FixedSettings, ABC):
         return f"<rank {rank} of {size}, tail={self.tail!r}, epoch {self.epoch} of {self.plan!r}>"
 
     @property
-    def _cursor(self) -> Cursor:
+    def _cursor(self) -> Cursor:  # type: ignore[override]
         """It has first caught up with `set_epoch` on the samplers that the plan was made from."""
         for link in self._links:
             if (latest := link.latest()) != self._heard.get(link):

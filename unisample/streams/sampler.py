@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from unisample.errors import InvalidTypeError, StateError
 from unisample.plans.fingerprint import summarise
+from unisample.sampling.base import BaseSampler
 from unisample.sampling.cursor import Cursor, EpochPosition, Loop
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail
@@ -21,7 +22,7 @@ from unisample.world import Locator, World
 from unisample.world.store import group_store
 
 
-class StreamSampler:
+class StreamSampler(BaseSampler):
     """What `Sampler` is to a plan. `worker_stream` answers its tasks, here or in workers.
 
     Attributes:
@@ -61,17 +62,12 @@ class StreamSampler:
         self._beginnings: dict[int, RankState] = {}
         self._loops = 0
         self.has_length = isinstance(setup.spec.until, int)
+        self.has_one_state = not setup.sharded
         self._guard.check_start(self._locator.guess(), num_workers)
 
     @property
-    def world(self) -> World:
-        """This process's rank and the world size, as they are now."""
-        return self._locator.find()
-
-    @property
-    def epoch(self) -> int:
-        """The epoch of the loop that is running, else of the next one."""
-        return self._cursor.epoch()
+    def batch_size(self) -> int:
+        return self._setup.batch_size
 
     def __len__(self) -> int:
         steps = self._setup.steps(self.world, self.tail)
@@ -93,7 +89,7 @@ class StreamSampler:
             return whole - position.steps
         return Steps(steps.plan, self.world, self.tail, 0, state.taken).count
 
-    def steps(self) -> NoReturn:
+    def steps(self, rank: int | None = None) -> NoReturn:
         """Refused: what `Sampler` gives here is indices."""
         raise InvalidTypeError("A StreamMix has no indices. Loop over the loader.")
 
@@ -144,10 +140,6 @@ class StreamSampler:
                         return True
                     again += place.taken - place.saved.taken
         return again > taken // 8
-
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next loop this epoch, from its start or from a position just loaded in it."""
-        self._cursor.set_epoch(epoch)
 
     def skip(self, steps: int) -> NoReturn:
         """Refused: a stream can pass over samples only by reading them."""

@@ -46,14 +46,12 @@ class WorkerPool:
         tasks: Iterable[Any],
         *,
         seed: Callable[[], int] | None = None,
-        keep: Callable[[], bool] = bool,
     ) -> Generator[Any, None, None]:
         """Give `work(task)` for each task, in order. Task `k` goes to worker `k % num_workers`.
 
         At most `prefetch_factor * num_workers` tasks are taken beyond the results given. A loop
         that starts while another is unfinished gets workers of its own. If this loop starts
         processes, number `i` seeds `random` and `numpy.random` with `seed() + i`, or afresh.
-        If `keep()` is true at its end, its workers stay for the next loop as persistent ones do.
 
         An `Exception` from `work` is given as a `Failed`. A worker that dies, is stuck or can't
         start raises an error, which ends the loop and its workers, persistent ones too.
@@ -86,19 +84,17 @@ class WorkerPool:
             group.stop(grace=0.1)
             raise
         finally:
-            if group.is_running and not self._idle and (options.persistent_workers or keep()):
+            if group.is_running and not self._idle and options.persistent_workers:
                 group.abandon()
                 self._idle.append(group)
             else:
                 group.stop()
         backlog.raise_if_failed()
 
-    def dismiss_idle(self) -> bool:
-        """End the workers that wait for the next loop, and say whether there were any."""
-        idle, self._idle[:] = self._idle.copy(), []
-        for group in idle:
-            group.stop()
-        return bool(idle)
+    def dismiss_idle(self) -> None:
+        """End the workers that wait for the next loop."""
+        while self._idle:
+            self._idle.pop().stop()
 
     def close(self) -> None:
         """End all workers. A later loop starts new ones."""
