@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NoReturn, SupportsFloat
 
+import numpy as np
+
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.blocks import Blocks, flag_or_blocks
@@ -27,7 +29,8 @@ class Source:
         resume: for a stream with a state of its own, "quick" resumes by that state unchecked, and
             loses what the state forgets. "exact" reads again as much as it has to.
         check_order: for a stream, whether its readings in different workers, ranks and runs are
-            compared. Turn it off if the items' content is random and their order is not.
+            compared. A string is the name of the field that tells a stream's items apart, where
+            other fields may differ between readings. Turn it off if no field does.
         set_epoch: for a stream with that method, whether the mix tells a copy of it each pass.
     """
 
@@ -38,7 +41,7 @@ class Source:
     name: str | None
     shuffle: bool | Blocks | None
     resume: Literal["exact", "quick"]
-    check_order: bool
+    check_order: bool | str
     set_epoch: bool
 
     def __init__(
@@ -51,7 +54,7 @@ class Source:
         name: str | None = None,
         shuffle: bool | Blocks | None = None,
         resume: Literal["exact", "quick"] = "exact",
-        check_order: bool = True,
+        check_order: bool | str = True,
         set_epoch: bool = True,
     ) -> None:
         if name is not None and not isinstance(name, str):
@@ -74,7 +77,7 @@ class Source:
             name=name,
             shuffle=None if shuffle is None else flag_or_blocks(shuffle),
             resume=checks.choice("resume", resume, ("exact", "quick")),
-            check_order=checks.flag("check_order", check_order),
+            check_order=_flag_or_field(check_order),
             set_epoch=checks.flag("set_epoch", set_epoch),
         )
         if self.main and weight == 0:
@@ -90,3 +93,16 @@ class Source:
         given = {n: v for n, v in vars(self).items() if n != "data" and v != FOR_STREAMS.get(n)}
         arguments = "".join(f", {name}={value!r}" for name, value in given.items())
         return f"Source({checks.show(self.data)}{arguments})"
+
+
+def _flag_or_field(check_order: object) -> bool | str:
+    if isinstance(check_order, (bool, np.bool_)):
+        return bool(check_order)
+    way_out = "Pass True, False, or the name of the field that tells the items apart."
+    if not isinstance(check_order, str):
+        raise InvalidTypeError(
+            f"check_order={checks.show(check_order)} is neither a bool nor a string. {way_out}"
+        )
+    if not check_order:
+        raise InvalidValueError(f"check_order='' names no field. {way_out}")
+    return check_order
