@@ -82,7 +82,7 @@ def test_a_mix_with_every_key(load):
     schedule = {40: [1, 0, 1], 120: [1, 7, 2]}
     plan = us.Mix(sources, 4, drop_last=True, seed=2**64 - 1, schedule=schedule, **options)
     text = text.replace('"café" =', unicodedata.normalize("NFD", '"café" ='))
-    assert identity(load(text.replace("\n", "\r\n"), "PLAN.TOML", "utf-16")) == identity(plan)
+    assert identity(load(text.replace("\n", "\r\n"), "PLAN.TOML", "utf-8-sig")) == identity(plan)
 
 
 def test_the_samples_load_and_have_every_kind():
@@ -111,7 +111,7 @@ def test_yaml_does_not_change_what_was_typed(load):
     ],
 )
 def test_labels_as_people_save_them(load, tmp_path, entry, text):
-    (tmp_path / "v.txt").write_bytes(text.encode("utf-16"))
+    (tmp_path / "v.txt").write_bytes(text.encode("utf-8-sig"))
     assert identity(load(f"{PK}labels: {entry}")) == identity(us.PK(LABELS, 2, 2))
 
 

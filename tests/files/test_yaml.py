@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from unisample import UnisampleError
-from unisample.files.yaml import read_yaml
+from unisample.files.documents import read_yaml
 
 
 @pytest.fixture

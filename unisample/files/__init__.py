@@ -1,1 +1,5 @@
-"""Files as people save them: text, YAML, and the plans written in them."""
+"""Plan files, and the text, YAML, TOML, JSON, CSV and .npy files that they are made of.
+
+`plan.py` builds a plan from the data that `documents.py` reads. An `Entry` is one value of that
+data, `scalars.py` reads the numbers in it, and `columns.py` the files with a value for each sample.
+"""

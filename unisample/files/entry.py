@@ -7,12 +7,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from unisample import checks
 from unisample.errors import suggest
 from unisample.files import scalars
-from unisample.files.text import FileError
+from unisample.files.text import SAVE_AS_UTF8, FileError, is_utf8, printable
 
 _T = TypeVar("_T")
 _FLAGS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
@@ -35,12 +35,12 @@ class Entry(NamedTuple):
 
     file: str
     key: str
-    value: Any
+    value: object
 
     @property
     def place(self) -> str:
         """The file and the key, as a message begins."""
-        return f"{self.file}: {self.key}" if self.key else self.file
+        return f"{self.file}: {printable(self.key)}" if self.key else self.file
 
     def error(self, problem: str) -> FileError:
         """The error for a mistake here."""
@@ -89,8 +89,18 @@ class Entry(NamedTuple):
         text = self.text().lower()
         return _MEANT.get(text) == name or bool(difflib.get_close_matches(text, [name]))
 
+    def check_utf8(self) -> None:
+        """Refuse text in another encoding, whose letters could only be guessed."""
+        if isinstance(self.value, str) and not is_utf8(self.value):
+            raise self.error(f"{checks.show(printable(self.value))} is not UTF-8. {SAVE_AS_UTF8}.")
+
     def text(self) -> str:
-        """A name, a label, or the text of a number."""
+        """A name, or the text of a number."""
+        self.check_utf8()
+        return self.label()
+
+    def label(self) -> str:
+        """Text that is only compared with other text, and so may be in any encoding."""
         if isinstance(self.value, bool):
             return str(self.value).lower()
         if isinstance(self.value, int) and abs(self.value) >= 10**100:
@@ -118,7 +128,7 @@ class Entry(NamedTuple):
         """A whole number of at least 0."""
         return self._parse(scalars.whole)
 
-    def number(self) -> Any:
+    def number(self) -> int | float | Fraction:
         """A number of at least 0, as Python would be given it: a fraction only if it must be."""
         exact = self._parse(scalars.number)
         if exact.denominator == 1:

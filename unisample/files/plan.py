@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar, overload
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple, TypeVar, overload
 
-from unisample import checks
-from unisample.errors import InvalidTypeError, UnisampleError, suggest
+import numpy as np
+
+from unisample import checks, per_sample
+from unisample.data.labels import number_labels
+from unisample.errors import InvalidTypeError, UnisampleError, suggest, warn
 from unisample.files import scalars
 from unisample.files.columns import (
     read_integers,
@@ -16,12 +20,11 @@ from unisample.files.columns import (
     read_label_rows,
     read_labels,
     read_lengths,
-    read_numbers,
+    read_weights,
 )
-from unisample.files.document import read_document
+from unisample.files.documents import read_document
 from unisample.files.entry import Entry
-from unisample.files.text import FileError, file_name
-from unisample.files.weights import check_percentages, read_label_weights, read_schedule
+from unisample.files.text import FileError, file_name, is_utf8, printable
 from unisample.plans.batches import Batches
 from unisample.plans.blocks import Blocks
 from unisample.plans.buckets import Buckets
@@ -29,6 +32,7 @@ from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.spec import RULES
+from unisample.plans.multi_label import label_names
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.pk import PK
 from unisample.plans.plan import Plan
@@ -38,6 +42,8 @@ from unisample.plans.weighted import Weighted
 VERSION = 1
 
 _T = TypeVar("_T")
+_Datasets = Mapping[str, object]
+_Weight = int | float | Fraction
 
 
 class _Kind(NamedTuple):
@@ -71,10 +77,10 @@ _SOURCE_KEYS = ("name", "size", "weight", "main", "shuffle", "plan")
 
 
 @overload
-def load_plan(path: str | os.PathLike[str], *, datasets: Mapping[str, Any]) -> Mix: ...
+def load_plan(path: str | os.PathLike[str], *, datasets: _Datasets) -> Mix: ...
 @overload
 def load_plan(path: str | os.PathLike[str], *, datasets: None = None) -> Plan: ...
-def load_plan(path: str | os.PathLike[str], *, datasets: Mapping[str, Any] | None = None) -> Plan:
+def load_plan(path: str | os.PathLike[str], *, datasets: _Datasets | None = None) -> Plan:
     """The plan in a YAML, TOML or JSON file. Reading one never imports or runs anything.
 
     Args:
@@ -115,14 +121,15 @@ def _leading(entry: Entry, name: str, fix: str) -> Entry:
     raise entry.error(f"the key {name!r} is missing. {fix}")
 
 
-def _plan(entry: Entry, size: int | None = None, datasets: Mapping[str, Any] | None = None) -> Plan:
+def _plan(entry: Entry, size: int | None = None, datasets: _Datasets | None = None) -> Plan:
     """`size` is that of the source which the plan draws, so that it need not be said twice."""
     named = _leading(entry, "kind", f"Add one of: {', '.join(_KINDS)}.")
     if named.text().lower() == "streammix":
         raise named.error("a StreamMix holds Python objects, so no file can. Build it in code.")
     kind = _KINDS[named.choice(_KINDS)]
     required = [key for key in kind.required.split() if key != "size" or size is None]
-    fields = entry.fields([*["version"] * (not entry.key), "kind", *kind.keys], required)
+    leading = ["kind"] if entry.key else ["version", "kind"]
+    fields = entry.fields([*leading, *kind.keys], required)
     readers = _READERS | ({"labels": read_label_rows} if kind.build == Weighted.balanced else {})
     arguments = {key: readers[key](field) for key, field in fields.items() if key in readers}
     if "size" in kind.keys and "indices" not in fields:
@@ -136,18 +143,18 @@ def _plan(entry: Entry, size: int | None = None, datasets: Mapping[str, Any] | N
         arguments["label_weights"] = (
             weights.choice(["size"])
             if kind.build is PK and isinstance(weights.value, str)
-            else _built(weights, read_label_weights, weights, arguments["labels"])
+            else _built(weights, _label_weights, weights, arguments["labels"])
         )
     if "sources" in fields:
         arguments["sources"] = sources = _sources(fields["sources"], datasets)
         if "schedule" in fields:
-            arguments["schedule"] = read_schedule(fields["schedule"], [s.name for s in sources])
+            arguments["schedule"] = _schedule(fields["schedule"], [s.name for s in sources])
     elif datasets is not None:
         raise named.error(f"datasets= is for the sources of a Mix, not for {named.text()}.")
     return _built(entry, kind.build, **arguments)
 
 
-def _sources(entry: Entry, datasets: Mapping[str, Any] | None) -> list[Source]:
+def _sources(entry: Entry, datasets: _Datasets | None) -> list[Source]:
     given = None if datasets is None else {scalars.name(str(n)): d for n, d in datasets.items()}
     sources, names, weights = [], set(), []
     for item in entry.items():
@@ -161,15 +168,17 @@ def _sources(entry: Entry, datasets: Mapping[str, Any] | None) -> list[Source]:
         if name not in names:
             raise entry.error(f"datasets= has {name!r}, which is no source's name. Leave it out.")
     if len(weights) == len(sources):
-        check_percentages(entry, weights)
+        _check_percentages(entry, weights)
     return sources
 
 
-def _source(entry: Entry, fields: dict[str, Entry], datasets: Mapping[str, Any] | None) -> Source:
-    arguments = {key: _READERS[key](field) for key, field in fields.items() if key != "plan"}
-    data = size = arguments.pop("size", None)
+def _source(entry: Entry, fields: dict[str, Entry], datasets: _Datasets | None) -> Source:
+    options = (key for key in fields if key not in ("size", "plan"))
+    arguments = {key: _READERS[key](fields[key]) for key in options}
+    size = fields["size"].whole() if "size" in fields else None
+    data: object = size
     if datasets is not None:
-        name = arguments["name"]
+        name = fields["name"].text()
         if name not in datasets:
             raise fields["name"].error(f"datasets= has no {name!r}. {suggest(name, datasets)}")
         data = checks.dataset(f"datasets[{name!r}]", datasets[name])
@@ -187,7 +196,85 @@ def _source(entry: Entry, fields: dict[str, Entry], datasets: Mapping[str, Any] 
     return _built(entry, Source, data, plan=plan, **arguments)
 
 
-def _built(entry: Entry, build: Callable[..., _T], *args: Any, **arguments: Any) -> _T:
+def _check_percentages(parent: Entry, weights: Sequence[Entry]) -> None:
+    """Weights are proportions, so a slip among percentages would silently change them all."""
+    plain = [weight for weight in weights if not scalars.is_percentage(weight.text())]
+    if len(plain) == len(weights):
+        return
+    for weight in plain:
+        if weight.number() >= 1:
+            raise weight.error(
+                f"{weight.text()} stands among percentages, and would count as "
+                f"{100 * float(weight.number()):g}%. Give all these weights a % sign, or none."
+            )
+    total = sum(float(weight.number()) for weight in weights)
+    if abs(total - 1) > 0.0101:
+        warn(
+            f"{parent.place}: the percentages add up to {100 * total:g}%, "
+            "so each is scaled to make 100%."
+        )
+
+
+def _schedule(entry: Entry, names: Sequence[str | None]) -> dict[int, list[_Weight]]:
+    """`{samples_so_far: weights}`, with the weights in the sources' order or by their names."""
+    schedule: dict[int, list[_Weight]] = {}
+    for key, weights in entry.pairs():
+        if key.whole() in schedule:
+            raise key.error(f"the point {key.whole()} is given twice. Keep one.")
+        if not isinstance(weights.value, dict):
+            listed = weights.items()
+        elif None in names:
+            raise weights.error("weights by name need a name on every source. Add them.")
+        else:
+            known = [str(name) for name in names]
+            listed = list(map(weights.fields(known, known).__getitem__, known))
+        _check_percentages(weights, listed)
+        schedule[key.whole()] = [weight.number() for weight in listed]
+    return schedule
+
+
+def _label_weights(entry: Entry, labels: object) -> dict[Hashable, float]:
+    """`{label: weight}`. Keys are text, and are matched to labels of whatever type."""
+    values = per_sample.column_or_rows("labels", labels)
+    is_multi_hot = False
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        is_multi_hot = True
+        known = {"none" if label is None else str(label): label for label in label_names(values)}
+    else:
+        known = {_spelling(label): label for label in number_labels("labels", values).names}
+    weights = {}
+    for key, weight in entry.pairs():
+        is_none = is_multi_hot and (key.value is None or key.label().lower() in ("none", "null"))
+        text = "none" if is_none else key.label()
+        if text not in known:
+            raise key.error(_no_such_label(text, known))
+        if is_none and None in weights:
+            raise key.error("the rows of zeros have a weight already. Keep one.")
+        weights[known[text]] = float(weight.number())
+    _check_percentages(entry, [weight for _, weight in entry.pairs()])
+    return weights
+
+
+def _no_such_label(text: str, known: Collection[str]) -> str:
+    problem = f"no sample has the label {checks.show(printable(text))}."
+    if not is_utf8("".join([text, *known])):
+        return f"{problem} Some labels are not UTF-8. Save this file and the labels' as UTF-8."
+    hint = suggest(text, known)
+    return f"{problem} {hint if len(known) <= 20 else hint.partition('Choose from:')[0]}"
+
+
+def _spelling(label: object) -> str:
+    if isinstance(label, bytes):
+        label = label.decode(errors="replace")
+    elif isinstance(label, bool):
+        label = str(label).lower()
+    elif isinstance(label, float) and label.is_integer():
+        label = int(label)
+    return scalars.name(str(label))
+
+
+def _built(entry: Entry, build: Callable[..., _T], *args: object, **arguments: object) -> _T:
+    """What `build` gives. Its errors get the place in the file."""
     try:
         return build(*args, **arguments)
     except FileError:
@@ -224,7 +311,7 @@ def _scale(entry: Entry) -> int | list[int]:
     return sides[0] if len(sides) == 1 else sides
 
 
-_READERS: dict[str, Callable[[Entry], Any]] = {
+_READERS: dict[str, Callable[[Entry], object]] = {
     **dict.fromkeys(("size", "batch_size", "seed", "run_length", "p", "k"), Entry.whole),
     **dict.fromkeys(("num_batches", "num_samples"), Entry.whole),
     **dict.fromkeys(("multiple_of", "repeats"), Entry.whole),
@@ -234,7 +321,7 @@ _READERS: dict[str, Callable[[Entry], Any]] = {
     "lengths": read_lengths,
     "max_tokens": _max_tokens,
     "keys": read_keys,
-    "weights": read_numbers,
+    "weights": read_weights,
     "name": Entry.text,
     "weight": Entry.number,
     "temperature": lambda entry: float(entry.number()),

@@ -14,7 +14,9 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ ,.'\u2019])\d{3}(\1\d{3})*(?P<rest>(
 
 def name(text: str) -> str:
     """Text without spaces around it, and with each accent in one form, as macOS has another."""
-    return unicodedata.normalize("NFC", text.strip().replace("\xa0", " "))
+    # The second is the no-break space of Windows' code pages, which `read_text` leaves undecoded.
+    spaced = text.replace("\xa0", " ").replace("\udca0", " ")
+    return unicodedata.normalize("NFC", spaced.strip())
 
 
 def number(text: str) -> Fraction:
