@@ -153,32 +153,59 @@ def test_a_pass_at_step_10_on_every_backend(backend):
     assert (state["epoch"], state["position"]) == (0, 40)
 
 
-def test_an_iterator_that_is_kept_after_a_peek_is_no_training_loop(make):
+@pytest.mark.parametrize("way", ["set_epoch", "close", "save inside"])
+def test_an_iterator_that_is_kept_after_a_peek_is_no_training_loop(make, way):
     loops = make()
     kept = iter(loops)
     next(kept)
+    if way == "close":
+        kept.close()
     for epoch in range(3):
-        assert (list(loops), loops.state_dict()["epoch"]) == (EPOCHS[epoch], epoch)
+        if way == "set_epoch":
+            loops.set_epoch(epoch)
+        seen = [(batch, way == "save inside" and loops.state_dict())[0] for batch in loops]
+        assert (seen, loops.state_dict()["epoch"]) == (EPOCHS[epoch], epoch)
 
 
-@pytest.mark.parametrize(
-    ("name", "step", "passes"), [("sampler", 3, 1), ("loader", 0, 1), ("loader", 3, 2)]
-)
-def test_a_state_of_the_inner_pass_gets_a_warning_when_the_loop_goes_on(name, step, passes):
-    loops = MAKERS[name]()
+@pytest.mark.parametrize("name", ["loader", "streams"])
+@pytest.mark.parametrize(("step", "passes"), [(0, 1), (0, 2), (3, 2), (3, 3)])
+def test_a_state_that_may_be_of_either_loop_is_refused_until_one_goes_on(name, step, passes):
+    loops, resumed = MAKERS[name](), MAKERS[name]()
     outer = iter(loops)
     list(itertools.islice(outer, step + 1))
     for _ in range(passes):
         list(loops)
-    loops.state_dict()
+    with pytest.raises(us.StateError, match="a loader of its own"):
+        loops.state_dict()
+    next(outer)
+    resumed.load_state_dict(loops.state_dict())
+    assert list(resumed) == EPOCHS[0][step + 2 :]
+
+
+def test_a_refused_state_can_be_had_once_the_kept_iterator_is_gone():
+    loops = MAKERS["loader"]()
+    kept = iter(loops)
+    next(kept), list(loops)
+    with pytest.raises(us.StateError, match="delete it"):
+        loops.state_dict()
+    del kept
+    assert loops.state_dict()["position"] == 16
+
+
+def test_a_state_of_a_bare_samplers_inner_pass_gets_a_warning_when_the_loop_goes_on():
+    loops = MAKERS["sampler"]()
+    outer = iter(loops)
+    list(itertools.islice(outer, 4)), list(loops), loops.state_dict()
     with pytest.warns(us.UnisampleWarning, match="a loader of its own"):
         next(outer)
 
 
-def test_a_state_of_a_forgotten_iterator_gets_a_warning_and_the_next_is_right():
+def test_a_forgotten_iterator_does_not_keep_the_state():
     loops = MAKERS["loader"]()
     kept = iter(loops)
     next(kept), next(kept), list(loops), loops.state_dict()
-    with pytest.warns(us.UnisampleWarning, match="delete its iterator"):
-        assert list(loops) == EPOCHS[2]
+    assert list(loops) == EPOCHS[2]
+    with pytest.raises(us.StateError, match="delete it"):
+        loops.state_dict()
+    kept.close()
     assert loops.state_dict()["epoch"] == 2

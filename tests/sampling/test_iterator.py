@@ -1,5 +1,6 @@
 """An exception costs one batch."""
 
+import contextlib
 import copy
 import gc
 import os
@@ -105,19 +106,33 @@ def test_a_batch_that_cannot_be_sent_or_made_a_tensor_costs_no_other(backend):
 
 
 @pytest.mark.parametrize("way", ["forked", "threads"])
-@pytest.mark.parametrize("run", [loop, lambda loader: [plain(batch) for batch in loader]])
-def test_a_loop_that_ends_on_one_leaves_no_worker_even_while_it_is_kept(backend, way, run):
+def test_a_loop_that_ends_on_one_leaves_no_worker_even_while_it_is_kept(backend, way):
     loop(us.loader([0], us.Batches(1), backend=backend, **FORKED))
     before = workers(), threading.active_count()
     loader = us.loader(failing(3), us.Batches(100), backend=backend, **WAYS[way])
     gc.disable()
     try:
         with pytest.raises(KeyError) as kept:
-            run(loader)
+            loop(loader)
         assert (workers(), threading.active_count()) == before
     finally:
         gc.enable()
     assert (kept.value.args, loader.state_dict()["position"]) == ((3,), 3)
+
+
+@pytest.mark.parametrize("way", ["forked", "threads"])
+def test_a_comprehension_that_ends_on_one_leaves_no_worker_once_it_is_handled(backend, way):
+    loop(us.loader([0], us.Batches(1), backend=backend, **FORKED))
+    before = workers(), threading.active_count()
+    loader = us.loader(failing(3), us.Batches(100), backend=backend, **WAYS[way])
+    gc.disable()
+    try:
+        with contextlib.suppress(KeyError):
+            [plain(batch) for batch in loader]
+        assert (workers(), threading.active_count()) == before
+    finally:
+        gc.enable()
+    assert loader.state_dict()["position"] == 3
 
 
 def test_an_iterator_that_is_held_goes_on_after_a_comprehension_has_failed():

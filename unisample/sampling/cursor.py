@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from unisample import checks
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError, StateError, warn
 from unisample.sampling.iterator import Failed
 
 _T = TypeVar("_T")
@@ -24,6 +24,11 @@ _TWO_PEEKS = (
 _TWO_LOOPS = (
     "Two loops over this loader were open at once, and a state that was saved then may be of the "
     "one that does not train. Run that one on a loader of its own, or delete its iterator."
+)
+_WHICH_LOOP = (
+    "A whole pass over this loader ran while another loop over it was open, so a state can't tell "
+    "which of them trains. Run a pass inside the training loop on a loader of its own. If the "
+    "other is only an iterator that you kept, delete it or call its close()."
 )
 _LOADED_INSIDE = (
     "load_state_dict was called inside a loop that has gone on, and takes effect only in the next "
@@ -88,6 +93,8 @@ class Cursor:
         self._next = Start(EpochPosition(0))
         self._latest: Loop | None = None
         self._failed: Loop | None = None
+        # An open loop that may be the one that trains, though a pass has ended inside its step.
+        self._rival: Loop | None = None
         self._is_passed = False
         self._warned: set[str] = set()
 
@@ -100,7 +107,7 @@ class Cursor:
             start.named, start.peeks = not self._is_passed, 0
         else:
             self._next = Start(EpochPosition(epoch), named=True)
-        self._latest = None
+        self._latest = self._rival = None
 
     def load(self, place: EpochPosition) -> None:
         """Start the next loop at a saved place."""
@@ -109,7 +116,7 @@ class Cursor:
         if (loop := self.running()) is not None:
             loop.is_replaced = True
         self._next, self._latest = Start(place, named=named, loaded=True), None
-        self._is_passed = False
+        self._is_passed, self._rival = False, None
 
     def move(self, place: EpochPosition) -> None:
         """A skip or a change has put the run here. If the loop was only a peek, that holds too."""
@@ -164,7 +171,10 @@ class Cursor:
         loop = self._latest
         if loop is None:
             return self._next.place
-        loop.is_saved |= is_saved
+        if is_saved:
+            if not loop.open and self._rival is not None and self._rival.open:
+                raise StateError(_WHICH_LOOP)
+            loop.is_saved, self._rival = True, None
         delivered = None if loop.finished else loop.delivered
         return EpochPosition(loop.epoch, loop.position(delivered))
 
@@ -224,25 +234,26 @@ class Cursor:
 
     def _take_over(self, loop: Loop) -> None:
         other, self._latest = self._latest, loop
+        if self._rival is loop:
+            self._rival = None
         if other is not loop and other is not None and other.is_saved and loop.delivered > 1:
             self._warn_once(_TWO_LOOPS)
 
     def _note_end(self, loop: Loop, outer: Loop | None) -> None:
         """A whole pass from inside the training loop is no part of the run either.
 
-        An iterator that was merely kept looks the same as a training loop. So the pass counts
-        after all if that iterator only had a peek, or has sat through a pass already, or if a
-        state was taken during the pass. Where this proves wrong for a saved state, it warns.
+        An iterator that was merely kept looks the same as a training loop. If that iterator has
+        given only one batch, or has sat through a pass already, either may be the one that trains,
+        and a state is refused. A pass in which a state was taken is the one that trains.
         """
         went_on = loop.paused_at and (loop.finished or loop.delivered > loop.paused_at)
         if went_on and not (self._next.named or self._next.loaded):
             self._next = Start(EpochPosition(loop.epoch + 1))  # as after a restart
-        if outer is None or not outer.open or outer.delivered < 2:
+        if outer is None or not outer.open or loop.is_saved:
             return
-        if outer.paused_at == outer.delivered:
-            if outer.is_saved:
-                self._warn_once(_TWO_LOOPS)
-        elif not loop.is_saved:
+        if outer.delivered < 2 or outer.paused_at == outer.delivered:
+            self._rival = outer
+        else:
             self._latest, outer.paused_at, outer.is_saved = outer, outer.delivered, False
 
     def _warn_once(self, message: str) -> None:

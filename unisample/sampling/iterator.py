@@ -6,9 +6,7 @@ those of a loop as a value, a `Failed`, and only the iterator at the very outsid
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Generator, Iterator
-from types import FrameType
 from typing import Any
 
 from unisample.errors import warn
@@ -46,11 +44,6 @@ class LoopIterator(Iterator[Any]):
     def __init__(self, results: Generator[Any, None, None], length: Callable[[], int]) -> None:
         self.results, self._length = results, length
         self._ended_by: str | None = None
-        self._is_shared = False
-
-    def __iter__(self) -> LoopIterator:
-        self._is_shared = True  # someone who holds it starts a loop over it
-        return self
 
     def __next__(self) -> Any:
         while True:
@@ -67,8 +60,6 @@ class LoopIterator(Iterator[Any]):
             try:
                 result.raise_once()
             except BaseException:
-                if not self._is_shared and _is_comprehension_over(self, sys._getframe().f_back):
-                    self.close()
                 del self  # the traceback keeps this frame, and must not keep the workers
                 raise
 
@@ -91,10 +82,3 @@ class LoopIterator(Iterator[Any]):
                 "delivered. Start a new loop; on us.loader, loader.load_state_dict("
                 "loader.state_dict()) makes it go on from here."
             )
-
-
-def _is_comprehension_over(iterator: LoopIterator, caller: FrameType | None) -> bool:
-    """Its frame has the iterator in the variable `.0`, where a traceback would keep it alive."""
-    if caller is None or caller.f_code.co_varnames[:1] != (".0",):
-        return False
-    return caller.f_locals[".0"] is iterator
