@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args, overload
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, get_args, overload
 
 from unisample import checks
 from unisample.backends.discovery import load_backend, lookup_of
 from unisample.backends.frameworks import seed_frameworks
+from unisample.backends.protocol import Backend
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.collation import Collation, Sources
 from unisample.loading.feed import Feed
@@ -19,9 +20,14 @@ from unisample.loading.stream_tasks import StreamTasks
 from unisample.loading.tasks import PlanTasks, Tasks
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
-from unisample.sampling.given import Dealing, belongs_to_plan, core_of, core_of_plan
+from unisample.protocols import Collate
+from unisample.sampling.factory import (
+    SamplerOptions,
+    belongs_to_plan,
+    sampler_for,
+    sampler_for_plan,
+)
 from unisample.sampling.resumable import BatchSampler, Loader
-from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
 from unisample.streams.mix import StreamMix
 from unisample.streams.sampler import StreamSampler
@@ -31,14 +37,14 @@ from unisample.world import Locator
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from unisample.backends import options
     from unisample.backends.jittor.loader import Loader as JittorLoader
+    from unisample.backends.options import JittorOptions, PaddleOptions, TorchOptions
     from unisample.backends.paddle.loader import Loader as PaddleLoader
     from unisample.backends.paddle.sampler import BatchSampler as PaddleBatchSampler
     from unisample.backends.torch.loader import Loader as TorchLoader
     from unisample.backends.torch.sampler import BatchSampler as TorchBatchSampler
 
-    _AnyPlan = Plan | StreamMix | Iterable[Any] | None
+    _AnyPlan = Plan | StreamMix | Iterable[object] | None
 
     class _Ranks(TypedDict, total=False):
         rank: int | None
@@ -47,21 +53,21 @@ if TYPE_CHECKING:
         rotate: bool
         allow_changes: bool
 
-    class _Loading(_Ranks, total=False):
+    class _Common(_Ranks, total=False):
         num_workers: int
         threads: bool
-        collate_fn: Callable[[list[Any]], object] | None
+        collate_fn: Collate | None
         sources: Sources | None
         seed_workers: bool
         max_errors: int
         batch_size: int
         drop_last: bool
 
-    class _OnTorch(_Loading, options.TorchOptions): ...
+    class _OnTorch(_Common, TorchOptions): ...
 
-    class _OnPaddle(_Loading, options.PaddleOptions): ...
+    class _OnPaddle(_Common, PaddleOptions): ...
 
-    class _OnJittor(_Loading, options.JittorOptions): ...
+    class _OnJittor(_Common, JittorOptions): ...
 
     class _OnAny(_OnTorch, _OnPaddle, _OnJittor): ...
 
@@ -112,37 +118,31 @@ def batch_sampler(
     [[4, 5, 6, 7], [9]]
     """
     adapter = load_backend(backend)
-    locator = Locator(rank, world_size, lookup_of(adapter))
-    sampler = core_of_plan(plan, _dealing(locator, tail, rotate, allow_changes))
-    return adapt_sampler(sampler, backend)
-
-
-def adapt_sampler(sampler: Sampler, backend: str | None) -> BatchSampler:
-    """A core sampler as a backend's own kind."""
-    made: BatchSampler = load_backend(backend).batch_sampler(sampler)
+    options = _sampler_options(adapter, rank, world_size, tail, rotate, allow_changes)
+    made: BatchSampler = adapter.batch_sampler(sampler_for_plan(plan, options))
     BatchSampler.register(type(made))  # an outside backend's class need not inherit from ours
     return made
 
 
 @overload
 def loader(
-    dataset: Any, plan: _AnyPlan = None, *, backend: Literal["torch"], **rest: Unpack[_OnTorch]
+    dataset: object, plan: _AnyPlan = None, *, backend: Literal["torch"], **rest: Unpack[_OnTorch]
 ) -> TorchLoader: ...
 @overload
 def loader(
-    dataset: Any, plan: _AnyPlan = None, *, backend: Literal["paddle"], **rest: Unpack[_OnPaddle]
+    dataset: object, plan: _AnyPlan = None, *, backend: Literal["paddle"], **rest: Unpack[_OnPaddle]
 ) -> PaddleLoader: ...
 @overload
 def loader(
-    dataset: Any, plan: _AnyPlan = None, *, backend: Literal["jittor"], **rest: Unpack[_OnJittor]
+    dataset: object, plan: _AnyPlan = None, *, backend: Literal["jittor"], **rest: Unpack[_OnJittor]
 ) -> JittorLoader: ...
 @overload
 def loader(
-    dataset: Any, plan: _AnyPlan = None, *, backend: str | None = None, **rest: Unpack[_OnAny]
+    dataset: object, plan: _AnyPlan = None, *, backend: str | None = None, **rest: Unpack[_OnAny]
 ) -> Loader: ...
 def loader(
-    dataset: Any,
-    plan: Plan | StreamMix | Iterable[Any] | None = None,
+    dataset: object,
+    plan: Plan | StreamMix | Iterable[object] | None = None,
     *,
     backend: str | None = None,
     rank: int | None = None,
@@ -150,7 +150,7 @@ def loader(
     tail: Tail | None = None,
     num_workers: int = 0,
     threads: bool = False,
-    collate_fn: Callable[[list[Any]], Any] | None = None,
+    collate_fn: Collate | None = None,
     sources: Sources | None = None,
     seed_workers: bool = True,
     max_errors: int = 0,
@@ -158,7 +158,7 @@ def loader(
     allow_changes: bool = False,
     batch_size: int | None = None,
     drop_last: bool | None = None,
-    **backend_options: Any,
+    **backend_options: object,
 ) -> Loader:
     """A framework's own kind of loader, which yields this rank's batches of samples.
 
@@ -195,86 +195,119 @@ def loader(
     adapter = load_backend(backend)
     num_workers = checks.integer("num_workers", num_workers)
     threads = checks.flag("threads", threads)
+    max_errors = checks.integer("max_errors", max_errors)
     _check_options([*backend_options, *["threads"] * threads], adapter.options)
     refuse_unused(backend_options, num_workers, threads)
     checks.optional_function("collate_fn", collate_fn)
     if sources is not None:
         checks.choice("sources", sources, get_args(Sources))
-    if plan is None and isinstance(dataset, StreamMix):
-        plan = dataset
-    if plan is None:
-        raise InvalidTypeError("plan is missing. Pass one, such as Batches(dataset, batch_size).")
-    given, locator = plan, Locator(rank, world_size, lookup_of(adapter))
-    batching = {"batch_size": batch_size, "drop_last": drop_last}
-    batching = {name: value for name, value in batching.items() if value is not None}
-    dealing = _dealing(locator, tail, rotate, allow_changes)
-    if not isinstance(plan, StreamMix):
-        size = checks.length(checks.dataset("dataset", dataset))
-        sampler = core_of(plan, size, dealing, batching)
-        plan = sampler.plan
-    elif batching:
-        raise belongs_to_plan(next(iter(batching)))
-    mix = plan if isinstance(plan, (Mix, StreamMix)) else None
-    if sources and mix is None:
-        raise InvalidValueError(
-            f'sources="{sources}" needs a Mix or a StreamMix, not a {type(plan).__name__}.'
-        )
-    max_errors = checks.integer("max_errors", max_errors)
-    tensors, count = getattr(adapter, "tensors", None), len(mix.sources) if mix else 0
-    collation = Collation(collate_fn, dataset, adapter.collate, tensors, sources, count)
+    options = _sampler_options(adapter, rank, world_size, tail, rotate, allow_changes)
+    options = options._replace(batch_size=batch_size, drop_last=drop_last)
+    loading = _Loading(num_workers, threads, collate_fn, sources, max_errors)
+
+    # The one place that tells a stream from a plan. All that follows asks their `Tasks`.
+    drawn = dataset if plan is None and isinstance(dataset, StreamMix) else plan
     tasks: Tasks
-    if isinstance(plan, StreamMix):
-        tasks = _stream_tasks(dataset, plan, dealing, max_errors, num_workers, threads)
-        dataset = plan
+    if isinstance(drawn, StreamMix):
+        tasks, collation = _stream_tasks(dataset, drawn, adapter, options, loading)
+        dataset = drawn
     else:
-        if not plan.fits(size):
-            raise InvalidValueError(
-                f"The dataset has {size} samples, but the plan is for {plan.size}. "
-                "Build the plan from this dataset; for a Mix, pass plan.dataset."
-            )
-        as_array = None if sources == "parts" else rows_for(collation.collate_fn)
-        source_of = plan.source_of if sources and isinstance(plan, Mix) else None
-        sampler._block_watch.workers = 1 if threads else num_workers or 1
-        tasks = PlanTasks(sampler, SampleReader(dataset, as_array), source_of, max_errors)
+        tasks, collation = _plan_tasks(dataset, drawn, adapter, options, loading)
+
     seeding = functools.partial(seed_generators, functools.partial(seed_frameworks, adapter.seed))
     seed = seeding if checks.flag("seed_workers", seed_workers) else None
     feed = Feed(dataset, tasks, num_workers, threads, collation, seed)
     made: Loader = adapter.loader(feed, **backend_options)
     Loader.register(type(made))
-    if getattr(given, "_backend", None) is adapter:  # a ported one, which its project looks for
-        vars(made)["batch_sampler"] = given
-    if batching and getattr(made, "sampler", None) is None:  # for `loader.sampler.set_epoch`
-        vars(made)["sampler"] = given
+    # Training code looks for its own sampler on a loader. A framework's class refuses `setattr`.
+    if getattr(plan, "_backend", None) is adapter:  # a ported batch sampler
+        vars(made)["batch_sampler"] = plan
+    if batch_size is not None and getattr(made, "sampler", None) is None:
+        vars(made)["sampler"] = plan
     return made
 
 
-def _dealing(locator: Locator, tail: Tail | None, rotate: bool, allow_changes: bool) -> Dealing:
+class _Loading(NamedTuple):
+    num_workers: int
+    threads: bool
+    collate_fn: Collate | None
+    sources: Sources | None
+    max_errors: int
+
+    def collation(self, dataset: object, adapter: Backend, source_count: int) -> Collation:
+        tensors = getattr(adapter, "tensors", None)
+        default = adapter.collate
+        return Collation(self.collate_fn, dataset, default, tensors, self.sources, source_count)
+
+
+def _sampler_options(
+    adapter: Backend,
+    rank: int | None,
+    world_size: int | None,
+    tail: Tail | None,
+    rotate: bool,
+    allow_changes: bool,
+) -> SamplerOptions:
     flags = checks.flag("rotate", rotate), checks.flag("allow_changes", allow_changes)
-    return Dealing(locator, tail, *flags)
+    return SamplerOptions(Locator(rank, world_size, lookup_of(adapter)), tail, *flags)
+
+
+def _plan_tasks(
+    data: object, given: object, adapter: Backend, options: SamplerOptions, loading: _Loading
+) -> tuple[PlanTasks, Collation]:
+    if given is None:
+        raise InvalidTypeError("plan is missing. Pass one, such as Batches(dataset, batch_size).")
+    dataset = checks.dataset("dataset", data)
+    size = checks.length(dataset)
+    sampler = sampler_for(given, size, options)
+    plan, sources = sampler.plan, loading.sources
+    mix = plan if isinstance(plan, Mix) else None
+    if sources and mix is None:
+        raise InvalidValueError(
+            f'sources="{sources}" needs a Mix or a StreamMix, not a {type(plan).__name__}.'
+        )
+    if not plan.fits(size):
+        raise InvalidValueError(
+            f"The dataset has {size} samples, but the plan is for {plan.size}. "
+            "Build the plan from this dataset; for a Mix, pass plan.dataset."
+        )
+    collation = loading.collation(dataset, adapter, len(mix.sources) if mix else 0)
+    reader = SampleReader(dataset, None if sources == "parts" else rows_for(collation.collate_fn))
+    source_of = mix.source_of if sources and mix else None
+    sampler.note_readers(1 if loading.threads else loading.num_workers or 1)
+    return PlanTasks(sampler, reader, source_of, loading.max_errors), collation
 
 
 def _stream_tasks(
-    dataset: Any, mix: StreamMix, dealing: Dealing, max_errors: int, num_workers: int, threads: bool
-) -> StreamTasks:
+    dataset: object, mix: StreamMix, adapter: Backend, options: SamplerOptions, loading: _Loading
+) -> tuple[StreamTasks, Collation]:
+    options.refuse_batching()
     if dataset is not None and dataset is not mix:
         raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
-    if max_errors:
+    if loading.max_errors:
         raise InvalidValueError(
-            f"max_errors={max_errors} can't work with a StreamMix: it replaces a sample by "
+            f"max_errors={loading.max_errors} can't work with a StreamMix: it replaces a sample by "
             "its index, and in a stream an exception ends the iterator that raises it. Catch it "
             "inside the source and go on to the next item, and leave max_errors out."
         )
-    if dealing.allow_changes:
+    if options.allow_changes:
         raise InvalidValueError("allow_changes=True needs a Mix, not a StreamMix. Leave it out.")
-    if dealing.rotate and mix.setup.sharded:
+    if options.rotate and mix.setup.sharded:
         raise InvalidValueError(
             "rotate=True has nothing to deal: with a callable source each rank mixes all sources "
             "for itself. Leave it out."
         )
-    where: dict[str, Any] = {**dealing.locator._asdict(), "tail": dealing.tail}
-    setup = mix.setup._replace(rotate=dealing.rotate)
-    sampler = StreamSampler(setup, num_workers=num_workers, threads=threads, **where)
-    return StreamTasks(sampler, num_workers)
+    sampler = StreamSampler(
+        mix.setup._replace(rotate=options.rotate),
+        rank=options.locator.rank,
+        world_size=options.locator.world_size,
+        process_group=options.locator.process_group,
+        tail=options.tail,
+        num_workers=loading.num_workers,
+        threads=loading.threads,
+    )
+    collation = loading.collation(dataset, adapter, len(mix.sources))
+    return StreamTasks(sampler, loading.num_workers), collation
 
 
 def _check_options(names: list[str], known: Collection[str]) -> None:

@@ -7,11 +7,12 @@ import numbers
 import operator
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
-from typing import Any, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 import numpy as np
 
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, suggest
+from unisample.protocols import Dataset
 
 Ints = np.ndarray[Any, np.dtype[np.int64]]
 Floats = np.ndarray[Any, np.dtype[np.float64]]
@@ -26,12 +27,12 @@ def show(value: object) -> str:
     return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def is_integer(value: object) -> bool:
+def is_integer(value: object) -> TypeGuard[int]:
     """Whether this is a Python or NumPy integer. A bool is not."""
     return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
-def integer(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> int:
+def integer(name: str, value: object, minimum: int = 0, maximum: int = LARGEST) -> int:
     """An integer between two inclusive bounds."""
     if not is_integer(value):
         raise InvalidTypeError(
@@ -45,13 +46,14 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> 
     return number
 
 
-def count(name: str, value: Any, minimum: int = 0, maximum: int = LARGEST) -> int:
+def count(name: str, value: object, minimum: int = 0, maximum: int = LARGEST) -> int:
     """An `integer` that may be large, and so may be typed as a float such as 1e6."""
-    is_whole = isinstance(value, (float, np.floating)) and float(value).is_integer()
-    return integer(name, int(value) if is_whole else value, minimum, maximum)
+    if isinstance(value, (float, np.floating)) and float(value).is_integer():
+        value = int(value)
+    return integer(name, value, minimum, maximum)
 
 
-def index(value: Any, size: int) -> int:
+def index(value: object, size: int) -> int:
     """A place in a dataset, counted from its end if negative."""
     if not hasattr(value, "__index__"):
         raise InvalidTypeError(f"Index {show(value)} is not an integer. Use Subset for several.")
@@ -103,7 +105,7 @@ def weight(name: str, value: Any) -> Any:
     return value
 
 
-def size_of(name: str, data: Any) -> int:
+def size_of(name: str, data: object) -> int:
     """The number of samples in `data`, which is a size or anything with `__len__`."""
     if is_integer(data):
         return integer(name, data)
@@ -127,7 +129,7 @@ def length(dataset: Any) -> int:
         ) from error
 
 
-def dataset(name: str, value: Any) -> Any:
+def dataset(name: str, value: object) -> Dataset[Any]:
     """Anything with `__len__` and `__getitem__`."""
     if not (hasattr(value, "__len__") and hasattr(value, "__getitem__")):
         raise InvalidTypeError(
@@ -138,7 +140,7 @@ def dataset(name: str, value: Any) -> Any:
             f"{name} is a {type(value).__name__} whose [i] is not its row at position i, which is "
             f"what a plan's indices, labels and weights go by. Pass {way_out}."
         )
-    return value
+    return cast(Dataset[Any], value)
 
 
 def _unless_read_by_position(table: Any) -> str | None:
@@ -154,7 +156,7 @@ def _unless_read_by_position(table: Any) -> str | None:
     return None
 
 
-def items(name: str, values: Any) -> list[Any]:
+def items(name: str, values: object) -> list[Any]:
     """The items of an ordered collection, as a new list."""
     if isinstance(values, (str, bytes, Mapping, Set)) or not isinstance(values, Iterable):
         raise InvalidTypeError(f"{name}={show(values)} is not a list. Pass a list or an array.")

@@ -390,13 +390,52 @@ def test_lightning_builds_a_ported_sampler_anew_to_predict(is_ours, tmp_path):
         assert epoch_of(lightning.Trainer(**quiet).predict(Echo(), loader)) == list(make())
 
 
-def test_the_same_epoch_again_on_someone_elses_sampler():
+def test_someone_elses_sampler_is_left_as_it_was():
+    sampler = Rotating()
+    sampler.set_epoch(0)
+    loader = us.loader(DATA, sampler, backend="numpy")
+    for _ in range(3):
+        list(loader)
+        assert [(name, type(v), v) for name, v in vars(sampler).items()] == [("epoch", int, 0)]
+
+
+def test_two_loaders_follow_someone_elses_sampler():
     sampler = Rotating()
     first, second = (us.loader(DATA, sampler, backend="numpy") for _ in "ab")
-    for epoch in (0, 0, 3, 3):
+    for epoch in (0, 1, 0, 3):
         sampler.set_epoch(epoch)
         assert epoch_of(first) == epoch_of(second) == at_epoch(Rotating(), epoch)
     assert epoch_of(pickle.loads(pickle.dumps(first))) == at_epoch(Rotating(), 4)
+    first.set_epoch(3)
+    assert epoch_of(first) == at_epoch(Rotating(), 3)
+
+
+@pytest.mark.parametrize("saved", [0, 1])
+@pytest.mark.parametrize("named_from", [0, 1, None], ids=["the saved", "the next", "none"])
+def test_someone_elses_sampler_resumes_from_an_epochs_end(saved, named_from):
+    first = us.loader(DATA, Rotating(), backend="numpy")
+    first.set_epoch(saved)
+    list(first)
+    sampler, seen = Rotating(), []
+    loader = us.loader(DATA, sampler, backend="numpy")
+    loader.load_state_dict(first.state_dict())
+    for epoch in range(saved + (named_from != 0), saved + 3):
+        if named_from is not None:
+            sampler.set_epoch(epoch)
+        seen += epoch_of(loader)
+    assert seen == at_epoch(Rotating(), saved + 1) + at_epoch(Rotating(), saved + 2)
+
+
+def test_an_epoch_that_cannot_be_put_back_is_not_taken_for_the_callers():
+    class ReadOnly(Rotating):
+        kept = 0
+        epoch = property(lambda self: self.kept)
+
+        def set_epoch(self, epoch):
+            self.kept = epoch
+
+    loader = us.loader(DATA, ReadOnly(), backend="numpy")
+    assert [epoch_of(loader) for _ in range(4)] == [at_epoch(Rotating(), e) for e in range(4)]
 
 
 @pytest.mark.parametrize("base", [Rotating, on_torch.DistributedSampler])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
 from unisample.compat.ordered import Order
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.plans.foreign import SetEpoch
-from unisample.plans.links import link_of
+from unisample.plans.links import at_epoch, link_of
+from unisample.protocols import SizedIterable
 
 
 class ForeignOrder(Order):
@@ -18,7 +18,11 @@ class ForeignOrder(Order):
     _stored_name = "ForeignOrder"
 
     def __init__(
-        self, name: str, sampler: Any, size: int | None, set_epoch: SetEpoch | None = None
+        self,
+        name: str,
+        sampler: SizedIterable[object],
+        size: int | None,
+        set_epoch: Callable[[int], None] | None = None,
     ) -> None:
         if not (hasattr(sampler, "__iter__") and hasattr(sampler, "__len__")):
             raise InvalidTypeError(
@@ -55,13 +59,11 @@ class ForeignOrder(Order):
             "overlap unless it is the same on each. Seed that sampler alike on all ranks."
         )
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {**super().settings(), "order": type(self._sampler).__name__}
 
-    def _read(self, epoch: int) -> list[Any]:
-        if self.link is not None and hasattr(self._sampler, "set_epoch"):
-            with self.link.reading(epoch, self._sampler.set_epoch):
-                return list(self._sampler)
-        if self._set_epoch is not None:
-            self._set_epoch(epoch)
-        return list(self._sampler)
+    def _read(self, epoch: int) -> list[object]:
+        if self.link is None and self._set_epoch is None:
+            return list(self._sampler)
+        with at_epoch(self._sampler, epoch, self.link):
+            return list(self._sampler)

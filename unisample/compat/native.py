@@ -1,4 +1,4 @@
-"""Making an object of a ported class a backend's own kind as well.
+"""The one way to make an object of a ported class a backend's own kind as well.
 
 A constructor learns its backend last, and from a subclass only through `super().__init__`. So the
 object then changes its class, to one that inherits from the caller's and from the backend's.
@@ -6,21 +6,29 @@ object then changes its class, to one that inherits from the caller's and from t
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
+
+from unisample.plans.links import EpochLink
+
+
+def become(thing: object, native: type, **members: object) -> None:
+    """Make it a `native` too. With `members` it gets a class of its own, which has those."""
+    make = _joined if members else _shared_joined
+    thing.__class__ = make(plain_class(thing), native, **members)
 
 
 def plain_class(thing: object) -> type:
     """The class that the caller named."""
-    kind: type = vars(type(thing)).get("_plain", type(thing))
-    return kind
+    kind = type(thing)
+    return kind.__bases__[0] if "_native_class" in vars(kind) else kind
 
 
-def joined(plain: type, native: type, **members: Any) -> type:
-    """A subclass of both that goes by the first's name."""
-    names = {name: getattr(plain, name) for name in ("__module__", "__qualname__", "__doc__")}
-    bases = (plain,) if issubclass(plain, native) else (plain, native)
-    return type(plain.__name__, bases, {**names, "_plain": plain, **members})
+def native_class(thing: object) -> type:
+    """What it has become."""
+    native: type = getattr(type(thing), "_native_class", object)
+    return native
 
 
 def has_own_iter(thing: object) -> bool:
@@ -29,7 +37,7 @@ def has_own_iter(thing: object) -> bool:
     return not owner.__module__.startswith("unisample.")
 
 
-def state_of(thing: object) -> Any:
+def state_of(thing: object) -> object:
     """What to pickle. A subclass may have a `__getstate__`, and before Python 3.11 may not."""
     return getattr(thing, "__getstate__", lambda: vars(thing))()
 
@@ -37,17 +45,29 @@ def state_of(thing: object) -> Any:
 class derived:
     """A property that a subclass may overwrite, as it may the original's plain attribute."""
 
-    def __init__(self, compute: Callable[[Any], Any]) -> None:
+    def __init__(self, compute: Callable[[Any], object]) -> None:
         self._compute = compute
 
-    def __get__(self, thing: Any, _kind: type | None = None) -> Any:
+    def __get__(self, thing: object, _kind: type | None = None) -> Any:
         return self if thing is None else self._compute(thing)
 
 
-def set_epoch(thing: Any, *args: Any, **kwargs: Any) -> None:
-    """A joined class's method, so that loaders hear of a subclass's own `set_epoch` too."""
-    before = thing._link.latest()
+def _joined(plain: type, native: type, **members: object) -> type:
+    """A subclass of both that goes by the first's name."""
+    names = {name: getattr(plain, name) for name in ("__module__", "__qualname__", "__doc__")}
+    if hasattr(plain, "set_epoch"):
+        members["set_epoch"] = _set_epoch
+    bases = (plain,) if issubclass(plain, native) else (plain, native)
+    return type(plain.__name__, bases, {**names, "_native_class": native, **members})
+
+
+_shared_joined = functools.cache(_joined)
+
+
+def _set_epoch(thing: Any, *args: Any, **kwargs: Any) -> None:
+    """Loaders hear of a subclass's own `set_epoch` too, which need not call ours."""
+    link: EpochLink = thing._link
+    before = link.latest()
     super(type(thing), thing).set_epoch(*args, **kwargs)
-    epoch = args[0] if args else kwargs.get("epoch", 0)
-    if thing._link.latest() == before and has_own_iter(thing):
-        thing._link.name(epoch)
+    if link.latest() == before and has_own_iter(thing):
+        link.name(args[0] if args else kwargs.get("epoch", 0))

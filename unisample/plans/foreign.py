@@ -1,4 +1,4 @@
-"""The caller's own batch sampler, as a plan.
+"""Someone else's sampler, as a plan.
 
 Such an object has an order only by being iterated, so each epoch is read from it once and kept.
 A state from the middle of an epoch records that epoch's order, and is refused if it has changed.
@@ -6,108 +6,106 @@ A state from the middle of an epoch records that epoch's order, and is refused i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 
 import numpy as np
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
-from unisample.plans.plan import Plan
+from unisample.plans.links import NamedEpoch, at_epoch, link_of
+from unisample.plans.plan import Plan, count_batches
+from unisample.protocols import SizedIterable, State, has_epochs
+from unisample.world import ALONE, Locator, World
 
-SetEpoch = Callable[[int], None]
 
-
-def is_sampler(value: Any) -> bool:
+def is_sampler(value: object) -> bool:
     """Whether this gives indices when iterated, and is not simply a collection of them."""
     is_collection = hasattr(value, "__getitem__") or isinstance(value, (Mapping, Set))
     return hasattr(value, "__iter__") and hasattr(value, "__len__") and not is_collection
 
 
-class ForeignBatches(Plan):
-    """What a batch sampler yields.
+class Batched:
+    """The batches that a framework's loader cuts a sampler of single indices into."""
 
-    `rank` is given if those are one rank's batches already. Its workers are then seeded apart
-    from the other ranks', and its state leaves their order out, so that all ranks can load it.
-    """
+    def __init__(self, sampler: SizedIterable[object], batch_size: int, drop_last: bool) -> None:
+        self.sampler, self.batch_size = sampler, checks.integer("batch_size", batch_size, 1)
+        self.drop_last = checks.flag("drop_last", drop_last)
 
-    _stored_name = "ForeignBatches"
+    def __iter__(self) -> Iterator[list[object]]:
+        indices = iter(self.sampler)
+        while batch := list(itertools.islice(indices, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
 
-    def __init__(
-        self,
-        name: str,
-        batch_sampler: Any,
-        size: int,
-        seed: int,
-        set_epoch: SetEpoch | None,
-        rank: int | None,
-    ) -> None:
+    def __len__(self) -> int:
+        return count_batches(len(self.sampler), self.batch_size, self.drop_last)
+
+
+class RecordedBatches(Plan):
+    """What a batch sampler yields. `name` is what errors call it."""
+
+    def __init__(self, name: str, batch_sampler: Iterable[object], size: int, seed: int) -> None:
         if not hasattr(batch_sampler, "__iter__"):
             raise InvalidTypeError(
                 f"{name} gave {checks.show(batch_sampler)}, not a batch sampler. It needs __iter__."
             )
         super().__init__(size, None, seed)
-        self._name, self._batch_sampler = name, batch_sampler
-        self._set_epoch, self._rank = set_epoch, rank
+        self.name, self.batch_sampler = name, batch_sampler
         self._counts: dict[int, int] = {}
 
     def num_batches(self, epoch: int = 0) -> int:
-        return self._counts[epoch] if epoch in self._counts else len(self._batches(epoch))
+        return self._counts[epoch] if epoch in self._counts else len(self.recorded(epoch))
 
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
-        batches = self._batches(epoch)
+        batches = self.recorded(epoch)
         picked = [batches[number] for number in numbers.tolist()]
         return Chunk(np.concatenate(picked), np.array(list(map(len, picked)), dtype=np.int64))
 
-    def key(self, *words: int | str) -> int:
-        return super().key(*words, self._rank or 0)
+    def settings(self) -> Mapping[str, object]:
+        return {"batch_sampler": type(self.batch_sampler).__name__}
 
-    def settings(self) -> dict[str, Any]:
-        return {"batch_sampler": type(self._batch_sampler).__name__}
-
-    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+    def fingerprint(self, epoch: int, position: int) -> State:
         fingerprint = super().fingerprint(epoch, position)
-        if self._rank is None and 0 < position < self.num_batches(epoch):
-            batches = self._batches(epoch)
+        if self._is_alike_on_all_ranks() and 0 < position < self.num_batches(epoch):
+            batches = self.recorded(epoch)
             lengths = np.array(list(map(len, batches)))
             fingerprint["the epoch's order"] = shorten(np.concatenate([lengths, *batches], None))
         return fingerprint
 
-    def _batches(self, epoch: int) -> list[Ints]:
+    def recorded(self, epoch: int) -> list[Ints]:
+        """An epoch's batches, which are read at the first call."""
         return self.cached("batches", lambda: self._read(epoch), epoch)
 
+    def _is_alike_on_all_ranks(self) -> bool:
+        """If not, a state leaves the order out, so that every rank can load the same one."""
+        return True
+
     def _read(self, epoch: int) -> list[Ints]:
-        if self._set_epoch is not None:
-            self._set_epoch(epoch)
-        if hasattr(self._batch_sampler, "set_epoch"):
-            self._batch_sampler.set_epoch(epoch)
-        return self._listed(epoch)
+        with at_epoch(self.batch_sampler, epoch):
+            return self._listed(epoch)
 
     def _listed(self, epoch: int) -> list[Ints]:
         batches: list[Ints] = []
-        left = self._most_indices()
-        for batch in self._batch_sampler:
+        left = most = max(10**7, 100 * self.size)  # beyond this it is taken to be endless
+        for batch in self.batch_sampler:
             batches.append(self._indices(batch))
             if (left := left - len(batches[-1])) < 0:
                 raise InvalidValueError(
-                    f"{self._name} has given over {self._most_indices():,} indices, and an epoch "
+                    f"{self.name} has given over {most:,} indices, and an epoch "
                     "is read whole. Make it end after one, and start a new loop for the next."
                 )
         self._counts[epoch] = len(batches)
         return batches
 
-    def _most_indices(self) -> int:
-        """Beyond this it is taken to be endless."""
-        return max(10**7, 100 * self.size)
-
-    def _indices(self, batch: Any) -> Ints:
-        name = f"a batch from {self._name}"
+    def _indices(self, batch: object) -> Ints:
+        name = f"a batch from {self.name}"
         if checks.is_integer(batch):
             raise InvalidValueError(
-                f"{self._name} gives single indices, such as {batch}, not batches. "
+                f"{self.name} gives single indices, such as {batch}, not batches. "
                 "Pass batch_size with it."
             )
         if type(batch) is list and batch and type(batch[0]) is tuple:  # (width, height, index)
@@ -115,5 +113,124 @@ class ForeignBatches(Plan):
             columns = [per_sample.integers(name, column) for column in sizes]
             return np.column_stack([*columns, per_sample.integers(name, last, self.size - 1)])
         if not len(indices := per_sample.integers(name, batch, self.size - 1)):
-            raise InvalidValueError(f"{self._name} gave an empty batch. Leave those out.")
+            raise InvalidValueError(f"{self.name} gave an empty batch. Leave those out.")
         return indices
+
+
+class LinkedBatches(RecordedBatches):
+    """The batches of a sampler that the caller still holds, and may call `set_epoch` on.
+
+    `locator` finds this process's rank, if the batches are that rank's alone.
+    """
+
+    _stored_name = "Adopted"
+
+    def __init__(self, batch_sampler: Iterable[object], size: int, locator: Locator | None) -> None:
+        parts = own_and_inner(batch_sampler)
+        self.kind = type(parts[1] if isinstance(batch_sampler, Batched) else parts[0]).__name__
+        super().__init__(f"the {self.kind}", batch_sampler, size, _seed_of(parts))
+        self._locator = locator
+        self._epoch_keeper = next(filter(has_epochs, parts), None)
+        self._link = link_of(self._epoch_keeper)
+        if self._epoch_keeper is not None and self._link is None:
+            warn(
+                f"The {self.kind} keeps no `epoch`, so the loader can't see a call of its "
+                "set_epoch, and sets the loader's own epoch on it. Call loader.set_epoch, and keep "
+                "the value as self.epoch to silence this."
+            )
+        ported = getattr(batch_sampler, "_inner", None)  # it may follow a sampler of indices
+        self._links = (*filter(None, [self._link]), *(() if ported is None else ported.plan._links))
+        self._read_under: list[NamedEpoch] | None = None
+
+    @property
+    def world(self) -> World:
+        """This process's, or `ALONE` if the batches are for all ranks to share."""
+        return ALONE if self._locator is None else self._locator.guess()
+
+    def begin(self, epoch: int, position: int) -> None:
+        """A loop starts. It reads anew, if the caller may have changed the sampler since."""
+        was_compared_with_state = position and self._is_alike_on_all_ranks()
+        if not was_compared_with_state and self._read_under != self._named_epochs():
+            self._cache.pop("batches", None)
+            self._counts.pop(epoch, None)
+        self.recorded(epoch)
+        self._read_under = None
+
+    def stated_length(self, epoch: int) -> int | None:
+        """The batch sampler's `len`, if it has one and this epoch has not been read."""
+        if epoch in self._counts or not isinstance(self.batch_sampler, Sized):
+            return None
+        try:
+            return len(self.batch_sampler)
+        except (TypeError, NotImplementedError):
+            return None
+
+    def repeats(self, epoch: int) -> bool:
+        """Whether reading an epoch again gives the same batches."""
+        first, again = self.recorded(epoch), self._read(epoch)
+        self._counts[epoch] = len(first)
+        return len(first) == len(again) and all(map(np.array_equal, first, again))
+
+    def key(self, *words: int | str) -> int:
+        return super().key(*words, self.world.rank, 0)
+
+    def settings(self) -> Mapping[str, object]:
+        return {"batch_sampler": self.kind, "ranks": self.world.size}
+
+    def fingerprint(self, epoch: int, position: int) -> State:
+        seed = self.seed if self._is_alike_on_all_ranks() else None  # some add their rank to it
+        return {**super().fingerprint(epoch, position), **self.settings(), "seed": seed}
+
+    def _is_alike_on_all_ranks(self) -> bool:
+        return self.world.size == 1
+
+    def _read(self, epoch: int) -> list[Ints]:
+        self._read_under = self._named_epochs()
+        with at_epoch(self._epoch_keeper, epoch, self._link):
+            return self._listed(epoch)
+
+    def _named_epochs(self) -> list[NamedEpoch]:
+        return [link.latest() for link in self._links]
+
+
+def own_and_inner(batch_sampler: object) -> tuple[object, object]:
+    """A batch sampler and its `.sampler`, either of which may hold the epoch, seed and ranks."""
+    return batch_sampler, getattr(batch_sampler, "sampler", None)
+
+
+def _seed_of(parts: Iterable[object]) -> int:
+    """For the workers, so that runs with other seeds get other augmentations."""
+    seeds = (getattr(part, "seed", None) for part in parts)
+    return next((int(seed) % 2**64 for seed in seeds if checks.is_integer(seed)), 0)
+
+
+class ForeignBatches(RecordedBatches):
+    """A registered batch sampler over a config's sampler.
+
+    `rank` is given if the batches are that rank's alone. Its workers are then seeded apart.
+    """
+
+    _stored_name = "ForeignBatches"
+
+    def __init__(
+        self,
+        name: str,
+        batch_sampler: Iterable[object],
+        size: int,
+        seed: int,
+        set_epoch: Callable[[int], None] | None,
+        rank: int | None,
+    ) -> None:
+        super().__init__(name, batch_sampler, size, seed)
+        self._set_epoch, self._rank = set_epoch, rank
+
+    def key(self, *words: int | str) -> int:
+        return super().key(*words, self._rank or 0)
+
+    def _is_alike_on_all_ranks(self) -> bool:
+        return self._rank is None
+
+    def _read(self, epoch: int) -> list[Ints]:
+        if self._set_epoch is not None:
+            self._set_epoch(epoch)
+        return super()._read(epoch)

@@ -1,37 +1,50 @@
-"""How `set_epoch` on a sampler reaches the loaders that were made from its plan or its order."""
+"""Keeping a sampler's epoch and its loader's in step.
+
+There is one rule. An epoch that the caller names on the sampler is the loader's next. Any other
+epoch is the loader's own count, and the loader calls the sampler's `set_epoch` before reading it.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from unisample import checks
 from unisample.errors import warn
+from unisample.protocols import has_epochs
+
+
+class NamedEpoch(NamedTuple):
+    """The epoch that the caller last named, and how many they have named in all."""
+
+    epoch: int = 0
+    calls: int = 0
 
 
 class EpochLink:
-    """The epoch that was last named on a sampler. Those who follow it look at each use.
+    """Tells loaders of `set_epoch` on a sampler of ours, which reports each call with `name`.
 
     Attributes:
-        is_followed: whether a sampler or a loader follows it.
+        is_followed: whether a loader or another sampler follows it.
         is_in_mix: whether its plan draws a source of a mix, whose passes no caller can name.
-        is_quiet: whether a follower is reading the sampler.
+        is_being_read: whether a follower is reading the sampler. Its calls are not the caller's.
     """
 
-    is_followed = is_in_mix = is_quiet = _is_put_back = False
+    is_followed = is_in_mix = is_being_read = False
+    _named = NamedEpoch()
+    # Whether the sampler still stands as the caller's latest call left it.
     _is_as_named = True
-    _named = (0, 0)
 
-    def latest(self) -> tuple[int, int]:
-        """A number that changes when an epoch is named, and that epoch."""
+    def latest(self) -> NamedEpoch:
+        """What followers look at, at each use."""
         return self._named
 
     def name(self, epoch: int) -> None:
-        """Tell the followers."""
-        if self.is_quiet:
+        """The sampler's `set_epoch` has been called."""
+        if self.is_being_read:
             return
-        self._named, self._is_as_named = (self._named[0] + 1, epoch), True
+        self._named, self._is_as_named = NamedEpoch(epoch, self._named.calls + 1), True
         if self.is_in_mix and not self.is_followed:
             self.is_in_mix = False
             warn(
@@ -39,78 +52,77 @@ class EpochLink:
                 "Call set_epoch on the loader."
             )
 
+    def note_finished(self, epoch: int) -> None:
+        """A follower has loaded a state from this epoch's end."""
+
     @contextlib.contextmanager
-    def reading(self, epoch: int, set_epoch: Callable[[int], None]) -> Iterator[None]:
-        """While a follower reads an epoch from the sampler.
-
-        The caller's own call is not repeated: it may have had further arguments, and a subclass
-        may work out another epoch from the one that it is told.
-        """
-        is_there = self.latest()[1] == epoch and self._is_as_named
-        before, self.is_quiet = self.is_quiet, True
+    def _reading(self, epoch: int) -> Iterator[bool]:
+        """While a follower reads an epoch. It gives whether the caller has named that one."""
+        is_named = self.latest().epoch == epoch and self._is_as_named
+        before, self.is_being_read = self.is_being_read, True
         try:
-            if not is_there:
-                set_epoch(epoch)
-            yield
+            yield is_named
         finally:
-            self.is_quiet, self._is_as_named = before, is_there and self._is_put_back
+            self.is_being_read = before
+            self._is_as_named = self._restore() and is_named
 
-
-class _Seen(int):
-    """An epoch that a link has seen. `set_epoch` replaces it, even with the same number."""
-
-    serials = itertools.count(1)
-    serial: int
-
-    def __reduce__(self) -> tuple[type, tuple[int]]:
-        return int, (int(self),)
+    def _restore(self) -> bool:
+        """Undo what a reading did to the sampler's epoch, and say whether that was possible."""
+        return False
 
 
 class AttributeLink(EpochLink):
-    """For someone else's sampler, which keeps what `set_epoch` was told in an attribute."""
+    """For someone else's sampler, which keeps its epoch in an attribute.
 
-    _is_put_back = True
+    A call of its `set_epoch` shows only as a new value there.
+    """
 
     def __init__(self, sampler: object, attribute: str) -> None:
         self._sampler, self._attribute = sampler, attribute
-        self._seen: int | None = None
+        self._seen = 0
 
-    @classmethod
-    def of(cls, sampler: object) -> AttributeLink | None:
-        """None if it has no such attribute."""
-        for attribute in ("epoch", "_epoch"):
-            if checks.is_integer(getattr(sampler, attribute, None)):
-                return cls(sampler, attribute)
-        return None
+    def latest(self) -> NamedEpoch:
+        if not self.is_being_read and (epoch := self._value()) != self._seen:
+            self._seen, self._is_as_named = epoch, True
+            self._named = NamedEpoch(int(epoch), self._named.calls + 1)
+        return self._named
 
-    def latest(self) -> tuple[int, int]:
-        epoch = getattr(self._sampler, self._attribute)
-        if self.is_quiet or epoch is self._seen:
-            return self._named
-        if type(epoch) is not _Seen:
-            marked = _Seen(epoch)
-            marked.serial = next(_Seen.serials)
-            self._put(marked)
-        self._seen = seen = getattr(self._sampler, self._attribute)
-        named = (getattr(seen, "serial", 0), int(seen))  # without a mark, only changes show
-        self._named, self._is_as_named = named, self._is_as_named or named != self._named
-        return named
+    def note_finished(self, epoch: int) -> None:
+        # A resumed script may name the finished epoch once more, which must show as a change.
+        if self._seen == epoch:
+            self._seen, self._is_as_named = epoch + 1, False
+            self._restore()
 
-    @contextlib.contextmanager
-    def reading(self, epoch: int, set_epoch: Callable[[int], None]) -> Iterator[None]:
-        try:
-            with super().reading(epoch, set_epoch):
-                yield
-        finally:
-            self._put(self._seen)  # or our own call would pass for the caller's
-
-    def _put(self, epoch: int | None) -> None:
+    def _restore(self) -> bool:
+        wanted = self._seen
         with contextlib.suppress(AttributeError):  # a property that can't be set
-            setattr(self._sampler, self._attribute, epoch)
+            setattr(self._sampler, self._attribute, wanted)
+        self._seen = self._value()
+        return self._seen == wanted
+
+    def _value(self) -> int:
+        epoch: int = getattr(self._sampler, self._attribute)
+        return epoch
 
 
 def link_of(sampler: object) -> EpochLink | None:
     """What tells of a call of any sampler's `set_epoch`, if something can."""
     if isinstance(own := getattr(sampler, "_link", None), EpochLink):
         return own
-    return AttributeLink.of(sampler) if hasattr(sampler, "set_epoch") else None
+    for attribute in ("epoch", "_epoch") if has_epochs(sampler) else ():
+        if checks.is_integer(getattr(sampler, attribute, None)):
+            return AttributeLink(sampler, attribute)
+    return None
+
+
+@contextlib.contextmanager
+def at_epoch(sampler: object, epoch: int, link: EpochLink | None = None) -> Iterator[None]:
+    """Have a sampler at an epoch, while it is read.
+
+    A call of the caller's is not repeated: it may have had further arguments, and a subclass may
+    work out another epoch from the one that it is told. Without a link no such call is known.
+    """
+    with contextlib.nullcontext(False) if link is None else link._reading(epoch) as is_named:
+        if not is_named and has_epochs(sampler):
+            sampler.set_epoch(epoch)
+        yield

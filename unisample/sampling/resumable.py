@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.plans.plan import Plan
-from unisample.sampling.base import Weights as Weights
+from unisample.protocols import SavedState, State
+from unisample.sampling.base import BaseSampler
+from unisample.sampling.base import Weights as Weights  # SHIM
+
+if TYPE_CHECKING:
+    from unisample.sampling.sampler import Sampler
 
 
 class Resumable:
-    """Gives a framework's class `len`, `set_epoch` and saved state, by way of its `core`."""
+    """Gives a framework's class `len`, `set_epoch` and saved state, by way of its `core`.
 
-    core: Any
+    Attributes:
+        core: the sampler that keeps the epoch and the position.
+    """
+
+    core: BaseSampler
 
     def __len__(self) -> int:
         """This rank's steps in the whole of the current or coming epoch."""
@@ -40,12 +49,11 @@ class Resumable:
         """
         self.core.set_weights(weights)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """A small JSON object that says how far the run has come."""
-        state: dict[str, Any] = self.core.state_dict()
-        return state
+        return self.core.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedState) -> None:
         """Go on from a state, on any backend and world size. A refused state changes nothing."""
         self.core.load_state_dict(state)
 
@@ -57,23 +65,23 @@ class FixedSettings:
 
     if not TYPE_CHECKING:  # or a type checker would take any name
 
-        def __setattr__(self, name: str, value: Any) -> None:
+        def __setattr__(self, name: str, value: object) -> None:
             if name in self._fixed and differs(self._setting(name, value), value):
                 raise cannot_set(name, value)
             if not (name in self._fixed and isinstance(getattr(type(self), name, None), property)):
                 super().__setattr__(name, value)
 
-    def _setting(self, name: str, default: Any) -> Any:
+    def _setting(self, name: str, default: object) -> object:
         return vars(self).get(name, default)
 
 
-def differs(old: Any, new: Any) -> bool:
+def differs(old: object, new: object) -> bool:
     """Whether a setting changes. Anything but a plain value has to be the same object."""
     is_plain = all(isinstance(value, (int, float, str)) for value in (old, new))
     return bool(old != new) if is_plain else old is not new
 
 
-def cannot_set(name: str, value: Any) -> InvalidValueError:
+def cannot_set(name: str, value: object) -> InvalidValueError:
     """The error for a setting that would have no effect."""
     return InvalidValueError(
         f"{name}={checks.show(value)} can't be set on a sampler that is made, and would change "
@@ -90,15 +98,15 @@ class BatchSampler(FixedSettings, Resumable, ABC):
     framework's batch sampler, with its `batch_size` and `drop_last`.
     """
 
+    core: Sampler
+
     def __iter__(self) -> Iterator[list[Any]]:
-        batches: Iterator[list[Any]] = iter(self.core)
-        return batches
+        return iter(self.core)
 
     @property
     def plan(self) -> Plan:
         """What it draws."""
-        plan: Plan = self.core.plan
-        return plan
+        return self.core.plan
 
     def __repr__(self) -> str:
         return f"BatchSampler({self.core!r})"

@@ -56,7 +56,7 @@ class Sampler(FixedSettings, BaseSampler):
         self._block_watch = BlockWatch()
         self._own_cursor = Cursor(self._is_spent, self._confirm)
         # Epoch 0 is where it starts anyway, and to name it would change what a state resumes.
-        self._heard = {link: link.latest() for link in plan._links if not link.latest()[1]}
+        self._heard = {link: link.latest() for link in plan._links if not link.latest().epoch}
         self._links = plan._links
         for link in plan._links:
             link.is_followed = True
@@ -158,6 +158,13 @@ class Sampler(FixedSettings, BaseSampler):
         """Go on from a state, on any backend and world size. A refused state changes nothing."""
         place, self._changed = self._read(state)
         self._cursor.load(place)
+        for link in self._links:
+            if self._cursor.coming().epoch > place.epoch:
+                link.note_finished(place.epoch)
+
+    def note_readers(self, processes: int) -> None:
+        """A loader says how many processes read this rank's batches, which `Blocks` must suit."""
+        self._block_watch.workers = processes
 
     def warn_if_inexact(self, consumer: str, advice: str = "") -> None:
         """Warn if something that promises each sample once will not get that."""
@@ -183,7 +190,7 @@ class Sampler(FixedSettings, BaseSampler):
         for link in self._links:
             if (latest := link.latest()) != self._heard.get(link):
                 self._heard[link] = latest
-                self._own_cursor.set_epoch(latest[1])
+                self._own_cursor.set_epoch(latest.epoch)
         return self._own_cursor
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from unisample import checks
 from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
-from unisample.plans.links import EpochLink
+from unisample.plans.links import EpochLink, NamedEpoch
 
 
 def given_seed(seed: Any, generator: Any) -> int | None:
@@ -40,7 +40,7 @@ class GeneratorLink(EpochLink):
     def __init__(self, generator: Any) -> None:
         self._generator, self._seed = generator, generator.initial_seed()
 
-    def latest(self) -> tuple[int, int]:
+    def latest(self) -> NamedEpoch:
         if self.is_followed and self._generator and self._generator.initial_seed() != self._seed:
             self._generator = None
             warn(

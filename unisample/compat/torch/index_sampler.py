@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import sys
+from collections.abc import Iterator
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 from unisample import checks
 from unisample.backends.discovery import load_backend
-from unisample.compat.native import (
-    has_own_iter,
-    joined,
-    plain_class,
-    set_epoch,
-    state_of,
-)
+from unisample.compat.native import become, has_own_iter, native_class, plain_class, state_of
 from unisample.compat.ordered import Order, Ordered
 from unisample.compat.placement import sampler_backend
+from unisample.plans.foreign import Batched, LinkedBatches
 from unisample.plans.links import EpochLink
 from unisample.plans.plan import Plan, linked
-from unisample.sampling.adopting import Adopted, Batched
+from unisample.sampling.factory import SamplerOptions, sampler_for_plan
 from unisample.sampling.resumable import cannot_set, differs
+from unisample.sampling.sampler import Sampler
 
 _DECIDE_THE_ORDER = (
     *("dataset", "data_source", "drop_last", "generator", "num_samples", "replacement"),
@@ -46,7 +42,7 @@ class IndexSampler:
         if backend is not None or "torch" in sys.modules:
             self._join(backend)
         else:
-            self.__class__ = _joined(plain_class(self), object)
+            become(self, object)
         return self
 
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
@@ -63,7 +59,11 @@ class IndexSampler:
         """
         if self._has_its_order:
             return linked(Ordered(self.order, batch_size, drop_last), self._link)
-        return Adopted(Batched(self, batch_size, drop_last), self.order.size, None)
+        return LinkedBatches(Batched(self, batch_size, drop_last), self.order.size, None)
+
+    if TYPE_CHECKING:  # each subclass has one
+
+        def __iter__(self) -> Iterator[int]: ...
 
     def __len__(self) -> int:
         return self.order.total // self.order.replicas
@@ -72,6 +72,13 @@ class IndexSampler:
     def _has_its_order(self) -> bool:
         return not has_own_iter(self)
 
+    def _sampler_in_batches(
+        self, batch_size: int, drop_last: bool, options: SamplerOptions
+    ) -> Sampler | None:
+        if not self._has_its_order:
+            return None
+        return sampler_for_plan(self.batches(batch_size, drop_last), options)
+
     def _follow(self, backend: str | None, *fixed: str) -> None:
         """`fixed` are attributes that would be ignored if they were set."""
         self._join(backend)
@@ -79,8 +86,7 @@ class IndexSampler:
 
     def _join(self, backend: str | None) -> None:
         kinds = getattr(load_backend(sampler_backend(backend, "torch")), "sampler_types", {})
-        native = kinds.get(self._native_name, kinds.get("Sampler", object))
-        self.__class__ = _joined(plain_class(self), native)
+        become(self, kinds.get(self._native_name, kinds.get("Sampler", object)))
 
     def _is_fixed(self, name: str) -> bool:
         is_in_a_plan = self._link.is_followed and name in _DECIDE_THE_ORDER
@@ -97,18 +103,13 @@ class IndexSampler:
                 self._link.name(int(value))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        native = vars(type(self)).get("_native", object)
+        native = native_class(self)
         return _blank, (plain_class(self), native.__module__, native.__name__), state_of(self)
 
 
 def _blank(plain: type, module: str, name: str) -> Any:
     # A process that unpickles a sampler may not have its framework, and needs none to iterate it.
-    sampler: Any = object.__new__(_joined(plain, getattr(sys.modules.get(module), name, object)))
+    sampler: Any = object.__new__(plain)
     vars(sampler)["_link"] = EpochLink()
+    become(sampler, getattr(sys.modules.get(module), name, object))
     return sampler
-
-
-@functools.cache
-def _joined(plain: type, native: type) -> type:
-    members = {"set_epoch": set_epoch} if hasattr(plain, "set_epoch") else {}
-    return joined(plain, native, _native=native, **members)

@@ -18,6 +18,7 @@ from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.orders import TorchDistributed, TorchRandom
 from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
 from unisample.errors import InvalidValueError
+from unisample.sampling.factory import SamplerOptions
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
 from unisample.world import Locator, World
@@ -184,9 +185,13 @@ class DistributedSampler(Located, IndexSampler, metaclass=_WithLoadersSampler):
         yield from indices[self.rank :: self.num_replicas][: self.num_samples].tolist()
         self._locator.confirm()
 
-    def _core_in_batches(self, batch_size: int, drop_last: bool, tail: Tail | None) -> Sampler:
-        """For a loader, which then needs no rank of its own."""
-        place = functools.partial(self._place, batch_size, drop_last, tail)
+    def _sampler_in_batches(
+        self, batch_size: int, drop_last: bool, options: SamplerOptions
+    ) -> Sampler | None:
+        """A loader needs no rank of its own."""
+        if options.locator[:2] != (None, None) or not self._has_its_order:
+            return super()._sampler_in_batches(batch_size, drop_last, options)
+        place = functools.partial(self._place, batch_size, drop_last, options.tail)
         return PlacedSampler(place, self._locator)
 
     def _place(self, size: int, drop_last: bool, tail: Tail | None, world: World) -> Placement:
