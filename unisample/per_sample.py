@@ -16,9 +16,8 @@ import numpy as np
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.protocols import Array as Array  # SHIM
 from unisample.tensors import tensor_as_array
-
-Array = np.ndarray[Any, Any]
 
 # The least normal float32. Jittor makes the processor take smaller ones for 0.
 LEAST_AMOUNT = 2.0**-126
@@ -33,7 +32,7 @@ _NUMBERS = {bool, int, float}
 _PLAIN = {*_NUMBERS, str, bytes, type(None)}
 
 
-def column(name: str, values: Any) -> Array | list[Any]:
+def column(name: str, values: object) -> Array | list[Any]:
     """The values as a flat array that holds no objects, or as a list of Python's own values.
 
     The array may share the caller's memory. In the list, whatever means "missing" is NaN, apart
@@ -56,7 +55,7 @@ def column(name: str, values: Any) -> Array | list[Any]:
     return _plain_list(array.tolist()) if array.dtype.kind in "OTV" else array
 
 
-def numbers(name: str, values: Any, what: str = "numbers") -> Array:
+def numbers(name: str, values: object, what: str = "numbers") -> Array:
     """A flat array of bools, integers or floats. It may share the caller's memory."""
     found = column(name, values)
     if isinstance(found, list) and set(map(type, found)) <= _NUMBERS:
@@ -71,7 +70,7 @@ def numbers(name: str, values: Any, what: str = "numbers") -> Array:
     return np.array([float(Decimal(v) if type(v) is int else v) for v in found])  # 10**400 is inf
 
 
-def integers(name: str, values: Any, maximum: int = checks.LARGEST) -> checks.Ints:
+def integers(name: str, values: object, maximum: int = checks.LARGEST) -> checks.Ints:
     """A read-only int64 copy of whole numbers from 0 to `maximum`, which may come as floats."""
     array = numbers(name, values, "integers")
     if array.dtype.kind == "b" and array.size:
@@ -89,7 +88,7 @@ def integers(name: str, values: Any, maximum: int = checks.LARGEST) -> checks.In
     return copy
 
 
-def amounts(name: str, values: Any, maximum: int) -> Array:
+def amounts(name: str, values: object, maximum: int) -> Array:
     """A read-only copy of numbers from 0 to `maximum`: int64 if all are whole, else float64."""
     array = numbers(name, values)
     if array.dtype.kind != "f":
@@ -110,7 +109,7 @@ def amounts(name: str, values: Any, maximum: int) -> Array:
     return copy
 
 
-def column_or_rows(name: str, values: Any) -> Array | list[Any]:
+def column_or_rows(name: str, values: object) -> Array | list[Any]:
     """As `column`, but several numbers for each sample give an array with a row for each.
 
     A tuple stays one value.
@@ -149,7 +148,7 @@ def missing(name: str, at: int) -> InvalidValueError:
     )
 
 
-def _read_out(name: str, values: Any) -> Any:
+def _read_out(name: str, values: Any) -> object:
     """Hugging Face's column in one piece, since a loop would format it row by row."""
     if type(values).__name__ != "Column" or not type(values).__module__.startswith("datasets."):
         return values
@@ -203,7 +202,7 @@ def _plain_list(values: list[Any]) -> list[Any]:
     return values if kinds <= _PLAIN else list(map(_plain, values))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any) -> object:
     """Tensors and Arrow's scalars hash by identity or by type, so none may stay as it is."""
     kind = type(value)
     if kind in _PLAIN:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from unisample.protocols import Array
+
 # Each framework's module, and the name of its tensors' class there.
 FRAMEWORKS = {"torch": "Tensor", "paddle": "Tensor", "jittor": "Var"}
 
@@ -17,7 +19,7 @@ def tensor_types(but: str | None = None) -> tuple[type, ...]:
     return tuple(kind for kind in found if isinstance(kind, type))
 
 
-def tensor_as_array(tensor: Any) -> np.ndarray[Any, Any]:
+def tensor_as_array(tensor: Any) -> Array:
     """The values of a tensor on any device. Floats that NumPy lacks fit exactly in float32."""
     if "bfloat16" in (dtype := str(getattr(tensor, "dtype", ""))) or "float8" in dtype:
         tensor = tensor.astype("float32") if hasattr(tensor, "astype") else tensor.float()

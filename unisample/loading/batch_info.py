@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
 from unisample.order import hashing
+from unisample.protocols import Key
 
 
 class BatchInfo:
@@ -20,7 +20,7 @@ class BatchInfo:
 
     __slots__ = ("_indices", "_key", "_rng", "epoch")
 
-    def __init__(self, epoch: int, key: int, indices: Sequence[Any] = ()) -> None:
+    def __init__(self, epoch: int, key: int, indices: Sequence[Key] = ()) -> None:
         self.epoch, self._key, self._indices = epoch, key, indices
         self._rng: np.random.Generator | None = None
 

@@ -13,7 +13,6 @@ from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.loading.rows import StowedRow, empty_batch, take_rows
 from unisample.loading.structure import (
     NUMERIC_KINDS,
-    Array,
     FieldPath,
     attributes,
     batch_like,
@@ -22,6 +21,7 @@ from unisample.loading.structure import (
     map_arrays,
     mapping_like,
 )
+from unisample.protocols import Array
 from unisample.tensors import tensor_as_array
 
 __all__ = ["Array", "collate", "map_arrays"]
@@ -31,7 +31,7 @@ _NUMBERS = (int, float, complex, np.number, np.bool_)
 _PYTHON_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
-def collate(samples: Sequence[Any]) -> Any:
+def collate(samples: Sequence[object]) -> Any:
     """Stack each field of the samples along a new first axis.
 
     The structure is that of torch's `default_collate`: tuples become lists, named tuples, mappings
@@ -51,7 +51,7 @@ def collate(samples: Sequence[Any]) -> Any:
     return _collate(samples, ())
 
 
-def _collate(samples: Sequence[Any], path: FieldPath) -> Any:
+def _collate(samples: Sequence[Any], path: FieldPath) -> object:
     kinds = set(map(type, samples))
     first = samples[0]
     kind = type(first)
@@ -81,7 +81,9 @@ def _collate(samples: Sequence[Any], path: FieldPath) -> Any:
     return samples
 
 
-def collate_dataclasses(samples: Sequence[Any], function: Callable[[list[Any], str], Any]) -> Any:
+def collate_dataclasses(
+    samples: Sequence[object], function: Callable[[list[object], str], object]
+) -> object:
     """A dataclass of what `function` makes of each field. One that is None in all stays None."""
     held = [attributes(sample) if is_dataclass(sample) else {} for sample in samples]
     for at, each in enumerate(held):
@@ -124,7 +126,7 @@ def form_of(kind: type) -> str | None:
     return form
 
 
-def _check_forms(samples: Sequence[Any], path: FieldPath) -> None:
+def _check_forms(samples: Sequence[object], path: FieldPath) -> None:
     expected = form_of(type(samples[0]))
     for at, sample in enumerate(samples):
         form = form_of(type(sample))
@@ -141,7 +143,9 @@ def _check_forms(samples: Sequence[Any], path: FieldPath) -> None:
             )
 
 
-def _field(samples: Sequence[Any], key: object, path: FieldPath) -> list[Any]:
+def _field(
+    samples: Sequence[Mapping[object, object]], key: object, path: FieldPath
+) -> list[object]:
     try:
         return [sample[key] for sample in samples]
     except KeyError:
@@ -152,7 +156,7 @@ def _field(samples: Sequence[Any], key: object, path: FieldPath) -> list[Any]:
         ) from None
 
 
-def _python_numbers(numbers: Sequence[Any], dtype: type, path: FieldPath) -> Array:
+def _python_numbers(numbers: Sequence[float], dtype: type, path: FieldPath) -> Array:
     try:
         return np.fromiter(numbers, dtype, len(numbers))
     except OverflowError:
@@ -162,15 +166,15 @@ def _python_numbers(numbers: Sequence[Any], dtype: type, path: FieldPath) -> Arr
         ) from None
 
 
-def _as_array(sample: Any, path: FieldPath) -> Any:
+def _as_array(sample: object, path: FieldPath) -> Array | np.generic:
     if isinstance(sample, (np.ndarray, np.generic)):
         return sample
     if isinstance(sample, int) and not isinstance(sample, bool):
-        return _python_numbers([sample], np.int64, path)[0]
+        return _python_numbers([sample], np.int64, path).reshape(())
     return tensor_as_array(sample) if hasattr(sample, "numpy") else np.asarray(sample)
 
 
-def _as_row(field: Any) -> Array | None:
+def _as_row(field: object) -> Array | None:
     # Jittor's Vars have no `__dlpack__`. Reading one early would change the order of lazy draws.
     return np.asarray(_as_array(field, ())) if hasattr(type(field), "__dlpack__") else None
 
@@ -199,7 +203,7 @@ def stack_alike(arrays: Sequence[Any]) -> Array | None:
     return batch
 
 
-def _stack(arrays: Sequence[Any], path: FieldPath) -> Array:
+def _stack(arrays: Sequence[Array], path: FieldPath) -> Array:
     if (batch := stack_alike(arrays)) is not None:
         return batch
     try:

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from unisample.data.view import passes_samples_on, sources_of
 from unisample.errors import warn
-from unisample.loading.structure import NUMERIC_KINDS, Array, map_leaves
+from unisample.loading.structure import NUMERIC_KINDS, map_leaves
+from unisample.protocols import Array
+from unisample.protocols import Collate as Collate  # SHIM
 from unisample.tensors import tensor_as_array, tensor_types
 
 Sources = Literal["ids", "parts"]
-Collate = Callable[[list[Any]], Any]
 
 
 class Tensors(NamedTuple):
     """Whose tensors a backend's batches hold, and what it makes of an array inside a worker."""
 
     framework: str
-    from_array: Callable[[Array], Any] = np.asarray
+    from_array: Callable[[Array], object] = np.asarray
 
 
 class Adopting:
@@ -30,12 +31,12 @@ class Adopting:
         self._collate_fn, self._tensors = collate_fn, tensors
         self._arrays = (np.ndarray,) if arrays_too else ()
 
-    def __call__(self, samples: Any) -> Any:
+    def __call__(self, samples: list[object]) -> object:
         batch = self._collate_fn(samples)
         kinds = (*tensor_types(but=self._tensors.framework), *self._arrays)
         return map_leaves(batch, kinds, self._adopt) if kinds else batch
 
-    def _adopt(self, value: Any) -> Any:
+    def _adopt(self, value: object) -> object:
         array = value if isinstance(value, np.ndarray) else tensor_as_array(value)
         return self._tensors.from_array(array) if array.dtype.kind in NUMERIC_KINDS else value
 
@@ -50,7 +51,7 @@ class Collation:
     def __init__(
         self,
         collate_fn: Collate | None,
-        dataset: Any,
+        dataset: object,
         default: Collate,
         tensors: Tensors | None,
         sources: Sources | None,
@@ -63,25 +64,25 @@ class Collation:
             return Adopting(function, tensors, arrays_too=function is not collate_fn)
 
         self._default, self._sources = default, sources
-        datasets: Sequence[Any] = [dataset] * (source_count if sources == "parts" else 1)
+        datasets: Sequence[object] = [dataset] * (source_count if sources == "parts" else 1)
         if sources == "parts" and passes_samples_on(dataset):
             datasets = inner if len(inner := sources_of(dataset)) == source_count else datasets
         chosen = [collate_fn or own_collate(each) or default for each in datasets]
         self.collate_fn, self._functions = chosen[0], list(map(finished, chosen))
 
-    def __call__(self, samples: list[Any], sources: Sequence[int] | None) -> Any:
+    def __call__(self, samples: list[object], sources: Sequence[int] | None) -> object:
         if self._sources is None or sources is None:
             return self._functions[0](samples)
         if self._sources == "ids":
             return [self._functions[0](samples), self._default(list(sources))]
-        parts: list[list[Any]] = [[] for _ in self._functions]
+        parts: list[list[object]] = [[] for _ in self._functions]
         for source, sample in zip(sources, samples, strict=True):
             parts[source].append(sample)
         pairs = zip(self._functions, parts, strict=True)
         return [function(part) if part else None for function, part in pairs]
 
 
-def own_collate(dataset: Any) -> Collate | None:
+def own_collate(dataset: object) -> Collate | None:
     """A dataset's own `collate_batch`, also through a `Subset`, or a `Concat` of its like."""
     method = getattr(dataset, "collate_batch", None)
     if callable(method):

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from unisample.errors import InvalidTypeError
-from unisample.loading.structure import Array
+from unisample.protocols import Array
 
 # Those that every version of torch and Paddle takes as they are. They are named by their widths,
 # since that of C's `long` differs between systems.
@@ -17,7 +16,7 @@ COMMON_DTYPES = frozenset(
 )
 
 
-def in_one_of(dtypes: Collection[np.dtype[Any]], array: Array, framework: str) -> Array:
+def in_one_of(dtypes: Collection[np.dtype[np.generic]], array: Array, framework: str) -> Array:
     """The array in this machine's byte order, and signed and wider if that is what it takes."""
     if array.dtype in dtypes:
         return with_plain_bools(array)

@@ -43,7 +43,7 @@ class Failure:
         BaseException.__setattr__(error, "__cause__", WorkerTraceback(f"\n{self._traceback}"))
         return error
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_local_class": None}
 
     def _rebuild(self) -> BaseException | None:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from unisample.loading.structure import NUMERIC_KINDS, Array, FieldPath
+from unisample.loading.structure import NUMERIC_KINDS, FieldPath
+from unisample.protocols import Array
 
 # Given a number of bytes, a uint8 array of that size or None. A worker sets it, so that a large
 # batch is stacked straight into the shared memory that carries it to the training process.
 allocator: ContextVar[Callable[[int], Array | None] | None] = ContextVar("allocator", default=None)
 
 # A field of a sample as an array, or None if it is not one that may be stowed.
-AsArray = Callable[[Any], Array | None]
+AsArray = Callable[[object], Array | None]
 
 _LARGE_ROW_BYTES = 1 << 15
 _takers: list[tuple[object, AsArray]] = []
@@ -34,7 +35,7 @@ class Rows:
         self._batches: dict[FieldPath, Array] = {}
         self._above: set[FieldPath] = set()
 
-    def stow(self, sample: Any, position: int, path: FieldPath = ()) -> Any:
+    def stow(self, sample: Any, position: int, path: FieldPath = ()) -> object:
         """The sample, with a stand-in for each large array."""
         kind = type(sample)
         if kind is tuple or kind is list:
@@ -61,8 +62,8 @@ class StowedRow:
     def __init__(self, batch: Array, position: int, kind: type) -> None:
         self.batch, self._position, self.kind = batch, position, kind
 
-    def numpy(self) -> Any:
-        return self.batch[self._position]
+    def numpy(self) -> Array:
+        return self.batch[self._position, ...]
 
 
 def would_stow(sample: Any, as_array: AsArray) -> bool:

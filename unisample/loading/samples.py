@@ -9,6 +9,7 @@ from unisample import checks
 from unisample.data.view import reads_in_bulk
 from unisample.loading.failure import add_note
 from unisample.loading.rows import AsArray, Rows, would_stow
+from unisample.protocols import Key
 
 
 class SampleReader:
@@ -21,11 +22,11 @@ class SampleReader:
     def __init__(self, dataset: Any, as_array: AsArray | None = None) -> None:
         self.dataset, self.in_bulk, self.as_array = dataset, reads_in_bulk(dataset), as_array
 
-    def __call__(self, keys: Sequence[Any]) -> list[Any]:
+    def __call__(self, keys: Sequence[Key]) -> list[object]:
         if not self.in_bulk:
             return self._one_by_one(keys)
         try:
-            samples: list[Any] = self.dataset.__getitems__(list(keys))
+            samples: list[object] = self.dataset.__getitems__(list(keys))
         except Exception as error:
             if (culprit := self._first_error(keys)) is None:
                 note_batch(error, keys)
@@ -33,7 +34,7 @@ class SampleReader:
             raise culprit from culprit.__cause__
         return samples
 
-    def one(self, key: Any) -> Any:
+    def one(self, key: Key) -> object:
         """One sample. An exception is told which one it came from."""
         try:
             try:
@@ -46,7 +47,7 @@ class SampleReader:
             _note_sample(error, key)
             raise
 
-    def _first_error(self, keys: Sequence[Any]) -> Exception | None:
+    def _first_error(self, keys: Sequence[Key]) -> Exception | None:
         try:
             for key in keys:
                 self.one(key)
@@ -54,7 +55,7 @@ class SampleReader:
             return error
         return None
 
-    def _one_by_one(self, keys: Sequence[Any]) -> list[Any]:
+    def _one_by_one(self, keys: Sequence[Key]) -> list[object]:
         dataset, as_array = self.dataset, self.as_array
         samples = []
         try:
@@ -74,11 +75,11 @@ class SampleReader:
         return samples
 
 
-def note_batch(error: Exception, keys: Sequence[Any]) -> None:
+def note_batch(error: Exception, keys: Sequence[Key]) -> None:
     """Tell an exception which batch it came from."""
     listed = ", ".join(map(checks.show, keys[:256])) + ", ..." * (len(keys) > 256)
     add_note(error, f"Raised while making a batch of the samples [{listed}].")
 
 
-def _note_sample(error: Exception, key: Any) -> None:
+def _note_sample(error: Exception, key: Key) -> None:
     add_note(error, f"Raised while loading the sample at index {checks.show(key)}.")

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from unisample.data.view import index_of, inner_key
 from unisample.errors import warn
@@ -15,8 +15,10 @@ from unisample.loading.rows import Rows, would_stow
 from unisample.loading.samples import SampleReader
 from unisample.loading.structure import map_leaves
 from unisample.plans.plan import MOST_SUBSTITUTES, Plan
+from unisample.protocols import Key
 from unisample.sampling.iterator import Failed
 
+_T = TypeVar("_T")
 # For each sample of a batch that failed, by its index: why, and the one in its place, if any.
 Failures = dict[int, tuple[Failure, int | None]]
 
@@ -27,13 +29,13 @@ class SkippingReader:
     def __init__(self, reader: SampleReader, plan: Plan | None) -> None:
         self._reader, self._plan = reader, plan
 
-    def __call__(self, keys: Sequence[Any], epoch: int) -> tuple[list[Any], Failures]:
+    def __call__(self, keys: Sequence[Key], epoch: int) -> tuple[list[object], Failures]:
         reader = self._reader
         if reader.in_bulk:
             with contextlib.suppress(Exception):
                 return _decoded(reader.dataset.__getitems__(list(keys))), {}
         failures: Failures = {}
-        kept: list[Any] = []
+        kept: list[Key] = []
         samples, rows = [], None
         # Rows are for a batch whose size is known.
         as_array = None if self._plan is None else reader.as_array
@@ -48,7 +50,9 @@ class SkippingReader:
                 samples = _decoded(reader.dataset.__getitems__(kept))
         return samples, failures
 
-    def _each(self, keys: Sequence[Any], epoch: int, failures: Failures) -> Iterator[Any]:
+    def _each(
+        self, keys: Sequence[Key], epoch: int, failures: Failures
+    ) -> Iterator[tuple[Key, object]]:
         """The key and the sample of each one that the batch will hold. It fills `failures`."""
         for key in keys:
             if (index := index_of(key)) not in failures:
@@ -64,8 +68,8 @@ class SkippingReader:
             yield found
 
     def _substitute(
-        self, plan: Plan, key: Any, keys: Sequence[Any], epoch: int, failures: Failures
-    ) -> tuple[Any, Any]:
+        self, plan: Plan, key: Key, keys: Sequence[Key], epoch: int, failures: Failures
+    ) -> tuple[Key, object]:
         """The key and the sample of the first substitute that can be read."""
         index = index_of(key)
         others = plan.substitutes(index, list(map(index_of, keys)), epoch)
@@ -119,20 +123,21 @@ class Skipped:
         return None
 
 
-def without_left_out(failures: Failures, keys: list[Any], values: list[Any]) -> list[Any]:
+def without_left_out(failures: Failures, keys: list[Key], values: list[_T]) -> list[_T]:
     """The values, one for each key, less those of the samples that were left out."""
     left_out = {index for index, (_, substitute) in failures.items() if substitute is None}
     return [value for key, value in zip(keys, values, strict=True) if index_of(key) not in left_out]
 
 
-def _decoded(samples: Any) -> Any:
+def _decoded(samples: _T) -> _T:
     """Pillow reads a file only when its pixels are wanted, which would be too late to skip it."""
     if (pillow := sys.modules.get("PIL.Image")) is None:
         return samples
 
-    def load(image: Any) -> Any:
+    def load(image: Any) -> object:
         if getattr(image, "fp", None) is not None:  # else it is decoded, or was closed on purpose
             image.load()
         return image
 
-    return map_leaves(samples, pillow.Image, load)
+    map_leaves(samples, pillow.Image, load)
+    return samples

@@ -5,13 +5,18 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+from unisample.protocols import Array as Array  # SHIM
+
 # The keys and positions that lead from a sample to one of its fields.
 FieldPath = tuple[object, ...]
+_K = TypeVar("_K")
+_Kinds = type | tuple[type, ...]
+# It is given only what is of the kinds that it came with.
+_OnLeaf = Callable[[Any], object]
 
 # NumPy's kinds of dtype that hold numbers or bools.
 NUMERIC_KINDS = "biufc"
@@ -20,7 +25,7 @@ _SCALARS = {bool, int, float, str, bytes, type(None)}
 _CONTAINERS: dict[type, bool] = {}
 
 
-def map_arrays(batch: Any, function: Callable[[Array], Any]) -> Any:
+def map_arrays(batch: object, function: Callable[[Array], object]) -> Any:
     """The batch rebuilt, with `function` applied to each array of numbers or bools.
 
     >>> map_arrays({"x": np.arange(2), "names": ("a", "b")}, np.ndarray.tolist)
@@ -31,7 +36,7 @@ def map_arrays(batch: Any, function: Callable[[Array], Any]) -> Any:
     )
 
 
-def map_leaves(batch: Any, kinds: type | tuple[type, ...], function: Callable[[Any], Any]) -> Any:
+def map_leaves(batch: Any, kinds: _Kinds, function: _OnLeaf) -> Any:
     """The batch with `function` applied to all that is of these `kinds`. It is not changed.
 
     A container in which nothing is replaced stays the same object, which also spares calling an
@@ -52,16 +57,18 @@ def map_leaves(batch: Any, kinds: type | tuple[type, ...], function: Callable[[A
     if _is_sequence(batch):
         return _map_items(batch, list(batch), kinds, function)
     if isinstance(batch, Mapping):
-        fields, rebuild = {key: batch[key] for key in batch}, mapping_like
+        fields = {key: batch[key] for key in batch}
     elif is_dataclass(batch):
-        fields, rebuild = attributes(batch), dataclass_like
+        fields = attributes(batch)
     else:
         return batch
     new = {key: map_leaves(field, kinds, function) for key, field in fields.items()}
-    return batch if all(map(operator.is_, new.values(), fields.values())) else rebuild(batch, new)
+    if all(map(operator.is_, new.values(), fields.values())):
+        return batch
+    return mapping_like(batch, new) if isinstance(batch, Mapping) else dataclass_like(batch, new)
 
 
-def _map_items(model: Any, old: Sequence[Any], kinds: Any, function: Callable[[Any], Any]) -> Any:
+def _map_items(model: object, old: Sequence[object], kinds: _Kinds, function: _OnLeaf) -> object:
     if _SCALARS.issuperset(map(type, old)):  # such as a row of token ids
         return model
     new = [map_leaves(item, kinds, function) for item in old]
@@ -73,7 +80,7 @@ def is_dataclass(value: object) -> bool:
     return hasattr(type(value), "__dataclass_fields__")
 
 
-def attributes(instance: Any) -> dict[str, Any]:
+def attributes(instance: Any) -> dict[str, object]:
     """All that a dataclass holds: its fields, and whatever `__post_init__` has added."""
     import dataclasses
 
@@ -84,7 +91,7 @@ def attributes(instance: Any) -> dict[str, Any]:
     }
 
 
-def dataclass_like(model: Any, items: dict[Any, Any]) -> Any:
+def dataclass_like(model: object, items: dict[str, object]) -> object:
     """A dataclass of the model's type. Its constructor is not run, being meant for one sample."""
     instance = object.__new__(type(model))
     for name, item in items.items():
@@ -92,7 +99,7 @@ def dataclass_like(model: Any, items: dict[Any, Any]) -> Any:
     return instance
 
 
-def convert(sample: Any) -> Any:
+def convert(sample: object) -> object:
     """A lone sample in the structure of a batch, as torch's `default_convert` gives it.
 
     Tuples become lists, and NumPy scalars become arrays. Nothing is copied.
@@ -106,13 +113,13 @@ def convert(sample: Any) -> Any:
     return sample
 
 
-def _is_sequence(value: object) -> bool:
+def _is_sequence(value: object) -> TypeGuard[Sequence[object]]:
     return isinstance(value, Sequence) and not isinstance(
         value, (str, bytes, bytearray, memoryview)
     )
 
 
-def batch_like(model: Any, items: list[Any]) -> Any:
+def batch_like(model: object, items: list[object]) -> object:
     """The items in a sequence of the model's type, except that a plain tuple becomes a list."""
     if isinstance(model, tuple) and not hasattr(model, "_fields"):
         return items
@@ -125,8 +132,8 @@ def _copies_its_items(container: object) -> bool:
     return isinstance(container, (list, dict)) or hasattr(type(container), "__copy__")
 
 
-def _sequence_like(model: Any, items: list[Any]) -> Any:
-    kind = type(model)
+def _sequence_like(model: object, items: list[object]) -> object:
+    kind: Callable[..., object] = type(model)
     if kind is list:
         return items
     if isinstance(model, tuple) and hasattr(model, "_fields"):
@@ -142,9 +149,9 @@ def _sequence_like(model: Any, items: list[Any]) -> Any:
     return clone
 
 
-def mapping_like(model: Any, items: dict[Any, Any]) -> Any:
+def mapping_like(model: object, items: dict[_K, object]) -> object:
     """The items in a mapping of the model's type, or in a dict if none can be made."""
-    kind = type(model)
+    kind: Callable[..., object] = type(model)
     if kind is dict:
         return items
     try:

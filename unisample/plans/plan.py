@@ -19,6 +19,7 @@ from unisample.plans.blocks import BlockOrder
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten, stored_name, summarise
 from unisample.plans.links import EpochLink
+from unisample.protocols import SavedState, State
 
 _T = TypeVar("_T")
 _P = TypeVar("_P", bound="Plan")
@@ -29,7 +30,7 @@ MOST_SUBSTITUTES = 64
 class _FrozenOnceMade(ABCMeta):
     if not TYPE_CHECKING:  # pyright would check each plan's arguments against these
 
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        def __call__(cls, *args: object, **kwargs: object) -> Plan:
             plan = super().__call__(*args, **kwargs)
             plan._is_made = True
             return plan
@@ -58,6 +59,7 @@ class Plan(metaclass=_FrozenOnceMade):
     _links: tuple[EpochLink, ...] = ()
     # `packing_of` its data. Another packing has other tokens at the same indices.
     _packing: Sequence[str] = ()
+    _is_made = False
 
     def __init__(self, size: int, batch_size: int | None, seed: int = 0) -> None:
         if type(self).batch is Plan.batch and type(self).chunk is Plan.chunk:
@@ -79,7 +81,7 @@ class Plan(metaclass=_FrozenOnceMade):
         """The number of batches in an epoch, over all ranks."""
 
     @abstractmethod
-    def settings(self) -> Mapping[str, Any]:
+    def settings(self) -> Mapping[str, object]:
         """All that decides the batches, beside `size`, `batch_size` and `seed`.
 
         A saved state is refused by a plan whose settings differ. Values are numbers, strings,
@@ -151,10 +153,10 @@ class Plan(metaclass=_FrozenOnceMade):
     def reseeded(self, key: int) -> Plan:
         """A copy with `key` hashed into its seed, as a mix makes of its sources' plans."""
         other = copy.copy(self)
-        vars(other)["seed"] = self.key(key)
+        object.__setattr__(other, "seed", self.key(key))
         return other
 
-    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+    def fingerprint(self, epoch: int, position: int) -> State:
         """What a plan must share with this one to go on from a position in it, as short JSON."""
         own = copy.deepcopy(self.cached("fingerprint", lambda: summarise(self._identity())))
         if self._packing:
@@ -169,11 +171,11 @@ class Plan(metaclass=_FrozenOnceMade):
         """About how many epochs of one of its sources' plans a batch uses up, at the most."""
         return 0.0
 
-    def _as_saved(self, fingerprint: Mapping[str, Any], epoch: int) -> Plan:
+    def _as_saved(self, fingerprint: SavedState, epoch: int) -> Plan:
         """What finishes the epoch of a state, where that is not this plan as it is."""
         return self
 
-    def _notes(self, epoch: int, position: int) -> dict[str, Any]:
+    def _notes(self, epoch: int, position: int) -> State:
         """What a state holds beside the fingerprint, unless an earlier release saved it."""
         return {}
 
@@ -190,7 +192,7 @@ class Plan(metaclass=_FrozenOnceMade):
         first = np.arange(min(count, MOST_SUBSTITUTES), dtype=np.int64)
         return permute(first, count, self.key("substitutes", index))
 
-    def _checked(self, call: str, result: Any) -> Ints:
+    def _checked(self, call: str, result: object) -> Ints:
         """What a subclass's method gave, as indices."""
         array = np.asarray(result)
         if array.dtype.kind in "iu" and array.ndim and array.size:
@@ -203,7 +205,7 @@ class Plan(metaclass=_FrozenOnceMade):
             f"Return one or more integers from 0 to {self.size - 1}."
         )
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> dict[str, object]:
         # A stream is the same whatever it is cut into.
         cut = {"batch_size": self.batch_size} if self.has_whole_batches else {}
         basics = {"kind": stored_name(self), "size": self.size, "seed": self.seed}
@@ -218,11 +220,11 @@ class Plan(metaclass=_FrozenOnceMade):
         )
         return f"{type(self).__name__}({arguments}): {self.num_batches():,} batches an epoch"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_cache": {}}
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "_is_made" in vars(self) and not name.startswith("_"):
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._is_made and not name.startswith("_"):
             raise InvalidTypeError(f"A plan can't be changed. Make a new one with that {name}.")
         super().__setattr__(name, value)
 

@@ -7,9 +7,12 @@ those of a loop as a value, a `Failed`, and only the iterator at the very outsid
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from unisample.errors import warn
+
+_T = TypeVar("_T")
+_U = TypeVar("_U")
 
 
 class Failed:
@@ -28,9 +31,9 @@ class Failed:
             raise self._errors.pop()
 
 
-def attempt(function: Callable[[Any], Any], value: Any) -> Any:
+def attempt(function: Callable[[_T], _U], value: _T | Failed) -> _U | Failed:
     """`function(value)`, or a `Failed` if that raises or the value is one."""
-    if type(value) is Failed:
+    if isinstance(value, Failed):
         return value
     try:
         return function(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from unisample import checks
@@ -11,6 +11,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, StateError, wa
 from unisample.plans.changed_mix import ChangedMix, Origin
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.protocols import SavedState, State
 from unisample.sampling import block_state
 from unisample.sampling.base import BaseSampler, Weights
 from unisample.sampling.block_advice import BlockWatch
@@ -142,7 +143,7 @@ class Sampler(FixedSettings, BaseSampler):
         self._cursor.load(EpochPosition(epoch, position))
         self._cursor.set_epoch(epoch)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """A small JSON object, the same on every rank, that says how far the run has come."""
         epoch, position = self._reached()
         plan, position = self._drawn, position or 0
@@ -154,7 +155,7 @@ class Sampler(FixedSettings, BaseSampler):
         blocks = block_state.note(plan)
         return write_state(fingerprint | blocks, epoch, position, plan.fingerprint(0, 0) | blocks)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedState) -> None:
         """Go on from a state, on any backend and world size. A refused state changes nothing."""
         place, self._changed = self._read(state)
         self._cursor.load(place)
@@ -237,7 +238,7 @@ class Sampler(FixedSettings, BaseSampler):
         is_off = (position - plan._first_position(epoch)) % size
         return bool(is_off) and position < epoch_length(plan, epoch)
 
-    def _read(self, state: Any) -> tuple[EpochPosition, Plan | None]:
+    def _read(self, state: SavedState) -> tuple[EpochPosition, Plan | None]:
         """The place in a state of format 1, and what is to be drawn from there if not the plan."""
         fingerprint, (epoch, saved) = read_state(state)
         plan = self.plan._as_saved(fingerprint, epoch)
@@ -257,7 +258,7 @@ class Sampler(FixedSettings, BaseSampler):
             return place, None if plan is self.plan else plan
         return place, _after_uncarried_rounding(plan, rounding or place)
 
-    def _setting(self, name: str, default: Any) -> Any:
+    def _setting(self, name: str, default: object) -> object:
         return getattr(self.plan, name, None)
 
     def _steps(self, place: EpochPosition) -> Steps:
@@ -289,7 +290,7 @@ class Sampler(FixedSettings, BaseSampler):
             warn(advice)
 
 
-def _after_uncarried_rounding(mix: Mix, place: Any) -> ChangedMix:
+def _after_uncarried_rounding(mix: Mix, place: object) -> ChangedMix:
     """An earlier release let a schedule's rounding build up until `place`. Its sources go on from
     where that left them.
     """

@@ -9,6 +9,7 @@ from typing import Any
 from unisample import checks
 from unisample.errors import StateError
 from unisample.plans.blocks import RUN
+from unisample.protocols import SavedState, State
 from unisample.sampling.block_state import NOTE
 from unisample.sampling.cursor import EpochPosition
 
@@ -25,8 +26,8 @@ _AS_SAVED = "Pass what state_dict() returned, whole."
 
 
 def write_state(
-    fingerprint: dict[str, Any], epoch: int, position: Any, fresh: dict[str, Any] | None = None
-) -> dict[str, Any]:
+    fingerprint: State, epoch: int, position: object, fresh: State | None = None
+) -> State:
     """The state as a JSON object, with the nested keys of the `fresh` fingerprint of a run's start.
 
     `torch.distributed.checkpoint` loads only the keys that a fresh state has. So any other entry
@@ -43,7 +44,7 @@ def write_state(
     return {"format": 1, "plan": plan, "epoch": epoch, "position": position}
 
 
-def format_of(state: Any) -> int:
+def format_of(state: object) -> int:
     """The format of a state that this release can read."""
     if not isinstance(state, Mapping):
         raise StateError(f"The state is a {type(state).__name__}, not a dict. {_AS_SAVED}")
@@ -56,7 +57,7 @@ def format_of(state: Any) -> int:
     return version
 
 
-def read_state(state: Any) -> tuple[dict[str, Any], EpochPosition]:
+def read_state(state: SavedState) -> tuple[State, EpochPosition]:
     """The fingerprint and the place in a state of format 1. The caller checks the position."""
     if format_of(state) == 2:
         raise StateError(
@@ -102,9 +103,7 @@ def damaged(name: str, value: object) -> StateError:
     return StateError(f"The state is damaged: its {name!r} is {checks.show(value)}. {_AS_SAVED}")
 
 
-def check_same_plan(
-    saved: Mapping[str, Any], own: Mapping[str, Any], of_blocks: Sequence[str] = ()
-) -> None:
+def check_same_plan(saved: SavedState, own: SavedState, of_blocks: Sequence[str] = ()) -> None:
     """Refuse a fingerprint that differs, and name each difference.
 
     `of_blocks` says what to pass to `Blocks`, of which a fingerprint has only a digest.
@@ -138,12 +137,12 @@ def check_same_plan(
         )
 
 
-def _plain_names(fingerprint: Mapping[str, Any]) -> list[str]:
+def _plain_names(fingerprint: SavedState) -> list[str]:
     names = fingerprint.get("names")
     return [_show({"": part}, "") for part in names] if isinstance(names, list) else []
 
 
-def _show(fingerprint: Mapping[str, Any], name: str) -> str:
+def _show(fingerprint: SavedState, name: str) -> str:
     if name not in fingerprint:
         return "missing"
     return json.dumps(plain(fingerprint[name]), sort_keys=True, default=repr)

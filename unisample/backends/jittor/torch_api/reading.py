@@ -31,6 +31,7 @@ class KeyReader:
     def __call__(self, task: Any) -> Any:
         if self._takes_rows and (rows := take_rows(self._dataset, task)):
             return rows
+        samples: object
         if self._is_batched:
             keys, samples = task, self._reader(task)
         else:
@@ -58,7 +59,7 @@ class StreamReader:
     def batches(self, batch_size: int | None, world: World) -> Generator[Any, None, None]:
         """One pass, with a `Failed` for each exception. `batch_size` is per rank."""
         samples, counter = attempt(iter, self._dataset), itertools.count()
-        if type(samples) is Failed:
+        if isinstance(samples, Failed):
             return (yield samples)
         while True:
             counted = (sample for sample, _ in zip(samples, counter, strict=False))
