@@ -7,7 +7,7 @@ and after a restart.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported at its first use, so a program pays only for the parts that it runs.
 _HOMES = {
