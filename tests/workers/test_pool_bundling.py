@@ -6,15 +6,14 @@ import pytest
 from tests.sampling.test_iterator import caught
 from tests.workers.test_pool import forked
 from unisample.sampling.iterator import LoopIterator
-from unisample.workers import bundling
-from unisample.workers.bundling import LARGEST, Bundled, map_bundled
 from unisample.workers.job import get_worker_info
+from unisample.workers.pool import LARGEST_BUNDLE, Bundled, map_bundled
 
 
 @pytest.fixture
 def always_quick(monkeypatch):
     """Bundles grow whatever the load on the machine."""
-    monkeypatch.setattr(bundling, "_ROUND_SECONDS", 1e6)
+    monkeypatch.setattr("unisample.workers.pool._ROUND_SECONDS", 1e6)
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 500, 1001])
@@ -34,7 +33,7 @@ def read_ahead(steps, pause):
 
 def test_a_quick_loop_reads_further_ahead_but_not_without_bound(always_quick):
     assert read_ahead(20, 0) == 2 * 2
-    assert 2 * 2 < read_ahead(1000, 0) <= 3 * 2 * LARGEST
+    assert 2 * 2 < read_ahead(1000, 0) <= 3 * 2 * LARGEST_BUNDLE
 
 
 def test_a_loop_that_does_work_reads_no_further_ahead():

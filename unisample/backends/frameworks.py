@@ -11,14 +11,12 @@ import functools
 import importlib
 import random
 import sys
-import threading
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from unisample.errors import warn
 from unisample.tensors import FRAMEWORKS
-from unisample.workers import signals
 from unisample.workers.imports import around_import
 from unisample.workers.job import Reducers, WorkerHooks, WorkerInfo
 
@@ -69,18 +67,16 @@ class WithOtherFrameworks(WorkerHooks):
             hooks.show(info)
 
     def _others(self) -> list[FrameworkHooks]:
-        return [hooks for hooks in _imported() if type(hooks) is not type(self._own)]
+        return [hooks for hooks in _hooks_of_imported() if type(hooks) is not type(self._own)]
 
     @contextlib.contextmanager
     def _importing(self, name: str) -> Iterator[None]:
         """Make a late import end as an early one would have. Jittor's seeds by the clock."""
-        states = random.getstate(), np.random.get_state()
+        python_state, numpy_state = random.getstate(), np.random.get_state()
         yield
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        if threading.current_thread() is threading.main_thread():
-            signals.reset_in_worker()
-        if (hooks := _hooks(name)) is not None:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if (hooks := _hooks_of(name)) is not None:
             hooks.seed(_latest_seed)
             hooks.show(self._shown)
 
@@ -89,19 +85,21 @@ def seed_frameworks(seed_own: Callable[[int], None] | None, seed: int) -> None:
     """Seed the backend's framework and all that are imported. No two make the same of a seed."""
     global _latest_seed
     _latest_seed = seed
-    for function in {seed_own, *(hooks.seed for hooks in _imported())}:
+    for function in {seed_own, *(hooks.seed for hooks in _hooks_of_imported())}:
         if function is not None:
             function(seed)
 
 
-def _imported() -> list[FrameworkHooks]:
-    return [hooks for name in FRAMEWORKS if sys.modules.get(name) and (hooks := _hooks(name))]
+def _hooks_of_imported() -> list[FrameworkHooks]:
+    found = (_hooks_of(name) for name in FRAMEWORKS if sys.modules.get(name))
+    return [hooks for hooks in found if hooks is not None]
 
 
 @functools.cache
-def _hooks(name: str) -> FrameworkHooks | None:
+def _hooks_of(name: str) -> FrameworkHooks | None:
+    """The `Hooks` that a built-in adapter's module has."""
     try:
-        hooks: FrameworkHooks = importlib.import_module(f"{__package__}.{name}.worker").Hooks()
+        hooks: FrameworkHooks = importlib.import_module(f"{__package__}.{name}").Hooks()
     except Exception as error:  # it is not this loader's backend, so it need not be one that works
         warn(
             f"Workers can't seed {name}, since unisample's adapter for it fails to load: {error}. "

@@ -11,8 +11,7 @@ from unisample.backends.pooled import PooledLoader
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
 from unisample.sampling.sampler import Sampler
-from unisample.workers.job import WorkerHooks
-from unisample.workers.options import WorkerOptions
+from unisample.workers.job import WorkerHooks, WorkerOptions
 
 
 class Loader(PooledLoader):
@@ -28,10 +27,10 @@ class Loader(PooledLoader):
     def __init__(
         self,
         feed: Feed,
-        convert: Callable[[Any], Any] | None = None,
+        convert: Callable[[Any], object] | None = None,
         *,
         hooks: WorkerHooks | None = None,
-        **options: Any,
+        **options: object,
     ) -> None:
         for name in options:
             checks.choice("option", name, WorkerOptions._fields)

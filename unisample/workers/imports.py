@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Collection
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 Around = Callable[[str], contextlib.AbstractContextManager[object]]
 
@@ -19,6 +18,8 @@ def around_import(names: Collection[str], around: Around) -> None:
 
 
 class _Finder:
+    """Lets the other finders find a module, and wraps the step that runs it."""
+
     def __init__(self, names: Collection[str], around: Around) -> None:
         self._names, self._around = set(names), around
 
@@ -30,14 +31,12 @@ class _Finder:
             spec = importlib.util.find_spec(name)
         finally:
             self._names.add(name)  # since finding a module is not yet importing it
-        loader: Any = spec and spec.loader
-        if hasattr(loader, "exec_module"):
-            execute = loader.exec_module
+        if spec is not None and (execute := getattr(spec.loader, "exec_module", None)):
 
             def exec_module(module: ModuleType) -> None:
                 is_awaited = module.__name__ == name  # a zip file has one loader for all
                 with self._around(name) if is_awaited else contextlib.nullcontext():
                     execute(module)
 
-            loader.exec_module = exec_module
+            spec.loader.exec_module = exec_module  # type: ignore[union-attr, method-assign]
         return spec

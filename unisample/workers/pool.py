@@ -2,19 +2,53 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
-import pickle
+import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any
+from itertools import islice
+from typing import Generic, Protocol, TypeVar
 
 from unisample import checks
 from unisample.errors import WorkerError
-from unisample.workers.job import Job, WorkerGroup, WorkerHooks
-from unisample.workers.options import WorkerOptions
+from unisample.loading.failure import Failure
+from unisample.sampling.iterator import Failed
+from unisample.workers.job import GRACE, Job, Result, Task, WorkerHooks, WorkerOptions
+
+_Task_contra = TypeVar("_Task_contra", contravariant=True)
+_Result_co = TypeVar("_Result_co", covariant=True)
+
+LARGEST_BUNDLE = 16
+# A round is one bundle from each worker. Bundles grow only while the loop gets through a round
+# in this time, so a loop that does real work with its batches never has any.
+_ROUND_SECONDS = 0.004
+# And only after this many rounds, since results that lay ready make any loop look quick at first.
+_FIRST_ROUNDS = 32
 
 
-class WorkerPool:
+class WorkerGroup(Protocol[_Task_contra, _Result_co]):
+    """Running workers, for one loop at a time. Each answers its tasks in the order they came."""
+
+    @property
+    def is_running(self) -> bool:
+        """False once stopped, and in any process but the one that started it."""
+
+    def send(self, number: int, task: _Task_contra) -> None:
+        """Give a worker a task. This never waits."""
+
+    def receive(self, number: int, timeout: float) -> _Result_co | Failed:
+        """A worker's next result. A `timeout` of 0 is none."""
+
+    def abandon(self) -> None:
+        """Pass over the results of all tasks sent so far."""
+
+    def stop(self, grace: float = GRACE) -> None:
+        """End the workers, and wait up to `grace` seconds for the tasks under way."""
+
+
+class WorkerPool(Generic[Task, Result]):
     """Runs `work(task)` in `num_workers` processes or threads, each with its own copy of `work`.
 
     `dataset` is what `get_worker_info()` shows in a worker. `options` hold `WorkerOptions`;
@@ -26,27 +60,24 @@ class WorkerPool:
 
     def __init__(
         self,
-        work: Callable[[Any], Any],
+        work: Callable[[Task], Result],
         num_workers: int,
         *,
         threads: bool = False,
-        dataset: Any = None,
+        dataset: object = None,
         hooks: WorkerHooks | None = None,
         hides_info: bool = False,
-        **options: Any,
+        **options: object,
     ) -> None:
         self.num_workers, self._threads = checks.integer("num_workers", num_workers, 1), threads
         self.options = WorkerOptions.among(options)
         self._job = Job(work, dataset, hooks or WorkerHooks(), hides_info, self.options)
-        self._idle: list[WorkerGroup] = []
-        self._groups: weakref.WeakSet[WorkerGroup] = weakref.WeakSet()
+        self._idle: list[WorkerGroup[Task, Result]] = []
+        self._groups: weakref.WeakSet[WorkerGroup[Task, Result]] = weakref.WeakSet()
 
     def map(
-        self,
-        tasks: Iterable[Any],
-        *,
-        seed: Callable[[], int] | None = None,
-    ) -> Generator[Any, None, None]:
+        self, tasks: Iterable[Task], *, seed: Callable[[], int] | None = None
+    ) -> Generator[Result | Failed, None, None]:
         """Give `work(task)` for each task, in order. Task `k` goes to worker `k % num_workers`.
 
         At most `prefetch_factor * num_workers` tasks are taken beyond the results given. A loop
@@ -56,27 +87,23 @@ class WorkerPool:
         An `Exception` from `work` is given as a `Failed`. A worker that dies, is stuck or can't
         start raises an error, which ends the loop and its workers, persistent ones too.
         """
-        backlog, options, count = _Backlog(tasks, self._threads), self.options, self.num_workers
-        task = backlog.pop()
-        if not task:
-            backlog.raise_if_failed()
+        options, count = self.options, self.num_workers
+        backlog = _Backlog(tasks, count)
+        if backlog.is_over:
             return
         group = self._group(seed)
         try:
-            sent = received = 0
-            while task:
-                group.send(sent % count, task.pop())
-                sent += 1
-                task = backlog.pop() if sent < options.prefetch_factor * count else []
-            while received < sent:
+            while backlog.sent < options.prefetch_factor * count and not backlog.is_over:
+                backlog.send_next(group)
+            received = 0
+            while received < backlog.sent:
                 if not group.is_running:
                     raise WorkerError("The workers were stopped while this loop ran. Start anew.")
                 # In a list, so that this frame does not keep a batch that the caller has let go.
                 box = [group.receive(received % count, options.timeout)]
                 received += 1
-                if task := backlog.pop():
-                    group.send(sent % count, task.pop())
-                    sent += 1
+                if not backlog.is_over:
+                    backlog.send_next(group)
                 yield box.pop()
         except GeneratorExit:
             raise
@@ -102,13 +129,15 @@ class WorkerPool:
         for group in list(self._groups):
             group.stop()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_idle": [], "_groups": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _groups=weakref.WeakSet())
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._groups = weakref.WeakSet()
 
-    def _group(self, seed: Callable[[], int] | None) -> WorkerGroup:
+    def _group(self, seed: Callable[[], int] | None) -> WorkerGroup[Task, Result]:
+        """The idle workers, or else new ones."""
         while self._idle:
             if (group := self._idle.pop()).is_running:
                 return group
@@ -116,33 +145,99 @@ class WorkerPool:
         from unisample.workers.processes import WorkerProcesses
         from unisample.workers.threads import WorkerThreads
 
-        first = int.from_bytes(os.urandom(7), "little") if seed is None else seed()
-        kind = WorkerThreads if self._threads else WorkerProcesses
-        group = kind(self._job._replace(options=self.options), self.num_workers, first)
+        first_seed = int.from_bytes(os.urandom(7), "little") if seed is None else seed()
+        job = dataclasses.replace(self._job, options=self.options)
+        kind = WorkerThreads[Task, Result] if self._threads else WorkerProcesses[Task, Result]
+        group = kind(job, self.num_workers, first_seed)
         self._groups.add(group)
         return group
 
 
-class _Backlog:
-    """The tasks, pickled for processes. An error in making one waits for the results before it."""
+class _Backlog(Generic[Task]):
+    """A loop's unsent tasks. An error in making or sending one waits for the results before it."""
 
-    def __init__(self, tasks: Iterable[Any], for_threads: bool) -> None:
-        self._tasks: Iterator[Any] = iter(tasks)
-        self._for_threads = for_threads
+    def __init__(self, tasks: Iterable[Task], num_workers: int) -> None:
+        self._tasks, self._num_workers = iter(tasks), num_workers
+        self._first = list(islice(self._tasks, 1))  # since no worker starts without a task
         self._error: list[Exception] = []
+        self.sent, self.is_over = 0, not self._first
 
-    def pop(self) -> list[Any]:
-        """The next task in a list, which is empty after the last."""
+    def send_next(self, group: WorkerGroup[Task, object]) -> None:
+        """Send a task to the worker whose turn it is, or find that there is none left."""
         try:
-            task = next(self._tasks)
-            return [task if self._for_threads else pickle.dumps(task, pickle.HIGHEST_PROTOCOL)]
-        except StopIteration:
-            pass
+            task = self._first.pop() if self._first else next(self._tasks)
+            group.send(self.sent % self._num_workers, task)
         except Exception as error:
-            self._error.append(error)
-        self._tasks = iter(())
-        return []
+            self.is_over, self._tasks = True, iter(())
+            if not isinstance(error, StopIteration):
+                self._error.append(error)
+        else:
+            self.sent += 1
 
     def raise_if_failed(self) -> None:
         if self._error:
             raise self._error.pop()
+
+
+class Bundled(Generic[Task, Result]):
+    """`work` for a list of tasks. It must not reuse a result's memory for the next one."""
+
+    def __init__(self, work: Callable[[Task], Result]) -> None:
+        self._work = work
+
+    def __call__(self, tasks: list[Task]) -> list[Result | Failure]:
+        results: list[Result | Failure] = []
+        for task in tasks:
+            try:
+                results.append(self._work(task))
+            except Exception as error:
+                results.append(Failure(error))
+        return results
+
+
+def map_bundled(
+    pool: WorkerPool[list[Task], list[Result | Failure]],
+    tasks: Iterable[Task],
+    seed: Callable[[], int],
+) -> Generator[Result | Failed, None, None]:
+    """`pool.map` for `Bundled` work: several tasks share a message while they are very small.
+
+    A batch of tiny samples takes less time to make than to send. Bundles read further ahead than
+    `prefetch_factor` batches, so they are only for a caller whose tasks do not depend on its loop.
+
+    Task `k` still goes to worker `k % num_workers`, so what a worker's generators draw for it
+    does not depend on the timing.
+    """
+    count, size, remaining = pool.num_workers, 1, iter(tasks)
+
+    def bundles() -> Iterator[list[Task]]:
+        while part := list(islice(remaining, size * count)):
+            for worker in range(min(count, len(part))):
+                yield part[worker::count]
+
+    with contextlib.closing(pool.map(bundles(), seed=seed)) as replies:
+        rounds = 0
+        while True:
+            began, waiting = time.perf_counter(), []
+            for reply in islice(replies, count):
+                if isinstance(reply, Failed):  # it could not be sent, and may hold many batches
+                    reply.raise_once()
+                else:
+                    waiting.append(reply)
+                    yield _take_first(reply)
+            if not waiting:
+                return
+            taken = 1
+            while waiting := [bundle for bundle in waiting if bundle]:
+                taken += 1
+                for bundle in waiting:
+                    yield _take_first(bundle)
+            rounds += 1
+            if rounds >= _FIRST_ROUNDS:
+                fits = int(taken * _ROUND_SECONDS / max(time.perf_counter() - began, 1e-9))
+                size = max(1, min(fits, 2 * taken, LARGEST_BUNDLE))
+
+
+def _take_first(bundle: list[Result | Failure]) -> Result | Failed:
+    result = bundle.pop(0)
+    return Failed(result.error()) if isinstance(result, Failure) else result

@@ -1,59 +1,91 @@
-"""Workers that are processes, as the training process sees them."""
+"""Workers that are processes: first as the training process sees them, then one's own life."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import gc
 import io
 import multiprocessing
+import multiprocessing.util
 import os
 import pickle
+import random
 import selectors
 import signal
 import socket
+import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, NoReturn
+from typing import Any, Generic, NamedTuple, NoReturn
 
-from unisample.errors import InvalidTypeError, WorkerError
-from unisample.loading.failure import Failure
+import numpy as np
+
+from unisample.errors import InvalidTypeError, UnsendableError, WorkerError
+from unisample.loading.failure import Failure, add_note
+from unisample.loading.rows import allocator
+from unisample.order import hashing
 from unisample.sampling.iterator import Failed
-from unisample.workers import process_main, signals
+from unisample.workers import signals
 from unisample.workers.channel import Channel
-from unisample.workers.job import GRACE, Job, timed_out
-from unisample.workers.transport import Receiver
+from unisample.workers.job import (
+    GRACE,
+    CurrentWorker,
+    Job,
+    Reduced,
+    Result,
+    Task,
+    WorkerInfo,
+    current_worker,
+    timed_out,
+)
+from unisample.workers.transport import Receiver, Sender
 
+# Seconds: the first wait for one worker alone, and the time between looks for dead ones.
 _BRIEFLY, _CHECK_EVERY = 0.002, 0.25
 # Unlike epoll, these take no file descriptor for a fork to inherit.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
+class _BrokenWorker(NamedTuple):
+    """The reply of a worker that could not start, or was told to exit. It ends the loop."""
+
+    cause: Failure
+
+
 class _Worker:
+    """One process. It owes a reply for each task, of which the first may be `unwanted` by now."""
+
     def __init__(self, process: BaseProcess, end: socket.socket) -> None:
         self.process = process
         self.channel = Channel(end, blocking=False)
         self.receiver = Receiver(self.channel)
         self.owed = 0
         self.unwanted = 0
+        self.has_replied = False
 
     def close(self) -> None:
         self.channel.close()
         self.receiver.close()
 
 
-class _PickledJob:
+class _PickledJob(Generic[Task, Result]):
     """A job for a process that is not forked. It arrives as None, and its pickle stays here.
 
     Locks and queues can be pickled only while a process starts. But the pipe that multiprocessing
     writes to then would block until the child has read it, and for ever if the child dies first.
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job[Task, Result]) -> None:
         self._job = job
         self.pickled = b""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         stream = io.BytesIO()
         pickler = ForkingPickler(stream)
         # A framework's own way comes first: torch's shares a dataset's tensors, and copies none.
@@ -73,21 +105,24 @@ def _nothing() -> None:
     return None
 
 
-class WorkerProcesses:
-    """A `WorkerGroup`, whose tasks come pickled."""
+def _context(given: str | BaseContext | None) -> BaseContext:
+    if isinstance(given, BaseContext):
+        return given
+    # Not `get_context()`, after which the user could no longer set the start method.
+    method = given or multiprocessing.get_start_method(allow_none=True)
+    return multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
 
-    def __init__(self, job: Job, count: int, seed: int) -> None:
-        context = job.options.multiprocessing_context
-        if context is None or isinstance(context, str):
-            # Not `get_context()`, after which the user could no longer set the start method.
-            context = multiprocessing.get_context(
-                context
-                or multiprocessing.get_start_method(allow_none=True)
-                or multiprocessing.get_all_start_methods()[0]
-            )
+
+class WorkerProcesses(Generic[Task, Result]):
+    """A `WorkerGroup`. Each process has a socket of its own."""
+
+    def __init__(self, job: Job[Task, Result], count: int, seed: int) -> None:
+        context = _context(job.options.multiprocessing_context)
         self._workers: list[_Worker] = []
         self._selector = _Selector()
         self._finalizer = weakref.finalize(self, _stop, self._workers, GRACE)
+        # At exit this comes first. multiprocessing itself would send SIGTERM, without any grace.
+        multiprocessing.util.Finalize(self, self._finalizer, exitpriority=1)
         _groups.add(self)
         signals.guard(id(self._workers))
         try:
@@ -102,28 +137,29 @@ class WorkerProcesses:
     def is_running(self) -> bool:
         return self._finalizer.alive
 
-    def send(self, number: int, task: bytes) -> None:
-        worker = self._workers[number]
+    def send(self, number: int, task: Task) -> None:
+        worker, pickled = self._workers[number], pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
         if not number and worker.owed == worker.unwanted:
             signals.guard(id(self._workers))  # a framework may have been imported since
         worker.owed += 1
-        worker.channel.send(b"", task)
+        worker.channel.send(b"", pickled)
 
-    def receive(self, number: int, timeout: float) -> Any:
+    def receive(self, number: int, timeout: float) -> Result | Failed:
         for worker in self._workers:
             worker.receiver.give_back()
         worker = self._workers[number]
         while True:
             message = worker.channel.take() or self._wait(number, timeout)
             worker.owed -= 1
-            reply = worker.receiver.load(*message)
+            worker.has_replied = True
+            reply: Result | Failure | _BrokenWorker = worker.receiver.load(*message)
             if not worker.unwanted:
                 break
             worker.unwanted -= 1
-        if type(reply) is process_main.Fatal:
+        if isinstance(reply, _BrokenWorker):
             self.stop()
-            raise reply.error()
-        return Failed(reply.error()) if type(reply) is Failure else reply
+            raise reply.cause.error()
+        return Failed(reply.error()) if isinstance(reply, Failure) else reply
 
     def abandon(self) -> None:
         for worker in self._workers:
@@ -134,14 +170,16 @@ class WorkerProcesses:
             self._selector.close()  # a reference cycle, which would keep every buffer
             _stop(self._workers, grace)
 
-    def _start(self, job: Job, number: int, count: int, context: Any, seed: int) -> None:
+    def _start(
+        self, job: Job[Task, Result], number: int, count: int, context: Any, seed: int
+    ) -> None:
         pickled_job = None if context.get_start_method() == "fork" else _PickledJob(job)
         from_main_thread = threading.current_thread() is threading.main_thread()
         ours, theirs = socket.socketpair()
         with theirs:
             theirs.setblocking(True)
             process = context.Process(
-                target=process_main.run,
+                target=_worker_main,
                 args=(theirs, pickled_job or job, number, count, seed, from_main_thread),
                 name=f"unisample-worker-{number}",
                 daemon=True,
@@ -154,6 +192,7 @@ class WorkerProcesses:
             worker.channel.send(b"", pickled_job.pickled)
 
     def _wait(self, number: int, timeout: float) -> tuple[bytearray, bytearray]:
+        """A worker's next message. Meanwhile all workers' sockets are kept moving."""
         channel = self._workers[number].channel
         # Most waits are short, and are quickest when no other worker's reply interrupts them.
         channel.fill(min(_BRIEFLY, timeout or _BRIEFLY))
@@ -206,14 +245,19 @@ class WorkerProcesses:
 
 
 def _stop(workers: list[_Worker], grace: float) -> None:
-    processes = [worker.process for worker in workers if worker.process.pid is not None]
+    """Hang up, wait `grace` seconds, and end those that are left."""
+    started = [worker for worker in workers if worker.process.pid is not None]
+    processes = [worker.process for worker in started]
     try:
         for worker in workers:
             worker.channel.hang_up()
             worker.close()
         _join(processes, grace)
-        for process in processes:
-            process.terminate()
+        for worker in started:
+            if worker.has_replied:
+                worker.process.terminate()
+            else:  # it may be importing Paddle, which would answer SIGTERM with a C++ trace
+                worker.process.kill()
         _join(processes, 1.0)
     finally:  # also after a second Ctrl-C
         for process in processes:
@@ -233,7 +277,7 @@ def _join(processes: list[BaseProcess], seconds: float) -> None:
             process.join(min(left, _CHECK_EVERY))
 
 
-_groups: weakref.WeakSet[WorkerProcesses] = weakref.WeakSet()
+_groups: weakref.WeakSet[WorkerProcesses[Any, Any]] = weakref.WeakSet()
 
 
 def _disown() -> None:
@@ -248,3 +292,111 @@ def _disown() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown)
+
+
+def _worker_main(
+    end: socket.socket,
+    job: Job[Task, Result] | None,
+    number: int,
+    count: int,
+    seed: int,
+    from_main_thread: bool,
+) -> None:
+    """Answer tasks until the training process hangs up. A missing job is the first message."""
+    signals.reset_in_worker()
+    _follow_parent(from_main_thread)
+    # The garbage that a fork inherits is the parent's to finalise, and walking through all of
+    # the parent's objects would copy their pages.
+    gc.freeze()
+    _schedule_as_batch_job()
+    channel = Channel(end, blocking=True)
+    try:
+        if job is None:
+            job = pickle.loads(_next_message(channel))
+        sender = Sender(channel, job.hooks.reducers, job.options.use_shared_memory)
+        _prepare(job, WorkerInfo(number, count, seed, job.dataset))
+    except BaseException as error:
+        add_note(error, f"Raised while worker {number} was starting.")
+        reply = pickle.dumps(_BrokenWorker(Failure(error)))
+        while _next_message(channel):
+            channel.send(b"", reply)
+        return
+    allocator.set(sender.allocate)
+    while task := sender.next_task():
+        _answer(job.work, task, sender)
+
+
+def _answer(work: Callable[[Task], object], task: bytearray, sender: Sender) -> None:
+    try:
+        box = [work(pickle.loads(task))]
+    except Exception as error:
+        box = [Failure(error)]
+    except BaseException as error:
+        box = [_BrokenWorker(Failure(error))]
+    try:
+        sender.send(box)
+    except Exception as error:
+        problem = UnsendableError(
+            f"A worker made a batch that can't be sent to the training process: {error}. "
+            "Return only what can be pickled from the dataset and the collate_fn."
+        )
+        problem.__cause__ = error
+        sender.send([Failure(problem)])
+
+
+def _next_message(channel: Channel) -> bytearray:
+    while channel.is_open:
+        if message := channel.take():
+            return message[1]
+        channel.fill(None)
+    return bytearray()
+
+
+def _prepare(job: Job[Task, Result], info: WorkerInfo) -> None:
+    vars(current_worker).clear()  # a thread of another pool may have forked this process
+    CurrentWorker.info = info
+    # Forked workers would otherwise all draw the same augmentations, in every epoch.
+    random.seed(info.seed)
+    # Hashed, because the two are the same generator and would draw the same numbers.
+    np.random.seed(divmod(hashing.key("numpy", info.seed), 2**32))
+    _use_one_openmp_thread()
+    job.hooks.prepare(info)
+    job.hooks.show(info)
+    if job.options.worker_init_fn is not None:
+        job.options.worker_init_fn(info.id)
+    if job.hides_info:
+        CurrentWorker.info = None
+        job.hooks.show(None)
+
+
+def _use_one_openmp_thread() -> None:
+    """After a fork, GNU OpenMP would wait for ever for threads that stayed in the parent."""
+    if hasattr(os, "RTLD_NOLOAD"):
+        with contextlib.suppress(OSError):  # nothing has loaded it
+            ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_set_num_threads(1)
+
+
+def _schedule_as_batch_job() -> None:
+    """Keep a full share of the processor, but do not take it from the sender of a task."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _follow_parent(from_main_thread: bool) -> None:
+    """End with the training process, even in the middle of a task that never returns."""
+    parent, started_by = multiprocessing.parent_process(), os.getppid()
+    if parent is None:
+        return
+    if from_main_thread and started_by == parent.pid:
+        # This works even while native code holds the GIL, which would starve the thread below.
+        signals.die_with_parent_thread()
+
+    def watch() -> None:
+        # The parent seems alive while any process that it forked is, hence the second test.
+        while parent.is_alive() and os.getppid() == started_by:
+            parent.join(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="unisample-follow-parent", daemon=True).start()

@@ -5,35 +5,72 @@ from __future__ import annotations
 import atexit
 import contextlib
 import copy
+import dataclasses
 import queue
 import threading
 import time
 import weakref
 from collections import deque
 from concurrent import futures
-from typing import Any
+from concurrent.futures import Future
+from typing import Generic
 
-from unisample.sampling.iterator import attempt
-from unisample.workers.job import GRACE, Job, WorkerInfo, current, timed_out
+from unisample.sampling.iterator import Failed, attempt
+from unisample.workers.job import GRACE, Job, Result, Task, WorkerInfo, current_worker, timed_out
 
-# A task and where its result goes, or None to end.
-_Inbox = queue.SimpleQueue[tuple[Any, futures.Future[Any]] | None]
 # Seconds. A thread that is still inside a framework when the interpreter ends would abort it.
 _AT_EXIT = 30.0
 
 
-class WorkerThreads:
+class WorkerThread(threading.Thread, Generic[Task, Result]):
+    """One worker. Its inbox holds each task with where its result goes, and None to end."""
+
+    def __init__(self, job: Job[Task, Result], info: WorkerInfo) -> None:
+        super().__init__(name=f"unisample-{info.id}", daemon=True)
+        self.inbox: queue.SimpleQueue[tuple[Task, Future[Result | Failed]] | None]
+        self.inbox = queue.SimpleQueue()
+        self._job, self._info = job, info
+
+    def run(self) -> None:
+        is_prepared = False
+        while item := self.inbox.get():
+            task, future = item
+            if future.set_running_or_notify_cancel():
+                try:
+                    if not is_prepared:
+                        self._prepare()
+                        is_prepared = True
+                    future.set_result(attempt(self._job.work, task))
+                except BaseException as error:
+                    future.set_exception(error)
+            del item, task, future  # or this thread would keep a batch that the loop has let go
+        del self._job, self._info  # `atexit` may keep this object, and must not keep the dataset
+
+    def dismiss(self) -> None:
+        """Drop its waiting tasks, and let it end after the one under way."""
+        with contextlib.suppress(queue.Empty):
+            while self.inbox.get_nowait():
+                pass
+        self.inbox.put(None)
+
+    def _prepare(self) -> None:
+        current_worker.info = self._info
+        if self._job.options.worker_init_fn is not None:
+            self._job.options.worker_init_fn(self._info.id)
+        if self._job.hides_info:
+            current_worker.info = None
+
+
+class WorkerThreads(Generic[Task, Result]):
     """A `WorkerGroup`. Not an executor, whose threads would hold up the exit if one were stuck."""
 
-    def __init__(self, job: Job, count: int, seed: int) -> None:
-        self._inboxes = [_Inbox() for _ in range(count)]
-        self._pending: list[deque[futures.Future[Any]]] = [deque() for _ in range(count)]
-        self._threads: list[threading.Thread] = []
-        self._finalizer = weakref.finalize(self, _stop, self._inboxes, self._threads, _AT_EXIT)
-        for number, inbox in enumerate(self._inboxes):
-            info = WorkerInfo(number, count, seed + number, job.dataset)
-            arguments = (job._replace(work=copy.copy(job.work)), info, inbox)
-            thread = threading.Thread(None, _serve, f"unisample-{number}", arguments, daemon=True)
+    def __init__(self, job: Job[Task, Result], count: int, seed: int) -> None:
+        self._pending: list[deque[Future[Result | Failed]]] = [deque() for _ in range(count)]
+        self._threads: list[WorkerThread[Task, Result]] = []
+        self._finalizer = weakref.finalize(self, _stop, self._threads, _AT_EXIT)
+        for number in range(count):
+            own_job = dataclasses.replace(job, work=copy.copy(job.work))
+            thread = WorkerThread(own_job, WorkerInfo(number, count, seed + number, job.dataset))
             thread.start()
             self._threads.append(thread)
 
@@ -41,11 +78,12 @@ class WorkerThreads:
     def is_running(self) -> bool:
         return self._finalizer.alive and self._threads[0].is_alive()  # a fork takes none along
 
-    def send(self, number: int, task: Any) -> None:
-        self._pending[number].append(future := futures.Future[Any]())
-        self._inboxes[number].put((task, future))
+    def send(self, number: int, task: Task) -> None:
+        future: Future[Result | Failed] = Future()
+        self._pending[number].append(future)
+        self._threads[number].inbox.put((task, future))
 
-    def receive(self, number: int, timeout: float) -> Any:
+    def receive(self, number: int, timeout: float) -> Result | Failed:
         future = self._pending[number].popleft()
         try:
             error = future.exception(timeout or None)
@@ -64,34 +102,15 @@ class WorkerThreads:
     def stop(self, grace: float = GRACE) -> None:
         self.abandon()
         if self._finalizer.detach():
-            _stop(self._inboxes, self._threads, grace)
+            _stop(self._threads, grace)
             if any(thread.is_alive() for thread in self._threads):
-                atexit.register(_stop, self._inboxes, self._threads, _AT_EXIT)
+                atexit.register(_stop, self._threads, _AT_EXIT)
 
 
-def _serve(job: Job, info: WorkerInfo, inbox: _Inbox) -> None:
-    is_ready = False
-    while item := inbox.get():
-        task, future = item
-        if future.set_running_or_notify_cancel():
-            try:
-                if not is_ready:
-                    current.info = info
-                    if job.options.worker_init_fn is not None:
-                        job.options.worker_init_fn(info.id)
-                    current.info, is_ready = None if job.hides_info else info, True
-                future.set_result(attempt(job.work, task))
-            except BaseException as error:
-                future.set_exception(error)
-        del item, task, future  # or this thread would keep a batch that the loop has let go
-
-
-def _stop(inboxes: list[_Inbox], threads: list[threading.Thread], grace: float) -> None:
-    for inbox in inboxes:
-        with contextlib.suppress(queue.Empty):
-            while inbox.get_nowait():
-                pass
-        inbox.put(None)
+def _stop(threads: list[WorkerThread[Task, Result]], grace: float) -> None:
+    for thread in threads:
+        thread.dismiss()
     deadline = time.monotonic() + grace
-    for thread in {*threads} - {threading.current_thread()}:  # a worker may collect its own pool
-        thread.join(max(0, deadline - time.monotonic()))
+    for thread in threads:
+        if thread is not threading.current_thread():  # a worker may collect its own pool
+            thread.join(max(0, deadline - time.monotonic()))

@@ -11,6 +11,8 @@ only after hearing that the last of them has been freed, so a batch that is kept
 from __future__ import annotations
 
 import copyreg
+import ctypes
+import functools
 import io
 import itertools
 import mmap
@@ -24,34 +26,67 @@ from typing import Any
 
 import numpy as np
 
-from unisample.loading.structure import Array
+from unisample.protocols import Array
 from unisample.workers.channel import PASSES_FILES, Channel
-from unisample.workers.job import Reducers
-from unisample.workers.memory import nameless_file
+from unisample.workers.job import Reduced, Reducers
 
 _Extent = tuple[int, int, int]  # segment, offset, size
 
+_MFD_CLOEXEC = 1
 # Below this, the socket is as quick.
-_SMALL = 1 << 15
+_SMALL_BYTES = 1 << 15
 _ALIGNMENT = 64
 # Each segment costs both processes a file descriptor, and these two bound how many there are.
 _MOST_ALLOCATIONS = 4
 _MOST_LOANS = 64
 # A free segment that this many results have had no use for is given up.
-_PATIENCE = 8
+_MOST_IDLE_RESULTS = 8
 # A worker waits for a segment at most so many seconds a byte, and this share of its life in all.
 _WAIT_A_BYTE, _WAIT_SHARE = 3e-9, 0.03
 
 
+def _nameless_file() -> int:
+    """The descriptor of an empty file that lives in memory.
+
+    It asks the C library, since Pythons built for an older one, such as conda-forge's, lack
+    `os.memfd_create` even where the system has it.
+
+    Raises:
+        OSError: if the system gives none.
+    """
+    libc = _libc()
+    file = -1
+    if hasattr(libc, "memfd_create"):  # the size of /dev/shm does not bound these
+        file = libc.memfd_create(b"unisample", _MFD_CLOEXEC)
+    if file < 0 and hasattr(libc, "shm_open"):
+        name = f"/unisample{os.urandom(8).hex()}".encode()  # macOS takes up to 31 characters
+        libc.shm_open.argtypes = ctypes.c_char_p, ctypes.c_int  # there the mode is variadic
+        file = libc.shm_open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        if file >= 0:
+            libc.shm_unlink(name)
+    if file < 0:
+        raise OSError("The system gives no shared memory.")
+    return file
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 class _Segment:
-    """A worker's view of one piece of shared memory."""
+    """A worker's view of one piece of shared memory.
+
+    It can be written again once it is neither lent to the training process, nor held by an array
+    in the worker.
+    """
 
     def __init__(self, number: int, size: int) -> None:
         self.number, self.size = number, size
-        self.is_away = False
+        self.is_lent = False
         self.last_used = 0
         self.held: Callable[[], Array | None] = lambda: None
-        file = nameless_file()
+        file = _nameless_file()
         try:
             # Reserving the pages makes a lack of them an error now, and not a SIGBUS later.
             if hasattr(os, "posix_fallocate"):
@@ -90,7 +125,7 @@ class Sender:
         self._allocated: list[_Segment] = []
         self._dropped: list[int] = []
         self._tasks: deque[bytearray] = deque()
-        self._sent, self._born, self._waited = 0, time.monotonic(), 0.0
+        self._sent, self._started, self._waited = 0, time.monotonic(), 0.0
 
     def allocate(self, size: int) -> Array | None:
         """Memory for an array of the coming result, which can then be sent without a copy."""
@@ -108,12 +143,12 @@ class Sender:
             self._listen(None)
         return self._tasks.popleft() if self._channel.is_open else None
 
-    def send(self, box: list[Any]) -> None:
+    def send(self, box: list[object]) -> None:
         """Send the one result in `box`. Emptying it shows whether the worker kept its arrays."""
         buffers: list[pickle.PickleBuffer] = []
 
         def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes < _SMALL:
+            if buffer.raw().nbytes < _SMALL_BYTES:
                 return True
             buffers.append(buffer)
             return False
@@ -125,11 +160,11 @@ class Sender:
         del pickler
         body = stream.getvalue()
         self._sent += 1
-        if not (buffers or self._segments or self._dropped) and len(body) < 2 * _SMALL:
+        if not (buffers or self._segments or self._dropped) and len(body) < 2 * _SMALL_BYTES:
             self._channel.send(b"", body)
             return
 
-        if len(body) >= 2 * _SMALL:  # it would fill the socket, and keep the worker waiting
+        if len(body) >= 2 * _SMALL_BYTES:  # it would fill the socket, and keep the worker waiting
             buffers.append(pickle.PickleBuffer(body))
             body = b""
         parts = [self._extent_of(buffer) for buffer in buffers]
@@ -137,6 +172,7 @@ class Sender:
         self._send_parts(self._pack([self._unless_kept(part) for part in parts]), body)
 
     def _extent_of(self, buffer: pickle.PickleBuffer) -> _Extent | Array:
+        """Where the bytes lie in shared memory, or else the bytes."""
         data = np.frombuffer(buffer.raw(), np.uint8)
         for segment in self._allocated:
             offset = _address(data) - segment.address
@@ -157,12 +193,12 @@ class Sender:
         """Copy whatever is not yet in shared memory into one segment."""
         for part in parts:
             if isinstance(part, tuple):
-                self._segments[part[0]].is_away = True
+                self._segments[part[0]].is_lent = True
         size = sum(_aligned(part.size) for part in parts if not isinstance(part, tuple))
         segment = self._reserve(size) if size else None
         if segment is None:
             return [part if isinstance(part, tuple) else bytearray(part.data) for part in parts]
-        segment.is_away = True
+        segment.is_lent = True
         memory, offset = segment.array(), 0
         packed: list[_Extent | bytearray] = []
         for part in parts:
@@ -178,10 +214,10 @@ class Sender:
         self._allocated.clear()
         files = {}
         for segment in list(self._segments.values()):
-            if segment.is_away:
+            if segment.is_lent:
                 if segment.unsent_file is not None:
                     files[segment.number], segment.unsent_file = segment.unsent_file, None
-            elif self._sent - segment.last_used > _PATIENCE:
+            elif self._sent - segment.last_used > _MOST_IDLE_RESULTS:
                 self._drop(segment.number)
         sizes = {number: self._segments[number].size for number in files}
         control = pickle.dumps((parts, sizes, self._dropped), 5)
@@ -198,19 +234,21 @@ class Sender:
             (control, task), message = message, None
             self._tasks.extend([task] if task else [])
             for number, is_reusable in pickle.loads(control) if control else ():
-                self._segments[number].is_away = False
+                self._segments[number].is_lent = False
                 self._segments[number].last_used = self._sent
                 if not is_reusable:
                     self._drop(number)
 
     def _reserve(self, size: int) -> _Segment | None:
+        """A free segment or a new one, or None if the system has none to give."""
         # A loop that waits for its batches is about to give one back, which spares a third segment.
         # The waits are rationed, since a loop that takes time over each needs the third to overlap.
         began, longest = time.monotonic(), size * _WAIT_A_BYTE
-        deadline = began + min(longest, longest + _WAIT_SHARE * (began - self._born) - self._waited)
+        unspent = _WAIT_SHARE * (began - self._started) - self._waited
+        deadline = began + min(longest, longest + unspent)
         while True:
             fitting = [each for each in self._segments.values() if size <= each.size <= 4 * size]
-            free = [each for each in fitting if not (each.is_away or each.is_held())]
+            free = [each for each in fitting if not (each.is_lent or each.is_held())]
             if free or len(fitting) != 2 or (left := deadline - time.monotonic()) <= 0:
                 break
             self._listen(left)
@@ -247,7 +285,7 @@ class Receiver:
         self._lent: dict[int, tuple[weakref.ref[Array], int]] = {}
 
     def load(self, control: bytearray, body: bytearray) -> Any:
-        """The result that a message holds."""
+        """What a message holds, which is whatever the worker has pickled."""
         if not control:
             return pickle.loads(body)
         parts, new, dropped = pickle.loads(control)
@@ -294,6 +332,7 @@ class Receiver:
         return array
 
 
+# The segments in use from all workers, and how often this process has forked.
 _loans: list[weakref.ref[Array]] = []
 _forks = 0
 
@@ -307,7 +346,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_count_fork)
 
 
-def _reduce_array(array: Array) -> Any:
+def _reduce_array(array: Array) -> Reduced:
     """A third of the time of NumPy's own pickle, which tells when the samples are tiny."""
     dtype = array.dtype
     if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.carray:
@@ -315,7 +354,7 @@ def _reduce_array(array: Array) -> Any:
     return array.__reduce_ex__(5)
 
 
-def _address(memory: Any) -> int:
+def _address(memory: mmap.mmap | Array) -> int:
     return int(np.frombuffer(memory, np.uint8).__array_interface__["data"][0])
 
 

@@ -263,8 +263,7 @@ def test_a_plans_loader(api, num_workers):
     loader = us.loader(
         range(2**40, 2**40 + 6), us.Batches(6, 2), backend="jittor", num_workers=num_workers
     )
-    assert isinstance(loader, api.DataLoader)
-    assert api.DataLoader not in type(loader).__mro__
+    assert not isinstance(loader, api.DataLoader)
     assert [batch.numpy()[0] - 2**40 for batch in loader] == [0, 2, 4]
     assert (len(loader), loader.batch_size) == (3, 2)
     assert isinstance(next(iter(loader.set_attrs(keep_numpy_array=True))), np.ndarray)

@@ -2,7 +2,8 @@
 
 from types import MappingProxyType
 
-from unisample.backends.jittor import loader, sampler, torch_api, worker
+from unisample.backends.jittor import adapter, torch_api
+from unisample.backends.jittor.adapter import Hooks
 from unisample.backends.jittor.torch_api import *  # noqa: F403
 from unisample.backends.options import JittorOptions, names_of
 from unisample.loading.collate import collate
@@ -17,13 +18,13 @@ class JittorBackend:
     """See `Backend`."""
 
     options = names_of(JittorOptions)
-    process_group, seed = staticmethod(jittor_group), staticmethod(worker.Hooks.seed)
+    process_group, seed = staticmethod(jittor_group), staticmethod(Hooks.seed)
     # Arrays cross from a worker without a copy, and become Vars in the training process.
     collate, tensors = staticmethod(collate), Tensors("jittor")
     sampler_types = MappingProxyType(
         {"Sampler": torch_api.Sampler, "DistributedSampler": torch_api.DistributedSampler}
     )
-    batch_sampler, loader = sampler.BatchSampler, loader.Loader
+    batch_sampler, loader = adapter.BatchSampler, adapter.Loader
 
 
 backend = JittorBackend()

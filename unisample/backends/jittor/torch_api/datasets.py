@@ -10,7 +10,7 @@ import jittor as jt
 import numpy as np
 
 from unisample import checks
-from unisample.backends.jittor.tensors import to_var
+from unisample.backends.jittor.adapter import to_var
 from unisample.backends.jittor.torch_api.error_types import also
 from unisample.data.concat import Concat
 from unisample.data.subset import Subset

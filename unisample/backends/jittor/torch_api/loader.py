@@ -12,9 +12,7 @@ import jittor as jt
 
 from unisample import checks
 from unisample.backends.frameworks import WithOtherFrameworks
-from unisample.backends.jittor.loader import JITTORS_OWN, BaseLoader, Loader
-from unisample.backends.jittor.sampler import BatchSampler
-from unisample.backends.jittor.tensors import to_var
+from unisample.backends.jittor.adapter import JITTORS_OWN, BaseLoader, BatchSampler, Hooks, to_var
 from unisample.backends.jittor.torch_api import samplers
 from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
 from unisample.backends.jittor.torch_api.error_types import collate_as_torch
@@ -28,7 +26,6 @@ from unisample.backends.jittor.torch_api.pipeline import (
     sharing_world,
 )
 from unisample.backends.jittor.torch_api.reading import KeyReader, StreamReader, cut, until_all_end
-from unisample.backends.jittor.worker import Hooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.collate import collate
 from unisample.loading.collation import Adopting, Tensors, own_collate
@@ -38,8 +35,7 @@ from unisample.plans.plan import count_batches
 from unisample.sampling.cursor import Cursor
 from unisample.sampling.iterator import Failed, attempt
 from unisample.sampling.sampler import Sampler
-from unisample.workers.bundling import Bundled, map_bundled
-from unisample.workers.pool import WorkerPool
+from unisample.workers.pool import Bundled, WorkerPool, map_bundled
 from unisample.world import World
 
 # As on torch, these can't be assigned to, since the others are made from them.
@@ -263,10 +259,6 @@ class DataLoader(BaseLoader, Generic[_T_co]):
         # Ranks take their parts of one stream, so a stream that shuffles itself must do it alike.
         rank = 0 if isinstance(self._reader, StreamReader) else world.rank
         return hashing.key("workers", self._shared_seeds.seed(self.generator, epoch), rank)
-
-
-# A program may test what `unisample.loader` gives for being one of these.
-DataLoader.register(Loader)
 
 
 def default_collate(samples: Sequence[Any]) -> Any:

@@ -10,7 +10,7 @@ from unisample.backends.jittor.torch_api.error_types import raising_also
 from unisample.backends.jittor.torch_api.generator import check_generator
 from unisample.backends.jittor.torch_api.samplers import iterable
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.workers.options import WorkerOptions, refuse_unused
+from unisample.workers.job import WorkerOptions, refuse_unused
 
 _FLAGS = (
     *("shuffle", "pin_memory", "drop_last", "persistent_workers", "in_order"),
