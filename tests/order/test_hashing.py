@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from tests.strategies import chi_square_is_usual, seeds
 from unisample.order import hashing
-from unisample.order.sorting import stable_order
-from unisample.order.spans import spans
+from unisample.order.indexing import spans, stable_order
 
 
 @given(seeds, st.lists(st.integers(0, 2**62), min_size=1))

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import bisect
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from unisample.checks import Ints
+from unisample.order import hashing
 from unisample.order.hashing import Words
-
-_Array = np.ndarray[Any, Any]
+from unisample.protocols import Array
 
 
 class _Network(NamedTuple):
     """The shape of a Feistel network."""
 
-    word: Any
+    word: type[np.uint32 | np.uint64]
     bits: int
     multipliers: tuple[int, int]
     round_pairs: int
@@ -64,6 +64,21 @@ def permute(positions: Ints, size: int | Ints, key: int | Words) -> Ints:
 def shuffled(size: int, key: int) -> Ints:
     """The whole permutation."""
     return permute(np.arange(size, dtype=np.int64), size, key)
+
+
+def rotated_offsets(steps: Ints, rank: int | Ints, ranks: int, seed: int, epoch: int) -> Ints:
+    """Which of each step's batches a rank takes under `rotate=True`.
+
+    In each round of `ranks` steps it has each offset once. The order differs from round to round,
+    since a fixed one could keep pace with a mix's shares, and leave a rank on its sources.
+
+    >>> sorted(rotated_offsets(np.arange(4), 0, 4, 7, 0).tolist())
+    [0, 1, 2, 3]
+    """
+    rounds, within = np.divmod(steps, ranks)
+    keys = hashing.extend_all(hashing.key(seed, "rotate", epoch), rounds)
+    taken: Ints = (permute(within, ranks, keys) + rank) % ranks
+    return taken
 
 
 def _permute_by(network: _Network | None, positions: Ints, size: int | Ints, keys: Words) -> Ints:
@@ -124,12 +139,12 @@ def _encrypt(network: _Network, values: Ints, sizes: Ints, keys: Words) -> Ints:
     round_key = keys.astype(word)
     key_step = np.asarray(keys >> np.uint64(32) | np.uint64(1)).astype(word)
 
-    low = values.astype(word)
+    low: Array = values.astype(word)
     high = low >> shift
     low &= mask
     noise, spare = np.empty_like(low), np.empty_like(low)
 
-    def scramble(source: _Array) -> None:
+    def scramble(source: Array) -> None:
         np.add(round_key, key_step, out=round_key)
         np.bitwise_xor(source, round_key, out=noise)
         np.multiply(noise, first, out=noise)
@@ -156,5 +171,5 @@ def _encrypt(network: _Network, values: Ints, sizes: Ints, keys: Words) -> Ints:
     return result
 
 
-def _some(values: _Array, at: _Array) -> _Array:
+def _some(values: Array, at: Array) -> Array:
     return values[at] if values.ndim else values

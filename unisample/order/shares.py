@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import functools
 import heapq
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from unisample.checks import Ints
+
+# One draw, in the unit of a source's error.
+ONE = 2**40
+_MOST_LEADING = 2**20
+
+# A number of draws, and the source that decides it.
+_Reach = tuple[int, int]
 
 
 class Shares:
@@ -76,7 +83,7 @@ class Shares:
         """The smallest n at which every source has its need."""
         return self._reach(needs, max)[0]
 
-    def _reach(self, targets: Mapping[int, int], pick: Callable[..., Any]) -> tuple[int, int]:
+    def _reach(self, targets: Mapping[int, int], pick: Callable[[list[_Reach]], _Reach]) -> _Reach:
         """When the first or last of the sources reaches its target, by undoing each split."""
         reached = {s: (target, s) for s, target in targets.items() if self.weights[s]}
         for node, left, right in self._splits:
@@ -101,11 +108,108 @@ class Shares:
         return [(t[:, 0], t[:, 1], t[:, 2], t[:, 3:4], t[:, 4:5]) for t in tables]
 
 
+class CatchingUp:
+    """Shares that make up for the rounding of the weights before them, so that it never builds up.
+
+    A source's *error* is its exact share of all draws so far, less its count, in units of `ONE`.
+    The sources start with `errors`.
+
+    **The bound.** With up to 30 sources whose weights are each at least 1/10,000 of their sum,
+    every error lies between -5.7 and 10, whatever the changes and however close together.
+
+    Plain `Shares` follow a change only while all errors are within 4, and add less than 1.7.
+    Otherwise `CatchingUp` does, in two parts:
+
+    1. While an error is 5.3 or more, each draw goes to the source with the largest. That one ends
+       above -1, as the errors sum to 0. And the mean of the k largest stays at most 7 + 1/(k+1) +
+       ... + 1/30, which for k = 1 is under 10: either the drawn source stays among the k, and their
+       sum does not rise, or it was above them all, and their mean was at most that of k + 1
+       sources, whose sum has risen by at most 1. The errors' total excess over 4.3 is at most 81,
+       and each draw lowers it by at least the smallest weight's share. So this part ends within
+       810,000 draws.
+    2. Then plain shares run, but a source with an error of about -n hands its first n draws to
+       sources that are behind. It is not drawn until it has, so its error only rises; and
+       afterwards it is within 1 + 1.7. No other error falls below -2.7, or rises by 1.7, so all
+       stay under 7.
+
+    A source of weight 0 keeps its error until it is drawn again, and the others are measured from
+    their own mean. The proof does not cover that.
+
+    >>> CatchingUp([1, 1], [2 * ONE, -2 * ONE]).count(10)
+    [7, 3]
+    """
+
+    def __init__(self, weights: Sequence[int], errors: Sequence[int]) -> None:
+        self.weights, self._shares = tuple(weights), Shares(weights)
+        self._live = live = [source for source, weight in enumerate(weights) if weight]
+        total, mean = sum(weights), sum(errors[source] for source in live)
+        # In a unit in which the mean and each draw's shares are whole numbers.
+        self._unit = ONE * total * len(live)
+        self._errors = [(errors[source] * len(live) - mean) * total for source in live]
+        self._gains = [weights[source] * ONE * len(live) for source in live]
+        self._leading: list[int] = []
+
+    def count(self, n: int) -> list[int]:
+        """Each source's count among the first `n` draws."""
+        rest = n - self._lead(n)
+        plain = np.array(self._shares.count(rest), dtype=np.int64)[:, None]
+        counts: list[int] = self._with(np.array([n - rest]), plain)[:, 0].tolist()
+        return counts
+
+    def counts(self, points: Ints) -> Ints:
+        """`count` at many points: a row for each source, a column for each point."""
+        leading = np.minimum(points, self._lead(int(points.max())))
+        return self._with(leading, self._shares.counts(points - leading))
+
+    def _lead(self, n: int) -> int:
+        """Work out the first part as far as draw `n`, and give its draws up to there."""
+        picks, errors, limit = self._leading, self._errors, 53 * self._unit // 10
+        while len(picks) < min(n, _MOST_LEADING) and max(errors) >= limit:
+            errors[:] = map(operator.add, errors, self._gains)
+            errors[at := errors.index(max(errors))] -= self._unit
+            picks.append(self._live[at])
+        return min(n, len(picks))
+
+    def _with(self, leading: Ints, plain: Ints) -> Ints:
+        """The counts after `leading` draws of the first part, and these of the plain shares."""
+        if plain.any():
+            gives, received = self._handed_over
+            given = np.minimum(plain, gives[:, None])
+            plain = plain - given + received[given.sum(axis=0)].T
+        if leading.any():
+            picks = np.array(self._leading)
+            for source in self._live:
+                plain[source] += np.searchsorted(np.flatnonzero(picks == source), leading)
+        return plain
+
+    @functools.cached_property
+    def _handed_over(self) -> tuple[Ints, Ints]:
+        """How many draws each source hands over, and what each has of the first k of all those."""
+        whole, rests = map(list, zip(*(divmod(e, self._unit) for e in self._errors), strict=True))
+        for at in sorted(range(len(rests)), key=lambda at: -rests[at])[: -sum(whole)]:
+            whole[at] += 1
+        gives = np.zeros(len(self.weights), dtype=np.int64)
+        gives[self._live] = [max(0, -n) for n in whole]
+        turns = sorted(
+            (k * self._unit - error, source)
+            for source, error, n in zip(self._live, self._errors, whole, strict=True)
+            for k in range(n)
+        )
+        received = np.zeros((len(turns) + 1, len(gives)), dtype=np.int64)
+        received[range(1, len(turns) + 1), [source for _, source in turns]] = 1
+        return gives, received.cumsum(axis=0)
+
+
+def shares_of(weights: Sequence[int], errors: Sequence[int] = ()) -> Shares | CatchingUp:
+    """The shares of these weights, which make up for the errors if there are any."""
+    return CatchingUp(weights, errors) if any(errors) else Shares(weights)
+
+
 class ReservedShares:
     """Shares in which some sources have a reserved part of every batch; the others share the rest.
 
     A reserved source is counted in batches, not samples. Every n is a multiple of `batch_size`.
-    `split` makes the others' shares.
+    The others make up for their `errors`.
     """
 
     def __init__(
@@ -113,14 +217,15 @@ class ReservedShares:
         weights: Sequence[int],
         reserved: Sequence[int],
         batch_size: int,
-        split: Callable[[Sequence[int]], Any] = Shares,
+        errors: Sequence[int] = (),
     ) -> None:
         self.weights = tuple(weights)
         self.reserved = [source for source in reserved if weights[source]]
         self._batch_size = batch_size
         rest = [0 if source in reserved else weight for source, weight in enumerate(weights)]
         self._room = batch_size * sum(rest) // sum(weights)
-        self._rest: Shares | None = split(rest) if self._room else None
+        self._rest = shares_of(rest, errors) if self._room else None
+        self._rest_weights = rest
 
     def count(self, n: int) -> list[int]:
         """Each source's count among the first `n` samples."""
@@ -141,7 +246,7 @@ class ReservedShares:
         """The largest n at which no source is over its limit, and a source that would be."""
         found = [(limits[source], source) for source in self.reserved if source in limits]
         if self._rest is not None and len(found) < len(limits):
-            n, source = self._rest.most_within(limits)
+            n, source = Shares(self._rest_weights).most_within(limits)
             found.append((n // self._room, source))
         batches, source = min(found)
         return batches * self._batch_size, source
@@ -150,5 +255,5 @@ class ReservedShares:
         """The smallest n at which every source has its need."""
         found = [needs[source] for source in self.reserved]
         if self._rest is not None:
-            found.append(-(-self._rest.least_covering(needs) // self._room))
+            found.append(-(-Shares(self._rest_weights).least_covering(needs) // self._room))
         return max(found) * self._batch_size

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import bisect
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from unisample.checks import Ints
-from unisample.order.catching_up import ONE, CatchingUp
-from unisample.order.shares import ReservedShares, Shares
+from unisample.order.shares import ONE, CatchingUp, ReservedShares, Shares, shares_of
+
+Phase = Shares | CatchingUp | ReservedShares
+# Makes a phase from its weights, and from the errors that it has to make up for.
+MakePhase = Callable[[Sequence[int], Sequence[int]], Phase]
 
 
 class Timeline:
     """Each source's count among the first n draws, across phases. The first phase starts at 0."""
 
-    def __init__(self, phases: Mapping[int, Shares | ReservedShares]) -> None:
+    def __init__(self, phases: Mapping[int, Phase]) -> None:
         self.starts = sorted(phases)
-        self.phases: list[Any] = [phases[0]]
+        self.phases = [phases[0]]
         self._before = [[0] * len(phases[0].weights)]
         for start in self.starts[1:]:
             self._add(phases[start])
@@ -33,8 +34,7 @@ class Timeline:
         """`count` at many points: a row for each source, a column for each point."""
         first, last = self._phase_at(int(points.min())), self._phase_at(int(points.max()))
         if not last:
-            counts: Ints = self.phases[0].counts(points)
-            return counts
+            return self.phases[0].counts(points)
         phase = first + np.searchsorted(self.starts[first + 1 : last + 1], points, side="right")
         counts = np.empty((len(self._before[0]), len(points)), dtype=np.int64)
         for at in set(phase.tolist()):
@@ -46,41 +46,36 @@ class Timeline:
     def _phase_at(self, n: int) -> int:
         return bisect.bisect_right(self.starts, n) - 1
 
-    def _add(self, phase: Any) -> None:
+    def _add(self, phase: Phase) -> None:
         at = len(self.phases)
         length = self.starts[at] - self.starts[at - 1]
         self._before.append(_added(self._before[-1], self.phases[-1].count(length)))
         self.phases.append(phase)
 
 
-# Makes shares of the weights, with the given function to split what is not reserved.
-MakeShares = Callable[[Sequence[int], Callable[[Sequence[int]], Any]], Any]
-
-
 class Scheduled(Timeline):
-    """A timeline whose rounding is carried from phase to phase. See `catching_up`.
+    """A timeline whose rounding is carried from phase to phase. See `CatchingUp`.
 
     A phase is worked out only when it is reached.
 
     Args:
         weights: the weights from each point on, with point 0 among them.
-        make: makes each phase.
         errors: the errors at point 0.
         tolerance: while all errors are below this, a later phase's shares simply start afresh.
+        make: makes each phase.
     """
 
     def __init__(
         self,
         weights: Mapping[int, Sequence[int]],
-        make: MakeShares,
         errors: Sequence[int],
         tolerance: float,
+        make: MakePhase = shares_of,
     ) -> None:
         self._weights, self._make, self._tolerance = weights, make, tolerance
         self._errors = [list(errors)]
         self._first_corrected: int | None = None
-        split = functools.partial(CatchingUp, errors=errors) if any(errors) else Shares
-        super().__init__({0: make(weights[0], split)})
+        super().__init__({0: make(weights[0], errors)})
         self.starts = sorted(weights)
 
     def errors(self, n: int) -> list[int]:
@@ -95,21 +90,19 @@ class Scheduled(Timeline):
     def _phase_at(self, n: int) -> int:
         wanted = super()._phase_at(n)
         while (at := len(self.phases)) <= wanted:
-            weights, errors = (
-                self._weights[self.starts[at]],
-                self._errors_in(at - 1, self.starts[at]),
-            )
-            split: Callable[[Sequence[int]], Any] = Shares
-            if max(map(abs, errors)) >= self._tolerance * ONE:
-                split = functools.partial(CatchingUp, errors=errors)
-                self._first_corrected = self._first_corrected or self.starts[at]
-            self._add(self._make(weights, split))
+            start = self.starts[at]
+            errors = self._errors_in(at - 1, start)
+            is_corrected = max(map(abs, errors)) >= self._tolerance * ONE
+            if is_corrected and self._first_corrected is None:
+                self._first_corrected = start
+            self._add(self._make(self._weights[start], errors if is_corrected else ()))
             self._errors.append(errors)
         return wanted
 
     def _errors_in(self, at: int, n: int) -> list[int]:
         phase, n = self.phases[at], n - self.starts[at]
-        total, exact = sum(phase.weights), getattr(phase, "reserved", ())
+        total = sum(phase.weights)
+        exact = phase.reserved if isinstance(phase, ReservedShares) else []
         own = [
             0 if source in exact else (2 * ONE * n * weight + total) // (2 * total) - ONE * count
             for source, (weight, count) in enumerate(

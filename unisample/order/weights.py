@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Sequence
 from decimal import ROUND_HALF_EVEN, Context, Decimal
 from fractions import Fraction
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -15,7 +15,7 @@ import numpy as np
 _MOST = 2**60
 
 
-def whole_weights(weights: Sequence[Any], temperature: float = 1.0) -> tuple[int, ...]:
+def whole_weights(weights: Sequence[SupportsFloat], temperature: float = 1.0) -> tuple[int, ...]:
     """The smallest integers in proportion to `weights ** (1 / temperature)`.
 
     A float counts as the decimal that it prints as, and proportions that are simple fractions but
@@ -35,13 +35,14 @@ def whole_weights(weights: Sequence[Any], temperature: float = 1.0) -> tuple[int
     return tuple(-(-w * _MOST // total) for w in whole) if total > _MOST else tuple(whole)
 
 
-def as_typed(weight: Any) -> Fraction:
+def as_typed(weight: SupportsFloat) -> Fraction:
     """A number as the decimal that it prints as."""
     if isinstance(weight, numbers.Rational):
         return Fraction(int(weight.numerator), int(weight.denominator))
     # `str` of a NumPy float would follow the caller's print options.
-    is_numpy = isinstance(weight, np.floating)
-    return Fraction(np.format_float_scientific(weight, trim="0") if is_numpy else str(weight))
+    if isinstance(weight, np.floating):
+        return Fraction(np.format_float_scientific(weight, trim="0"))
+    return Fraction(str(weight))
 
 
 def _in_lowest_terms(weights: Sequence[Fraction | int]) -> list[int]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+import copy
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -13,27 +15,18 @@ from unisample.data.concat import Concat
 from unisample.data.view import packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.plans.blocks import RUN, BlockOrder, Blocks
+from unisample.plans.buckets import Buckets
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
-from unisample.plans.mixing.inner_plans import advice_on_buckets, passes_per_batch
-from unisample.plans.mixing.layouts import ByBatch, BySample, passes_per_epoch
-from unisample.plans.mixing.passes import Passes
-from unisample.plans.mixing.place import Place
-from unisample.plans.mixing.resolved import ResolvedSource, resolve_source
-from unisample.plans.mixing.source import Source
-from unisample.plans.mixing.spec import MixSpec, Rule, Schedule, check_sources
+from unisample.plans.mixing.course import Course, Moment
+from unisample.plans.mixing.passes import Batching, resolve_source
+from unisample.plans.mixing.source import check_sources
+from unisample.plans.mixing.spec import MixSpec, Rule, Schedule
 from unisample.plans.mixing.token_shares import warn_of_uneven_fills
 from unisample.plans.plan import Plan
+from unisample.protocols import Array, State
 
 _MOST_SHOWN = 12
-
-
-class Workings(NamedTuple):
-    """The parts of a mix that a report counts with. They are no part of the stable API."""
-
-    layout: BySample | ByBatch
-    passes: Passes
-    sources: Sequence[ResolvedSource]
 
 
 class Mix(Plan):
@@ -69,7 +62,7 @@ class Mix(Plan):
 
     def __init__(
         self,
-        sources: Iterable[Source | Any],
+        sources: Iterable[object],
         batch_size: int,
         *,
         until: Rule | float | None = None,
@@ -86,8 +79,8 @@ class Mix(Plan):
             checks.size_of(f"sources[{number}].data", source.data)
             for number, source in enumerate(self.sources)
         )
-        self._batch_size = checks.integer("batch_size", batch_size, 1)
-        self.by = checks.choice("by", by, ("sample", "batch"))
+        batch_size = checks.integer("batch_size", batch_size, 1)
+        self.by: Literal["sample", "batch"] = checks.choice("by", by, ("sample", "batch"))
         self.run_length = checks.integer("run_length", run_length, 1)
         if isinstance(shuffle, Blocks):
             raise InvalidTypeError(
@@ -99,33 +92,26 @@ class Mix(Plan):
             raise InvalidValueError(
                 f'run_length={run_length} counts batches of one source. Pass by="batch" with it.'
             )
-        self._spec = spec = MixSpec(self.sources, until, self.sizes, temperature, schedule)
+        spec = MixSpec(self.sources, until, self.sizes, temperature, schedule)
         self.until, self.weights, self.temperature = spec.until, spec.weights, temperature
         self.each_once = self.until == "each_once"
-        self._sources = [
-            resolve_source(
-                spec,
-                number,
-                size,
-                batch_size=self._batch_size,
-                by=by,
-                shuffle=self.shuffle,
-                drop_last=self.drop_last,
-            )
+        batching = Batching(self.by, batch_size, self.run_length, self.drop_last)
+        resolved = [
+            resolve_source(spec, number, size, batching, self.shuffle)
             for number, size in enumerate(self.sizes)
         ]
-        self._layout = self._laid_out(spec)
-        super().__init__(sum(self.sizes), self._layout.batch_size, seed)
-        self.stream_length = self._layout.stream_length
+        self.course = Course(spec, resolved, batching, checks.seed(seed))
+        super().__init__(sum(self.sizes), self.course.layout.batch_size, seed)
+        self.stream_length = self.course.layout.stream_length
         self._ends = np.cumsum(self.sizes, dtype=np.int64)
         self._packing = [digest for source in self.sources for digest in packing_of(source.data)]
-        self._check_epoch(self._layout)
+        self._check_epoch()
         warn_of_uneven_fills(spec)
 
     @property
     def schedule(self) -> dict[int, tuple[int, ...]]:
         """The whole weights from each point of a run on, point 0 included."""
-        return dict(self._spec.schedule)
+        return dict(self.course.spec.schedule)
 
     @property
     def dataset(self) -> Concat:
@@ -133,12 +119,12 @@ class Mix(Plan):
         for number, source in enumerate(self.sources):
             if not hasattr(source.data, "__getitem__") or checks.is_integer(source.data):
                 raise InvalidTypeError(
-                    f"Mix {self._spec.label(number)} has a size and no samples. Pass datasets "
-                    "to the Sources, or give the loader a Concat of them."
+                    f"Mix {self.course.spec.label(number)} has a size and no samples. Pass "
+                    "datasets to the Sources, or give the loader a Concat of them."
                 )
         return self.cached("dataset", lambda: Concat(source.data for source in self.sources))
 
-    def source_of(self, indices: Any) -> Ints:
+    def source_of(self, indices: int | Sequence[int] | Array) -> Ints:
         """The number of the source that each index points into."""
         array = np.asarray(indices)
         if array.size and array.dtype.kind not in "iu":
@@ -152,94 +138,98 @@ class Mix(Plan):
         return np.searchsorted(self._ends, array, side="right").astype(np.int64)
 
     def num_batches(self, epoch: int = 0) -> int:
-        return self._layout.num_batches
+        return self.course.num_batches(epoch)
 
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
-        return self._draw(len(numbers), lambda at: self._layout.batches(numbers[at], epoch), epoch)
+        return self.course.batches(numbers, epoch)
 
     def windows(self, starts: Ints, lengths: Ints, epoch: int) -> Ints:
-        layout = self._layout
-        if not isinstance(layout, BySample) or self.stream_length is None:
-            return super().windows(starts, lengths, epoch)
-        chunk = self._draw(
-            len(starts), lambda at: layout.windows(starts[at], lengths[at], epoch), epoch
-        )
-        return chunk.indices
+        return self.course.windows(starts, lengths, epoch).indices
 
     def arrange(self, indices: Ints) -> Ints:
         return indices[np.argsort(self.source_of(indices), kind="stable")]
 
     def spare_batches(self, count: int, epoch: int) -> Ints:
-        if isinstance(self._layout, BySample):
-            return super().spare_batches(count, epoch)
-        run = self._layout.spare_run()
-        return run.start + np.arange(count, dtype=np.int64) % len(run)
+        spares = self.course.spare_batches(epoch)
+        return spares.start + np.arange(count, dtype=np.int64) % len(spares)
 
     def advice(self, world_size: int) -> str | None:
         if self.by == "sample" or len(self.sources) == 1 or self.run_length % world_size == 0:
-            return advice_on_buckets(self, world_size)
+            return self._advice_on_buckets(world_size)
         return (
             f'A Mix with by="batch" and run_length={self.run_length} gives the {world_size} ranks '
             "different sources at the same step, and may keep a source on one rank for good. "
             f"Pass run_length={world_size}; to go on from a saved state, allow_changes=True too."
         )
 
-    def workings(self) -> Workings:
-        return Workings(self._layout, self.cached("passes", self._passes), self._sources)
-
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
         number = int(self.source_of(index))
-        size, plan = self.sizes[number], self._sources[number].plan
-        start = int(self._ends[number]) - size
-        if (blocks := self._sources[number].blocks) is not None:
-            key, picks = self.key("substitutes", number), self._picks(size, index)
-            return (start + other for other in blocks.substitutes(index - start, key, picks))
-        if plan is None:
-            return map(int, start + self._picks(size, index))
-        own = [other - start for other in batch if start <= other < start + size]
-        return (start + other for other in plan.substitutes(index - start, own, epoch))
+        source, start = self.course.sources[number], self._start_of(number)
+        own: Iterable[int]
+        if source.plan is not None:
+            own = source.plan.substitutes(index - start, self._within(number, batch), epoch)
+        elif source.blocks is not None:
+            key, picks = self.key("substitutes", number), self._picks(source.size, index)
+            own = source.blocks.substitutes(index - start, key, picks)
+        else:
+            own = self._picks(source.size, index).tolist()
+        return (start + other for other in own)
 
-    def settings(self) -> dict[str, Any]:
-        by_batch = {"run_length": self.run_length, "batch_size": self._batch_size}
+    def reseeded(self, key: int) -> Plan:
+        other = super().reseeded(key)
+        object.__setattr__(other, "course", self.course.with_seed(other.seed))
+        return other
+
+    def settings(self) -> dict[str, object]:
+        sources = self.course.sources
+        by_batch = {"run_length": self.run_length, "batch_size": self.course.batching.size}
         plans = {
             # A stream's batch size matters only where it cuts or drops something.
             n: [s.plan.fingerprint(2**62, 1), (s.whole or s.plan.drop_last) and s.plan.batch_size]
-            for n, s in enumerate(self._sources)
+            for n, s in enumerate(sources)
             if s.plan is not None
         }
-        runs = [source.blocks.deciding_run for source in self._sources if source.blocks]
+        runs = [source.blocks.deciding_run for source in sources if source.blocks]
         return {
             "sizes": self.sizes,
             "weights": self.weights,
-            "until": self._spec.ending(),
-            "shuffle": [s.blocks.layout() if s.blocks else int(s.shuffle) for s in self._sources],
+            "until": self.course.spec.ending(),
+            "shuffle": [s.blocks.layout() if s.blocks else int(s.shuffle) for s in sources],
             "plans": plans or None,
             "drop_last": self.drop_last,
             **(by_batch if self.by == "batch" else {}),
             **({RUN: runs} if runs else {}),
         }
 
-    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+    def fingerprint(self, epoch: int, position: int) -> State:
         # Only the points already passed count, so that later ones can change at a restart.
-        reached = epoch * (self.stream_length or self.num_batches()) + position
-        passed = [
-            point for point in self._spec.schedule if 0 < self._layout.position_of(point) < reached
-        ]
-        schedule = self.cached(
-            "schedule", lambda: shorten({p: self._spec.schedule[p] for p in passed}), len(passed)
+        schedule, layout = self.course.spec.schedule, self.course.layout
+        reached = epoch * self.course.full_length + position
+        passed = [point for point in schedule if 0 < layout.position_of(point) < reached]
+        summary = self.cached(
+            "schedule", lambda: shorten({point: schedule[point] for point in passed}), len(passed)
         )
-        return {**super().fingerprint(epoch, position), "schedule": shorten(schedule)}
+        return {**super().fingerprint(epoch, position), "schedule": shorten(summary)}
+
+    def workings(self) -> Course:  # SHIM
+        return self.course  # SHIM
+
+    mix = property(lambda self: self)  # SHIM
+    _passes = property(lambda self: self.course.passes)  # SHIM
+    moment = property(lambda self: self.course.moment)  # SHIM
+    origin = property(lambda self: self.course.origin)  # SHIM
+    length = property(lambda self: self.course.length)  # SHIM
 
     def __repr__(self) -> str:
         runs = f", by='batch', run_length={self.run_length}" if self.by == "batch" else ""
         changes = f", schedule at {checks.show(list(self.schedule)[1:])}"
         lines = [
-            f"Mix(batch_size={self._batch_size}, until={self.until!r}{runs}"
+            f"Mix(batch_size={self.course.batching.size}, until={self.until!r}{runs}"
             f"{changes if len(self.schedule) > 1 else ''}, drop_last={self.drop_last}, "
             f"seed={self.seed}): {self.num_batches():,} batches an epoch"
         ]
-        for number, source in enumerate(self._sources[:_MOST_SHOWN]):
-            passes = self._layout.epoch_totals[number] / (source.pass_length or 1)
+        for number, source in enumerate(self.course.sources[:_MOST_SHOWN]):
+            passes = self.course.layout.epoch_totals[number] / (source.pass_length or 1)
             order = type(source.plan).__name__ if source.plan else "shuffled" * source.shuffle
             order += " in blocks" * (source.blocks is not None)
             lines.append(
@@ -252,14 +242,43 @@ class Mix(Plan):
             lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")
         return "\n".join(lines)
 
+    def _first_position(self, epoch: int) -> int:
+        return self.course.first_position(epoch)
+
+    def _passes_per_batch(self) -> float:
+        return self.course.passes_per_batch
+
+    def _notes(self, epoch: int, position: int) -> State:
+        course = self.course
+        notes = self.cached("names", lambda: course.spec.names(self.sizes))
+        if course.origin.when > (
+            0,
+            0,
+        ):  # which in format 1 comes only from `carrying_rounding_from`
+            return {**notes, "rounding": list(course.origin.when)}
+        reached = epoch * course.full_length + position
+        is_corrected = len(course.spec.schedule) > 1 and course.layout.corrects_before(reached)
+        return {**notes, "rounding": "carried"} if is_corrected else notes
+
+    def _block_orders(self) -> tuple[BlockOrder | None, ...]:
+        inner = (s.plan._block_orders() if s.plan else (s.blocks,) for s in self.course.sources)
+        return tuple(orders[0] if len(orders) == 1 else None for orders in inner)
+
     def _clashes(self, index: int, others: Sequence[int]) -> bool:
         number = int(self.source_of(index))
-        size, plan = self.sizes[number], self._sources[number].plan
-        start = int(self._ends[number]) - size
-        own = [other - start for other in others if start <= other < start + size]
-        return plan is not None and plan._clashes(index - start, own)
+        plan, start = self.course.sources[number].plan, self._start_of(number)
+        return plan is not None and plan._clashes(index - start, self._within(number, others))
 
-    def _check_epoch(self, layout: BySample | ByBatch) -> None:
+    def _start_of(self, number: int) -> int:
+        return int(self._ends[number]) - self.sizes[number]
+
+    def _within(self, number: int, indices: Sequence[int]) -> list[int]:
+        """Those of the mix's indices that point into a source, as that source's own."""
+        start = self._start_of(number)
+        return [index - start for index in indices if 0 <= index - start < self.sizes[number]]
+
+    def _check_epoch(self) -> None:
+        layout = self.course.layout
         totals = layout.epoch_totals
         if self.each_once or (self.drop_last and not layout.num_batches):
             return  # an empty epoch is for the sampler to judge
@@ -267,33 +286,52 @@ class Mix(Plan):
         ender = layout.draws.ended_by
         if ender is not None and not totals[ender]:
             raise InvalidValueError(
-                f"Mix {self._spec.label(ender)} ends the epoch under until={self.until!r} before "
-                "it has filled its part of one batch. Lower batch_size, or pass an int as until."
+                f"Mix {self.course.spec.label(ender)} ends the epoch under until={self.until!r} "
+                "before it has filled its part of one batch. Lower batch_size, or pass an int as "
+                "until."
             )
         layout.draws.warn_of_idle_sources(totals)
 
-    def _notes(self, epoch: int, position: int) -> dict[str, Any]:
-        notes = self.cached("names", lambda: self._spec.names(self.sizes))
-        reached = epoch * (self.stream_length or self.num_batches()) + position
-        is_corrected = len(self._spec.schedule) > 1 and self._layout.corrects_before(reached)
-        return {**notes, "rounding": "carried"} if is_corrected else notes
+    def _advice_on_buckets(self, world_size: int) -> str | None:
+        """Why the runs of a source's `Buckets` would not line up with the steps."""
+        for source in self.course.sources:
+            if not isinstance(plan := source.plan, Buckets) or plan.run_length == 1:
+                continue
+            if advice := plan.advice(world_size):
+                return f"Mix {source.label}: {advice}"
+            if source.pass_length % world_size and not self.each_once:
+                return (
+                    f"Mix {source.label} has too few samples to fill its last run "
+                    f"of run_length={plan.run_length}, so after one pass its runs straddle steps. "
+                    f"Raise its batch_size or max_tokens, or give it a multiple of {world_size} "
+                    "samples."
+                )
+            if source.carries and self.run_length % world_size and self.num_batches() % world_size:
+                return (
+                    f"Mix {source.label} carries on after an epoch of {self.num_batches()} "
+                    f"batches, so on {world_size} ranks its runs then straddle steps. "
+                    f'Pass by="batch" and run_length={world_size} to the Mix.'
+                )
+        return None
 
-    def _block_orders(self) -> tuple[BlockOrder | None, ...]:
-        inner = (s.plan._block_orders() if s.plan else (s.blocks,) for s in self._sources)
-        return tuple(orders[0] if len(orders) == 1 else None for orders in inner)
 
-    def _passes_per_batch(self) -> float:
-        return self.cached("passes per batch", lambda: passes_per_batch(self, self._spec))
+def starting_at(mix: Mix, origin: Moment) -> Mix:
+    """A copy of a mix that goes on from `origin`. A run is changed by drawing from such a copy."""
+    course, other = mix.course.starting_at(origin), copy.copy(mix)
+    # Other weights can give other batch sizes, and under a named rule epochs of another length.
+    object.__setattr__(other, "course", course)
+    object.__setattr__(other, "batch_size", course.layout.batch_size)
+    object.__setattr__(other, "stream_length", course.layout.stream_length)
+    if course.has_named_rule and origin.weights is not None:
+        other._check_epoch()
+    return other
 
-    def _laid_out(self, spec: MixSpec) -> BySample | ByBatch:
-        basics = (spec, self._sources, self._batch_size, self.drop_last)
-        return BySample(*basics) if self.by == "sample" else ByBatch(*basics, self.run_length)
 
-    def _draw(self, count: int, cells: Callable[[slice], tuple[Ints, Ints]], epoch: int) -> Chunk:
-        return self.cached("passes", self._passes).draw_all(count, cells, epoch)
+def carrying_rounding_from(mix: Mix, epoch: int, position: int) -> Mix:
+    """The mix for a state of an earlier release, which let a schedule's rounding build up.
 
-    def _passes(self) -> Passes:
-        places = [Place(number, 0, 0, size) for number, size in enumerate(self.sizes)]
-        return Passes(
-            self._sources, passes_per_epoch(self._layout, self._sources), self.seed, places
-        )
+    The sources go on from where that left them, and rounding is carried from there on.
+    """
+    uncarried = mix.course.starting_at(mix.course.origin, tolerance=math.inf)
+    moment = uncarried.moment(epoch, position)
+    return starting_at(mix, moment._replace(errors=(0,) * len(mix.sources)))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from unisample.plans.blocks import BlockOrder
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.protocols import SavedState, State
 
 # Its name in a state of format 1.
 NOTE = "Blocks"
@@ -34,13 +34,13 @@ def from_text(text: str) -> list[int | None]:
     return [int(found[name]) if name in found else None for name in _NAMES]
 
 
-def note(plan: Plan) -> dict[str, Any]:
+def note(plan: Plan) -> State:
     """What a state of format 1 holds of a plan's `Blocks`."""
     listed = [arguments(order) for order in plan._block_orders() if order]
     return {NOTE: listed} if 0 < len(listed) <= _MOST_SOURCES else {}
 
 
-def what_to_pass(saved: Sequence[Any], order: BlockOrder, blocks: str) -> str | None:
+def what_to_pass(saved: Sequence[int | None], order: BlockOrder, blocks: str) -> str | None:
     """How `order` gets the `saved` arguments, if it has others. Errors call it `blocks`."""
     rows = zip(_NAMES, saved, arguments(order), strict=True)
     # With one reader the plan has a run too, which may well be the saved one.
@@ -53,8 +53,9 @@ def what_to_pass(saved: Sequence[Any], order: BlockOrder, blocks: str) -> str | 
         return None
     then, here = (" and ".join(f"{row[0]}={row[side]}" for row in wrong) for side in (1, 2))
     text = f"The state has {then} for {blocks}, and the plan {here}. Pass {then} to them."
-    if wrong[-1][0] == "run" and saved[2] != order.share:
-        kept = min(len(order.sizes), 2 * saved[0] * saved[1])
+    window, readers, run = saved
+    if wrong[-1][0] == "run" and run != order.share:
+        kept = min(len(order.sizes), 2 * (window or 0) * (readers or 0))
         text += (
             f" That is not their share of a batch, so keep up to {kept} blocks open in each "
             "process."
@@ -62,9 +63,11 @@ def what_to_pass(saved: Sequence[Any], order: BlockOrder, blocks: str) -> str | 
     return text
 
 
-def ways_out(fingerprint: Mapping[str, Any], plan: Plan) -> list[str]:
+def ways_out(fingerprint: SavedState, plan: Plan) -> list[str]:
     """`what_to_pass` for each source of a plan, by a state of format 1."""
-    labels = [f" of {source.label}" for source in plan._sources] if isinstance(plan, Mix) else [""]
+    labels = (
+        [f" of {source.label}" for source in plan.course.sources] if isinstance(plan, Mix) else [""]
+    )
     own = [(o, label) for o, label in zip(plan._block_orders(), labels, strict=True) if o]
     saved = fingerprint.get(NOTE)
     if not isinstance(saved, list) or len(saved) != len(own) or not all(map(_is_whole, saved)):
@@ -76,5 +79,5 @@ def ways_out(fingerprint: Mapping[str, Any], plan: Plan) -> list[str]:
     return [text for text in found if text]
 
 
-def _is_whole(row: Any) -> bool:
+def _is_whole(row: object) -> bool:
     return isinstance(row, list) and len(row) == 3 and type(row[0]) is type(row[1]) is int

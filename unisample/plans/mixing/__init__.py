@@ -1,12 +1,9 @@
 """The parts that `Mix` is made of. `StreamMix` shares the first two.
 
-source       one source
-spec         the sources, their weights and the `until` rule, checked
-resolved     how each source is drawn
-draw_counts  how many draws each source has had at any point of a run
-passes       which samples those draws are
-layouts      which draws make each batch
-place        where a source stands in its passes
-inner_plans  what the sources' own plans mean for the ranks
-token_shares whether packed sources keep their shares of tokens
+source        one source
+spec          the sources' weights, their schedule and the `until` rule, checked
+passes        how each source is drawn, and which samples its draws are
+layouts       which draws make each batch
+course        the layout and the passes together, from the mix's origin on
+token_shares  whether packed sources keep their shares of the tokens
 """

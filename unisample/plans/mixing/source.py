@@ -1,18 +1,21 @@
-"""One source of a mix."""
+"""One source of a mix, and the check of a list of them."""
 
 from __future__ import annotations
 
-from typing import Any, Literal, NoReturn, SupportsFloat
+from collections.abc import Iterable, Mapping
+from numbers import Number
+from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 
 from unisample import checks
-from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.plans.blocks import Blocks, flag_or_blocks
 from unisample.plans.plan import Plan
 
 # The arguments that only a stream can use, with their defaults.
 FOR_STREAMS = {"resume": "exact", "check_order": True, "set_epoch": True}
+_SHOWN = ("weight", "plan", "main", "name", "shuffle", *FOR_STREAMS)
 
 
 class Source:
@@ -34,19 +37,11 @@ class Source:
         set_epoch: for a stream with that method, whether the mix tells a copy of it each pass.
     """
 
-    data: Any
-    weight: Any
-    plan: Plan | None
-    main: bool
-    name: str | None
-    shuffle: bool | Blocks | None
-    resume: Literal["exact", "quick"]
-    check_order: bool | str
-    set_epoch: bool
+    _is_made = False
 
     def __init__(
         self,
-        data: Any,
+        data: Any,  # a size, a dataset or a stream, which only the mix can judge
         weight: SupportsFloat | None = None,
         *,
         plan: Plan | None = None,
@@ -69,30 +64,70 @@ class Source:
             )
         for link in plan._links if plan else ():
             link.is_in_mix = True
-        vars(self).update(
-            data=data,
-            weight=None if weight is None else checks.weight("weight", weight),
-            plan=plan,
-            main=checks.flag("main", main),
-            name=name,
-            shuffle=None if shuffle is None else flag_or_blocks(shuffle),
-            resume=checks.choice("resume", resume, ("exact", "quick")),
-            check_order=_flag_or_field(check_order),
-            set_epoch=checks.flag("set_epoch", set_epoch),
+        self.data = data
+        self.weight: SupportsFloat | None = (
+            None if weight is None else checks.weight("weight", weight)
         )
+        self.plan = plan
+        self.main = checks.flag("main", main)
+        self.name = name
+        self.shuffle = None if shuffle is None else flag_or_blocks(shuffle)
+        self.resume: Literal["exact", "quick"] = checks.choice("resume", resume, ("exact", "quick"))
+        self.check_order = _flag_or_field(check_order)
+        self.set_epoch = checks.flag("set_epoch", set_epoch)
         if self.main and weight == 0:
             raise InvalidValueError(
                 "A source with weight=0 is never drawn, so it can't be main. "
                 "Give it a positive weight, or pass main=False."
             )
+        self._is_made = True
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
-        raise InvalidTypeError(f"A Source can't be changed. Make a new one with that {name}.")
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._is_made:
+            raise InvalidTypeError(f"A Source can't be changed. Make a new one with that {name}.")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        given = {n: v for n, v in vars(self).items() if n != "data" and v != FOR_STREAMS.get(n)}
-        arguments = "".join(f", {name}={value!r}" for name, value in given.items())
+        given = {name: getattr(self, name) for name in _SHOWN}
+        arguments = "".join(
+            f", {name}={value!r}" for name, value in given.items() if value != FOR_STREAMS.get(name)
+        )
         return f"Source({checks.show(self.data)}{arguments})"
+
+
+def check_sources(sources: Iterable[object]) -> tuple[Source, ...]:
+    """The sources, with anything that is not a `Source` wrapped in one."""
+    listed = checks.items("sources", sources)
+    if not listed:
+        raise InvalidValueError("sources=[] is empty. Pass at least one Source.")
+    for number, source in enumerate(listed):
+        _check_bare(f"sources[{number}]", source)
+    return tuple(source if isinstance(source, Source) else Source(source) for source in listed)
+
+
+def _check_bare(name: str, source: object) -> None:
+    """A dataset and its weight in a pair would pass for a dataset of two samples."""
+    if isinstance(source, Mapping):
+        looks_like_arguments = "weight" in source
+    elif isinstance(source, (tuple, list)) and len(source) in (2, 3):
+        is_word = [isinstance(item, (Number, str)) for item in source]
+        is_data = [hasattr(item, "__getitem__") or isinstance(item, Iterable) for item in source]
+        has_data = any(data and not word for data, word in zip(is_data, is_word, strict=True))
+        looks_like_arguments = any(is_word) and has_data
+        if type(source) is tuple and all(is_word) and checks.is_integer(source[0]):
+            warn(
+                f"{name}={checks.show(source)} counts as a dataset of {len(source)} samples. For a "
+                f"size and its weight write Source({source[0]}, {source[1]!r}); for a dataset, "
+                "pass a list."
+            )
+    else:
+        return
+    if looks_like_arguments:
+        weights = [item for item in source if isinstance(item, Number)]
+        raise InvalidTypeError(
+            f"{name} is a {type(source).__name__}, and would count as a dataset of {len(source)} "
+            f"samples. Write a dataset and its weight as Source(photos, {[*weights, 3][0]})."
+        )
 
 
 def _flag_or_field(check_order: object) -> bool | str:

@@ -4,54 +4,19 @@ from __future__ import annotations
 
 import bisect
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from numbers import Number
-from typing import Any, Literal, get_args
+from collections.abc import Mapping, Sequence
+from typing import Literal, SupportsFloat, get_args
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.fingerprint import shorten
 from unisample.plans.mixing.source import Source
+from unisample.plans.mixing.source import check_sources as check_sources  # SHIM
 
 Rule = Literal["main", "shortest", "longest", "each_once"]
 Schedule = Mapping[int, Sequence[float]] | Mapping[float, Sequence[float]]
 RULES: tuple[Rule, ...] = get_args(Rule)
-
-
-def check_sources(sources: Iterable[Any]) -> tuple[Source, ...]:
-    """The sources, with anything that is not a `Source` wrapped in one."""
-    listed = checks.items("sources", sources)
-    if not listed:
-        raise InvalidValueError("sources=[] is empty. Pass at least one Source.")
-    for number, source in enumerate(listed):
-        _check_bare(f"sources[{number}]", source)
-    return tuple(source if isinstance(source, Source) else Source(source) for source in listed)
-
-
-def _check_bare(name: str, source: Any) -> None:
-    """A dataset and its weight in a pair would pass for a dataset of two samples."""
-    if isinstance(source, Mapping):
-        looks_like_arguments = "weight" in source
-    elif isinstance(source, (tuple, list)) and len(source) in (2, 3):
-        is_word = [isinstance(item, (Number, str)) for item in source]
-        is_data = [hasattr(item, "__getitem__") or isinstance(item, Iterable) for item in source]
-        has_data = any(data and not word for data, word in zip(is_data, is_word, strict=True))
-        looks_like_arguments = any(is_word) and has_data
-        if type(source) is tuple and all(is_word) and checks.is_integer(source[0]):
-            warn(
-                f"{name}={checks.show(source)} counts as a dataset of {len(source)} samples. For a "
-                f"size and its weight write Source({source[0]}, {source[1]!r}); for a dataset, "
-                "pass a list."
-            )
-    else:
-        return
-    if looks_like_arguments:
-        weights = [item for item in source if isinstance(item, Number)]
-        raise InvalidTypeError(
-            f"{name} is a {type(source).__name__}, and would count as a dataset of {len(source)} "
-            f"samples. Write a dataset and its weight as Source(photos, {[*weights, 3][0]})."
-        )
 
 
 class MixSpec:
@@ -65,12 +30,7 @@ class MixSpec:
         limiting: the sources that may not repeat in an epoch.
         carries: for each source, whether it carries on into the next epoch.
         given: the weights at each point as they were typed, before the temperature.
-        errors: the rounding that the sources start with.
     """
-
-    # Earlier releases started the shares afresh at each point of a schedule. Until an error
-    # reaches this, they still do.
-    tolerance = 4.0
 
     def __init__(
         self,
@@ -88,7 +48,6 @@ class MixSpec:
             raise InvalidValueError("temperature=0 can't be used. Pass a number above 0.")
         self.given = {0: self._given_weights(default_weights)}
         self.schedule = {0: self.whole("weights", self.given[0])}
-        self.errors = (0,) * len(sources)
         if schedule is not None:
             self._add_schedule(schedule)
         self._settle()
@@ -101,14 +60,11 @@ class MixSpec:
         """The whole weights that hold after this many samples."""
         return self.schedule[self.point_before(samples)]
 
-    def since(self, samples: int, weights: tuple[int, ...], errors: Sequence[int]) -> MixSpec:
-        """The rest of a run with these weights now. An int `until` becomes one endless epoch."""
+    def since(self, samples: int, weights: tuple[int, ...]) -> MixSpec:
+        """The rest of a run after this many samples, with these weights until the next point."""
         rest = copy.copy(self)
         later = self._points[bisect.bisect_right(self._points, samples) :]
         rest.schedule = {0: weights, **{point - samples: self.schedule[point] for point in later}}
-        rest.errors = tuple(errors)
-        if isinstance(self.until, int):
-            rest.until = checks.LARGEST // 2
         rest._settle()
         return rest
 
@@ -138,7 +94,7 @@ class MixSpec:
             more = f" (like {len(idle) - 1} more)" if len(idle) > 1 else ""
             warn(f"Mix {self.label(idle[0])}{more} is never drawn {when}.")
 
-    def names(self, *alike: Sequence[Any]) -> dict[str, Any]:
+    def names(self, *alike: Sequence[object]) -> dict[str, object]:
         """For a state, where two sources could swap places unseen but for their names."""
         names = [source.name or "" for source in self.sources]
         traits = set(zip(self.weights, *alike, strict=True))
@@ -146,7 +102,7 @@ class MixSpec:
             return {}
         return {"names": [shorten(sorted(names)), shorten(names)]}
 
-    def ending(self) -> Any:
+    def ending(self) -> object:
         """All that decides where an epoch ends, for a fingerprint."""
         return ["main", *self.mains] if self.until == "main" else self.until
 
@@ -159,10 +115,10 @@ class MixSpec:
             raise InvalidValueError('until="main", but no source is. Give one Source main=True.')
         return checks.choice("until", until, RULES)
 
-    def _given_weights(self, default: Sequence[int] | None) -> Sequence[Any]:
+    def _given_weights(self, default: Sequence[int] | None) -> Sequence[SupportsFloat]:
         missing = [n for n, source in enumerate(self.sources) if source.weight is None]
         if not missing:
-            return [source.weight for source in self.sources]
+            return [source.weight for source in self.sources if source.weight is not None]
         if default is None or len(missing) < len(self.sources):
             fix = "" if default is None else ", or none, to draw them by their sizes"
             raise InvalidValueError(
@@ -170,7 +126,7 @@ class MixSpec:
             )
         return default
 
-    def whole(self, name: str, weights: Sequence[Any]) -> tuple[int, ...]:
+    def whole(self, name: str, weights: Sequence[SupportsFloat]) -> tuple[int, ...]:
         """Weights as they are typed, as whole numbers under the temperature."""
         if not any(weights):
             raise InvalidValueError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from unisample import checks
 from unisample.data.packed import Packed
@@ -39,7 +38,7 @@ def warn_of_uneven_fills(spec: MixSpec) -> None:
             return
 
 
-def _fill(data: Any) -> float | None:
+def _fill(data: object) -> float | None:
     """None unless all of it is packed rows. A subset is taken to be as full as the whole."""
     if isinstance(data, Packed):
         return data.fill
@@ -51,7 +50,7 @@ def _fill(data: Any) -> float | None:
     return filled / rows if rows else None
 
 
-def _lasting(fill: float, data: Any) -> float:
+def _lasting(fill: float, data: object) -> float:
     """The fill without what any small source has, such as a last row that is nearly empty."""
     rows = checks.length(data)
     return 1.0 if rows < _FEWEST_ROWS else min(1.0, fill * rows / (rows - 1))

@@ -2,13 +2,13 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unisample.order.catching_up import ONE, CatchingUp
+from unisample.order.shares import ONE, CatchingUp
 from unisample.order.timeline import Scheduled
 
 
 def timeline(phases, tolerance):
     count = len(phases[0])
-    return Scheduled(phases, lambda weights, split: split(weights), [0] * count, tolerance)
+    return Scheduled(phases, [0] * count, tolerance)
 
 
 @given(st.data(), st.integers(1, 8))
@@ -33,7 +33,7 @@ def test_the_bound_holds_against_weights_that_follow_the_errors(seed, count, tol
         weights[behind] = random.randint(200, 300, len(behind))
         is_plain = max(map(abs, errors)) < tolerance * ONE
         start = [0] * count if is_plain else errors
-        phase = Scheduled({0: weights.tolist()}, lambda w, split: split(w), start, 0)
+        phase = Scheduled({0: weights.tolist()}, start, 0)
         added = np.subtract(phase.errors(int(random.choice([1, 2, 7, 40]))), start)
         errors = (added + errors).tolist()
         assert -5.7 * ONE < min(errors) <= max(errors) < 10 * ONE
