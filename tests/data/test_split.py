@@ -183,3 +183,28 @@ def test_rounding_in_floats_gets_a_warning_and_both_ways_out_work():
         parts = us.split_dataset(range(90), (7, 3), 0)
     assert list(map(list, parts)) == list(map(list, us.split_dataset(range(90), [62, 28], 0)))
     assert list(map(len, us.split_dataset(range(90), [63, 27], 0))) == [63, 27]
+
+
+class Adopting:
+    """It pickles as Hugging Face's streaming datasets do, so a plain copy shares its attributes."""
+
+    transform = None
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.transform(index) if self.transform else index
+
+    def __getstate__(self):
+        return self.__dict__
+
+    def __setstate__(self, state):
+        self.__dict__ = state
+
+
+def test_a_transform_does_not_reach_the_original_through_its_state():
+    dataset = Adopting()
+    dataset.transform = None
+    first, second = us.split_dataset(dataset, (2, 2), 0, [{"transform": str}, {}])
+    assert (type(first[0]), type(second[0]), dataset.transform) == (str, int, None)

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -11,12 +12,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.sampling.test_iterator import caught
 from tests.workers.processes import holdings, linux_only, segments, workers
 from unisample.errors import UnisampleError
 from unisample.loading.collate import collate
+from unisample.sampling.iterator import LoopIterator
 from unisample.workers import transport
 from unisample.workers.job import get_worker_info
-from unisample.workers.pool import WorkerPool
+from unisample.workers.pool import LARGEST_BUNDLE, Bundled, WorkerPool, map_bundled
 
 LARGE = 1 << 17
 
@@ -260,3 +263,40 @@ def test_a_batch_that_a_forked_process_reads_is_not_overwritten():
 def test_bad_arguments(name, value):
     with pytest.raises(UnisampleError, match=f"{name}={value!r}"):
         WorkerPool(**{"work": abs, "num_workers": 1, name: value})
+
+
+@pytest.fixture
+def always_quick(monkeypatch):
+    """Bundles grow whatever the load on the machine."""
+    monkeypatch.setattr("unisample.workers.pool._ROUND_SECONDS", 1e6)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 500, 1001])
+def test_bundles_order_and_turns_are_those_of_single_tasks(always_quick, count):
+    pool = forked(Bundled(lambda task: (task, get_worker_info().id)), 3)
+    assert list(map_bundled(pool, range(count), int)) == [(k, k % 3) for k in range(count)]
+
+
+def read_ahead(steps, pause):
+    tasks = itertools.count()
+    loop = map_bundled(forked(Bundled(abs)), tasks, int)
+    for _ in itertools.islice(loop, steps):
+        time.sleep(pause)
+    loop.close()
+    return next(tasks) - steps
+
+
+def test_a_quick_loop_reads_further_ahead_but_not_without_bound(always_quick):
+    assert read_ahead(20, 0) == 2 * 2
+    assert 2 * 2 < read_ahead(1000, 0) <= 3 * 2 * LARGEST_BUNDLE
+
+
+def test_a_loop_that_does_work_reads_no_further_ahead():
+    assert read_ahead(80, 0.002) == 2 * 2
+
+
+@pytest.mark.parametrize("bad", [0, 700, 701, 703])
+def test_an_exception_in_a_bundle_comes_in_its_turn(always_quick, bad):
+    pool = forked(Bundled(lambda task: task + 0 // (bad - task)))
+    batches = LoopIterator(map_bundled(pool, range(1000), int), int)
+    assert caught(batches) == [ZeroDivisionError if n == bad else n for n in range(1000)]

@@ -9,13 +9,20 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from unisample.protocols import Key
+
+if TYPE_CHECKING:
+    import datasets
 
 # The formats in which a row is the same beside any others, apart from nulls.
 _FORMATS = (None, "numpy", "torch")
 
 
-def read_together(sources: Sequence[Any], keys: Sequence[list[Any]]) -> list[list[Any]] | None:
+def read_together(
+    sources: Sequence[datasets.Dataset], keys: Sequence[list[Key]]
+) -> list[list[Any]] | None:
     """For each source, the samples at its keys; or None unless all are such datasets, and alike."""
     kind = getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", None)
     if not sources or any(type(s) is not kind or "__getitems__" in vars(s) for s in sources):
@@ -24,11 +31,13 @@ def read_together(sources: Sequence[Any], keys: Sequence[list[Any]]) -> list[lis
     is_alike = all(each.format == form and each.info.features == features for each in sources[1:])
     if is_alike and form["type"] in _FORMATS:
         with contextlib.suppress(Exception):  # the other way will show it, or find the bad sample
-            return _formatted(list(zip(sources, keys, strict=True)), form, features)
+            return _formatted(list(zip(sources, keys, strict=True)))
     return None
 
 
-def _formatted(pairs: list[Any], form: dict[str, Any], features: Any) -> list[list[Any]]:
+def _formatted(pairs: list[tuple[datasets.Dataset, list[Key]]]) -> list[list[object]]:
+    """Each source's samples at its keys, formatted in one call."""
+    form, features = pairs[0][0].format, pairs[0][0].info.features
     formatting = sys.modules["datasets.formatting"]
     # `_indices` is the one private name. It holds a shuffle or a selection, and has no public twin.
     parts = [formatting.query_table(source.data, keys, source._indices) for source, keys in pairs]

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,13 +14,14 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
 from unisample.order.sorting import stable_order
+from unisample.protocols import Array
 
 # From this size on, torch shuffles by another method.
 _TOO_MANY = (2**32 - 1) // 20
 _SKIPPED_AT_ONCE = 2**18
 
 
-def torch_seed(name: str, value: Any) -> int:
+def torch_seed(name: str, value: object) -> int:
     """A seed that `manual_seed` takes, as the unsigned number that it stands for."""
     return checks.integer(name, value, -(2**63), 2**64 - 1) % 2**64
 
@@ -103,6 +103,6 @@ class TorchDraws:
         result[swaps] = targets
         return result
 
-    def _draw(self, count: int) -> np.ndarray[Any, Any]:
+    def _draw(self, count: int) -> Array:
         self.position += count
         return self._state.randint(0, 2**32, count, dtype=np.uint32)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from typing import Any
 
 from unisample.errors import MissingDependencyError
 
 __all__ = ["conformance_suite"]
-
-_PARTS = ("batches", "contract", "epochs", "resuming", "samples", "workers")
 
 
 def conformance_suite(
@@ -19,7 +17,7 @@ def conformance_suite(
     sampler_type: type | str | None = None,
     loader_type: type | str | None = None,
     draw: Callable[[], float] | None = None,
-) -> type[Any]:
+) -> type:
     """A class of tests, which pytest runs if a test module gives it a name that starts with Test.
 
     Nothing is imported from the backend until a test runs. So that a test module needs no import of
@@ -40,13 +38,10 @@ def conformance_suite(
         raise MissingDependencyError(
             'The conformance suite needs pytest. Install it with: pip install "unisample[testing]"'
         ) from error
-    import importlib
-    import sys
-
+    if (tests := f"{__name__}.suite") not in sys.modules:
+        pytest.register_assert_rewrite(tests)
     from unisample.testing.subject import Subject
+    from unisample.testing.suite import Suite
 
-    names = [f"{__name__}.{part}" for part in _PARTS]
-    pytest.register_assert_rewrite(*(name for name in names if name not in sys.modules))
-    parts = tuple(importlib.import_module(name).Tests for name in names)
     subject = Subject(backend, tensor_type, sampler_type, loader_type, draw)
-    return type("Conformance", parts, {"subject": subject})
+    return type("Conformance", (Suite,), {"subject": subject})

@@ -5,30 +5,32 @@ from __future__ import annotations
 import os
 import random
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
+from unisample.protocols import Key
 from unisample.streams.shard import Shard
 
 
-class Indices:
-    """Each sample is its own index; for `MultiScale`, an array of width, height and index."""
-
+class _Sized:
     def __init__(self, size: int) -> None:
         self.size = size
 
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, index: Any) -> Any:
+
+class Indices(_Sized):
+    """Each sample is its own index; for `MultiScale`, an array of width, height and index."""
+
+    def __getitem__(self, index: Key) -> object:
         return np.array(index) if isinstance(index, tuple) else index
 
 
-class Records(Indices):
+class Records(_Sized):
     """Every kind of sample at once."""
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> dict[str, object]:
         return {
             "image": np.full((2, 3), index, dtype=np.uint8),
             "pair": (np.array([index / 2], dtype=np.float32), index),
@@ -45,7 +47,7 @@ class RecordError(Exception):
         self.index = index
 
 
-class Failing(Indices):
+class Failing(_Sized):
     """Raises at one index."""
 
     def __init__(self, size: int, bad: int, kind: type[Exception]) -> None:
@@ -58,7 +60,7 @@ class Failing(Indices):
         return index
 
 
-class Noisy(Indices):
+class Noisy(_Sized):
     """Each sample is a number from each global generator, as text so that no digit is lost."""
 
     def __init__(self, size: int, draw: Callable[[], float] | None) -> None:
@@ -70,7 +72,7 @@ class Noisy(Indices):
         return [repr(float(number)) for number in numbers]
 
 
-class Processes(Indices):
+class Processes(_Sized):
     """Each sample is the id of the process that loaded it."""
 
     def __getitem__(self, index: int) -> int:
@@ -82,6 +84,6 @@ def sharded_numbers(shard: Shard) -> Iterator[int]:
     return iter(range(shard.number, 24, shard.total))
 
 
-def describe(samples: list[Any]) -> dict[str, Any]:
+def describe(samples: list[object]) -> dict[str, str]:
     """A `collate_fn` whose batch has no array."""
     return {"text": "+".join(map(str, samples))}

@@ -12,6 +12,8 @@ from unisample import api
 from unisample.backends.discovery import load_backend
 from unisample.backends.protocol import Backend
 from unisample.plans.plan import Plan
+from unisample.protocols import Array
+from unisample.sampling.resumable import BatchSampler, Loader
 from unisample.sampling.sampler import Sampler
 from unisample.streams.mix import StreamMix
 from unisample.testing.datasets import Indices
@@ -30,24 +32,18 @@ class Subject(NamedTuple):
     def backend(self) -> Backend:
         return load_backend(self.name)
 
-    def sampler(self, plan: Plan, **options: Any) -> Any:
+    def sampler(self, plan: Plan, **options: Any) -> BatchSampler:
         return api.batch_sampler(plan, backend=self.name, **{"world_size": 1, **options})
 
-    def loader(self, plan: Plan | StreamMix, dataset: Any = None, **options: Any) -> Any:
+    def loader(self, plan: Plan | StreamMix, dataset: object = None, **options: Any) -> Loader:
         """By default over a dataset whose samples are their own indices."""
         if dataset is None:
             dataset = plan if isinstance(plan, StreamMix) else Indices(plan.size)
         return api.loader(dataset, plan, backend=self.name, **{"world_size": 1, **options})
 
-    def make(self, what: str, plan: Plan, **options: Any) -> Any:
+    def make(self, what: str, plan: Plan, **options: object) -> BatchSampler | Loader:
         """A "sampler" or a "loader", for the rules that hold for both."""
         return self.sampler(plan, **options) if what == "sampler" else self.loader(plan, **options)
-
-
-class Suite:
-    """The base of each part of the suite."""
-
-    subject: Subject
 
 
 def is_a(value: object, kind: type | str | None) -> bool:
@@ -57,12 +53,12 @@ def is_a(value: object, kind: type | str | None) -> bool:
     )
 
 
-def array(tensor: Any) -> np.ndarray[Any, Any]:
+def array(tensor: object) -> Array:
     """A framework's tensor as a NumPy array."""
     return np.asarray(tensor.numpy() if hasattr(tensor, "numpy") else tensor)
 
 
-def plain(batch: Any) -> Any:
+def plain(batch: object) -> object:
     """A batch in Python's own lists, dicts, numbers and strings."""
     if batch is None or isinstance(batch, (str, bytes, int, float)):
         return batch
@@ -73,7 +69,7 @@ def plain(batch: Any) -> Any:
     return array(batch).tolist()
 
 
-def loop(batches: Iterable[Any], steps: int | None = None) -> list[Any]:
+def loop(batches: Iterable[object], steps: int | None = None) -> list[Any]:
     """One loop's batches in their plain form. With `steps`, it is left by `break` after so many."""
     taken = []
     for batch in batches:

@@ -12,9 +12,7 @@ import numpy as np
 from unisample import checks
 from unisample.backends.jittor.adapter import to_var
 from unisample.backends.jittor.torch_api.error_types import also
-from unisample.data.concat import Concat
-from unisample.data.subset import Subset
-from unisample.data.view import reads_in_bulk
+from unisample.data.views import Concat, Subset, reads_in_bulk
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.loading.structure import Array
 

@@ -9,8 +9,8 @@ import jittor as jt
 
 from unisample import checks
 from unisample.backends.jittor.torch_api.datasets import Dataset
-from unisample.data import subset
-from unisample.data.view import View, index_of, inner_key, read_many
+from unisample.data import views
+from unisample.data.views import View, index_of, inner_key, read_many
 from unisample.errors import InvalidTypeError, InvalidValueError
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -26,7 +26,7 @@ class _TorchView(View):
             cls._read_many = cls._read_many  # type: ignore[method-assign]
 
 
-class Subset(subset.Subset, _TorchView, Dataset[_T_co]):
+class Subset(views.Subset, _TorchView, Dataset[_T_co]):
     """The samples of `dataset` at `indices`, which are any of its keys, and are not copied.
 
     >>> list(Subset("abc", [-1, 0]))
