@@ -57,12 +57,12 @@ def test_crowded_columns_still_fill_their_batches(drop_last):
     assert all(is_distinct(keys, batch) for batch in batches_of(plan))
 
 
-@pytest.mark.parametrize("finds_a_deal", [True, False])
-def test_samples_meet_at_random(finds_a_deal, monkeypatch):
+@pytest.mark.parametrize("finds_an_assignment", [True, False])
+def test_samples_meet_at_random(finds_an_assignment, monkeypatch):
     keys = {"label": [n // 4 for n in range(16)]}
     plan = us.Distinct(keys, 2)
-    if not finds_a_deal:
-        monkeypatch.setattr(distinct, "deal", lambda *_: None)
+    if not finds_an_assignment:
+        monkeypatch.setattr(distinct, "_assign", lambda *_: None)
     batches = flat(batches_of(plan, epoch) for epoch in range(48))
     met = Counter(tuple(sorted(batch)) for batch in batches)
     allowed = [pair for pair in itertools.combinations(range(16), 2) if is_distinct(keys, pair)]

@@ -304,3 +304,19 @@ class TestSourcesWithPlans:
 def test_bad_input(make, message):
     with pytest.raises(us.UnisampleError, match=message):
         make()
+
+
+@pytest.mark.parametrize("check_order", [True, False, "id"])
+def test_check_order_is_a_bool_or_a_fields_name(check_order):
+    assert us.Source([1], check_order=check_order).check_order == check_order
+
+
+@pytest.mark.parametrize("check_order", ["", 1, None])
+def test_any_other_check_order_is_refused(check_order):
+    with pytest.raises(us.UnisampleError, match=r"check_order=.*name of the field"):
+        us.Source([1], check_order=check_order)
+
+
+def test_a_source_cannot_be_changed():
+    with pytest.raises(TypeError, match="new one with that weight"):
+        us.Source([1], 1).weight = 2

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from unisample.protocols import Array
 class _Network(NamedTuple):
     """The shape of a Feistel network."""
 
-    word: type[np.uint32 | np.uint64]
+    word: type[np.unsignedinteger[Any]]
     bits: int
     multipliers: tuple[int, int]
     round_pairs: int

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Sized
 from fractions import Fraction
-from typing import Any
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
@@ -83,8 +82,12 @@ class Batches(SamplePlan):
             return self._blocks.substitutes(index, self.key("substitutes"), picks)
         return map(int, picks if self.indices is None else self.indices[picks])
 
-    def settings(self) -> dict[str, Any]:
-        settings = {"indices": self.indices, "shuffle": self.shuffle, "drop_last": self.drop_last}
+    def settings(self) -> dict[str, object]:
+        settings: dict[str, object] = {
+            "indices": self.indices,
+            "shuffle": self.shuffle,
+            "drop_last": self.drop_last,
+        }
         if (blocks := self._blocks) is None:
             return settings
         return {**settings, "shuffle": f"Blocks {blocks.layout()}", RUN: blocks.deciding_run}

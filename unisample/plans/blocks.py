@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from unisample import checks, per_sample
 from unisample.checks import Ints
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order import hashing
+from unisample.order.indexing import spans, starts_of
 from unisample.order.permutation import permute, shuffled
-from unisample.order.spans import spans, starts_of
 from unisample.plans.fingerprint import digest
 
 # The runs' name in a fingerprint. They stand apart, so that a refusal can say what to pass.
@@ -46,10 +45,7 @@ class Blocks:
     [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
     """
 
-    sizes: int | Ints
-    window: int
-    readers: int
-    run: int | None
+    _is_made = False
 
     def __init__(
         self,
@@ -59,17 +55,18 @@ class Blocks:
         readers: int = 1,
         run: int | None = None,
     ) -> None:
-        vars(self).update(
-            sizes=_checked_sizes(sizes),
-            window=checks.integer("window", window, 1),
-            readers=checks.integer("readers", readers, 1),
-            run=None if run is None else checks.integer("run", run, 1),
-        )
+        self.sizes = _checked_sizes(sizes)
+        self.window = checks.integer("window", window, 1)
+        self.readers = checks.integer("readers", readers, 1)
+        self.run = None if run is None else checks.integer("run", run, 1)
         if not isinstance(self.sizes, int):
             _check_readers(self.readers, len(self.sizes))
+        self._is_made = True
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
-        raise InvalidTypeError(f"Blocks can't be changed. Make new ones with that {name}.")
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._is_made:
+            raise InvalidTypeError(f"Blocks can't be changed. Make new ones with that {name}.")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         sizes = self.sizes if isinstance(self.sizes, int) else f"<{len(self.sizes):,} sizes>"
@@ -159,7 +156,7 @@ class BlockOrder:
         ends = np.append(self._ends[self._ends < size], size)
         return np.diff(ends, prepend=0)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_latest": None}
 
 
@@ -253,7 +250,7 @@ def flag_or_blocks(shuffle: object) -> bool | Blocks:
     return bool(shuffle)
 
 
-def _checked_sizes(sizes: Any) -> int | Ints:
+def _checked_sizes(sizes: object) -> int | Ints:
     if sizes is None:
         raise InvalidTypeError(
             "sizes=None names no blocks. Pass each block's size, or one size for all. Packed rows "

@@ -1,10 +1,10 @@
-"""Batches of samples of similar length."""
+"""Batches of samples of similar length, and runs of such batches that cost about the same."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,20 @@ from unisample.checks import Floats, Ints
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
+from unisample.order.indexing import spans, stable_order, starts_of
 from unisample.order.permutation import permute, shuffled
-from unisample.order.sorting import stable_order
-from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
 from unisample.plans.plan import MOST_SUBSTITUTES, Plan
-from unisample.plans.runs import Cut, even_budget, in_whole_runs
+from unisample.protocols import Array
 
 # Lengths within this fraction of each other count as alike.
 _ALIKE = 32
 # With more than this many times the batches, they are not the size that was asked for.
 _MANY_MORE = 1.5
+# Runs are even enough when a costliest batch is this many times its run's mean.
+_EVEN = 1.06
+# What more batches must take off that figure, to be worth having.
+_LEAST_GAIN = 0.01
 
 
 class Padding(NamedTuple):
@@ -92,14 +95,14 @@ class Buckets(Plan):
         sizes = [len(self.lengths)] if self._groups is None else np.bincount(self._groups).tolist()
         pools_within = functools.partial(self._pool, -self.lengths[self._sorted], sizes)
         pools = pools_within(self.max_tokens)
-        cut = Cut.of_pools(*pools)
+        cut = _Cut.of_pools(*pools)
         fewest = len(cut.counts)
         if self.run_length > 1:
-            budget = even_budget(
-                lambda most: Cut.of_pools(*pools_within(most)), cut, self.run_length
+            budget = _even_budget(
+                lambda most: _Cut.of_pools(*pools_within(most)), cut, self.run_length
             )
             pools = pools_within(budget)
-            cut = in_whole_runs(Cut.of_pools(*pools), self.run_length)
+            cut = _in_whole_runs(_Cut.of_pools(*pools), self.run_length)
         self._pools, self._pool_starts = pools[0], starts_of(pools[0])
         self._pool_of, self._offsets, self._counts, _ = cut
         same = self._counts.min() == self._counts.max()
@@ -121,10 +124,8 @@ class Buckets(Plan):
 
     def padding(self, epoch: int = 0) -> Padding:
         """The padding in an epoch, and what it saves against as many random batches."""
-        epoch, numbers = (
-            checks.integer("epoch", epoch),
-            np.arange(self.num_batches(), dtype=np.int64),
-        )
+        epoch = checks.integer("epoch", epoch)
+        numbers = np.arange(self.num_batches(), dtype=np.int64)
         even = np.diff(np.append(numbers * self.size // len(numbers), self.size))
         random = Chunk(shuffled(self.size, self.key("random", epoch)), even)
         tokens = self.lengths.sum().item()
@@ -150,7 +151,7 @@ class Buckets(Plan):
             "a saved state has to load."
         )
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {
             "lengths": self.lengths,
             "max_tokens": self.max_tokens,
@@ -221,7 +222,7 @@ class Buckets(Plan):
         return stable_order(keys)
 
     def _pool(
-        self, rising: per_sample.Array, sizes: list[int], budget: float | None
+        self, rising: Array, sizes: list[int], budget: float | None
     ) -> tuple[Ints, Ints, Floats]:
         """The samples in each pool and in each of its batches, and its longest length.
 
@@ -246,7 +247,7 @@ class Buckets(Plan):
         return samples, counts, -rising[starts_of(samples)].astype(np.float64)
 
 
-def _budget(max_tokens: Any) -> float:
+def _budget(max_tokens: float) -> float:
     """`max_tokens` as an int if it is whole, else as a float."""
     if not isinstance(max_tokens, (float, np.floating)) or float(max_tokens).is_integer():
         return checks.count("max_tokens", max_tokens, 1)
@@ -264,3 +265,89 @@ def _fitting(budget: float, longest: float) -> int:
     count += (count + 1) * longest <= budget
     count -= count * longest > budget
     return max(1, count)
+
+
+class _Cut(NamedTuple):
+    """For each batch: its pool, its start there, its samples, and that pool's longest length."""
+
+    pools: Ints
+    offsets: Ints
+    counts: Ints
+    longest: Floats
+
+    @staticmethod
+    def of_pools(sizes: Ints, counts: Ints, longest: Floats) -> _Cut:
+        """Pools of these sizes, each cut into batches of its count."""
+        batches = -(-sizes // counts)
+        pools = np.repeat(np.arange(len(sizes), dtype=np.int64), batches)
+        offsets = spans(np.zeros_like(batches), batches) * counts[pools]
+        own = np.minimum(counts[pools], sizes[pools] - offsets)
+        return _Cut(pools, offsets, own, longest[pools])
+
+    @property
+    def costs(self) -> Floats:
+        """The most that each batch can cost, whichever samples of its pool it gets."""
+        return self.longest * self.counts
+
+    def taken(self, numbers: Ints) -> _Cut:
+        """These batches, in this order."""
+        pools, offsets, counts, longest = self
+        return _Cut(pools[numbers], offsets[numbers], counts[numbers], longest[numbers])
+
+    def by_cost(self) -> _Cut:
+        """The same batches, from the costliest to the cheapest."""
+        return self.taken(np.argsort(-self.costs, kind="stable"))
+
+
+def _even_budget(cut_within: Callable[[float], _Cut], loosest: _Cut, run_length: int) -> float:
+    """The most that a batch may cost, for the batches to fill whole runs, and even ones.
+
+    Sorting by cost is not enough: the few longest samples would make the first run's slowest batch
+    many times its mean. So their batches get smaller, which adds up to half as many runs again.
+    """
+    fewest, top = -(-len(loosest.counts) // run_length), float(loosest.costs.max())
+    best, least, extra = top, np.inf, 0
+    while least > _EVEN and 2 * extra <= fewest:
+        top = _tightest(cut_within, top, (fewest + extra) * run_length)
+        unevenness = _unevenness(_in_whole_runs(cut_within(top), run_length), run_length)
+        if unevenness < least - _LEAST_GAIN:
+            best, least = top, unevenness
+        extra += 1 + extra // 4
+    return best
+
+
+def _in_whole_runs(cut: _Cut, run_length: int) -> _Cut:
+    """The batches by cost, with the cheapest halved until the last run is full, or none can be."""
+    cut = cut.by_cost()
+    while (lacking := -len(cut.counts) % run_length) and cut.counts.max() > 1:
+        halved, count = np.flatnonzero(cut.counts > 1)[-lacking:], len(cut.counts)
+        cut = cut.taken(np.append(np.arange(count), halved))
+        cut.counts[count:] //= 2
+        cut.counts[halved] -= cut.counts[count:]
+        cut.offsets[count:] += cut.counts[halved]
+        cut = cut.by_cost()
+    return cut
+
+
+def _tightest(cut_within: Callable[[float], _Cut], high: float, batches: int) -> float:
+    """About the least budget that makes no more than `batches`. `high` is one that doesn't."""
+    low = high / 2**32
+    while high - low > high / 256:
+        middle = (low + high) / 2
+        if len(cut_within(middle).counts) <= batches:
+            high = middle
+        else:
+            low = middle
+    return high
+
+
+def _unevenness(cut: _Cut, run_length: int) -> float:
+    """The costliest batch over the mean: in the average run or over all, whichever is worse."""
+    costs = cut.costs[cut.costs > 0]
+    if not len(costs):
+        return 1.0
+    # A running sum and bincount add in one order on every machine, which `sum` does not promise.
+    runs = np.arange(len(costs)) // run_length
+    waited, worked = costs[::run_length] * np.bincount(runs), np.bincount(runs, costs)
+    overall = np.cumsum(waited)[-1] / np.cumsum(worked)[-1]
+    return float(max(overall, np.cumsum(waited / worked)[-1] / len(worked)))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from unisample.checks import Ints
+from unisample.protocols import Key
 
 
 class Chunk(NamedTuple):
@@ -27,7 +28,7 @@ class Chunk(NamedTuple):
             return chunks[0]
         return Chunk(*(np.concatenate(arrays) for arrays in zip(*chunks, strict=True)))
 
-    def lists(self) -> Iterator[list[Any]]:
+    def lists(self) -> Iterator[list[Key]]:
         """Each batch as a list of Python integers, or of tuples of them."""
         indices, lengths = self
         if indices.ndim == 1 and lengths.min() == lengths.max():

@@ -1,9 +1,18 @@
-"""Batches in which no value stands twice, for losses with in-batch negatives."""
+"""Batches in which no value stands twice, for losses with in-batch negatives.
+
+An epoch assigns the samples to batches of fixed sizes, repairs the few clashes, and then swaps
+samples until the batches look random.
+
+An assignment, `batch_of`, is each sample's batch. A sample that is left out has a number of its own
+past the batches', so that it clashes with nothing. Whether an assignment exists is a graph
+colouring problem, so with several columns the search may miss one. With one column it never does.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import bisect
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,18 +20,25 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.data.keys import number_keys
 from unisample.errors import InvalidValueError, warn
-from unisample.order.permutation import permute
-from unisample.order.sorting import stable_order
-from unisample.order.spans import spans, starts_of
+from unisample.order import hashing
+from unisample.order.indexing import spans, stable_order, starts_of
+from unisample.order.permutation import permute, shuffled
 from unisample.plans.chunk import Chunk
-from unisample.plans.dealing.deal import deal, first_deal
-from unisample.plans.dealing.shared import SharedValues, random_order
-from unisample.plans.dealing.swaps import swapped_at_random, swapped_in_groups
 from unisample.plans.plan import Plan
 
-# Rounds of swaps after an epoch's own deal, and after the first deal where that must serve again.
-_SWAPS, _SWAPS_OF_THE_FIRST_DEAL = 3, 12
+# No value, or no batch.
+_NONE = -1
+# Rounds of swaps after an epoch's own assignment, and after the first where that must serve again.
+_SWAPS, _SWAPS_OF_THE_FIRST = 3, 12
 _SUBSTITUTES_AT_ONCE = 1024
+_MOST_SORTED = 2048
+# How many gaps, and how many other batches, one move of a repair looks at.
+_LOOKS = 8
+# The moves for one sample, beside one for each batch; and for one that a spare can stand in for.
+_MOVES, _MOVES_WITH_SPARES = 256, 16
+# The moves in all: one for each sample, and a few more for each of the first. So a hopeless search
+# takes linear time.
+_MORE_MOVES, _FIRST_SAMPLES = 4, 256
 
 
 class Distinct(Plan):
@@ -52,7 +68,7 @@ class Distinct(Plan):
 
     def __init__(
         self,
-        keys: Iterable[Any] | Mapping[Any, Iterable[Any]],
+        keys: Iterable[object],
         batch_size: int,
         *,
         drop_last: bool = False,
@@ -61,18 +77,18 @@ class Distinct(Plan):
         self._most = checks.integer("batch_size", batch_size, 1)
         self.drop_last, seed = checks.flag("drop_last", drop_last), checks.seed(seed)
         self._keys, names = number_keys("keys", keys)
-        self._shared = shared = SharedValues(self._keys)
+        self._shared = shared = _SharedValues(self._keys)
         commonest = (
             f"the commonest value, {checks.show(names[shared.counts.argmax()])}, "
             f"is in {shared.counts.max():,} of the {shared.size:,} samples"
         )
-        found = first_deal(shared, self._most, self.drop_last)
+        found = _first_assignment(shared, self._most, self.drop_last)
         if found is None:
             raise InvalidValueError(
                 f"No batch of batch_size={self._most} samples without a common value was found in "
                 f"keys: {commonest}. Lower batch_size, or pass drop_last=False."
             )
-        self._sizes, self._first_deal = found
+        self._sizes, self._first_batch_of = found
         self._starts = starts_of(self._sizes)
         self.left_out = shared.size - int(self._sizes.sum())
         super().__init__(shared.size, self._most if self._sizes[-1] == self._most else None, seed)
@@ -94,7 +110,7 @@ class Distinct(Plan):
             fits = ~np.isin(self._keys[others], taken).any(axis=1)
             yield from others[fits & (others != index)].tolist()
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {"keys": self._keys, "batch_size": self._most, "drop_last": self.drop_last}
 
     def _clashes(self, index: int, others: Sequence[int]) -> bool:
@@ -103,20 +119,20 @@ class Distinct(Plan):
     def _order(self, epoch: int) -> Ints:
         """An epoch's batches end to end, and then the samples that it leaves out."""
         shared, count = self._shared, len(self._sizes)
-        batch_of = deal(shared, self._sizes, self.key("deal", epoch))
+        batch_of = _assign(shared, self._sizes, self.key("deal", epoch))
         if batch_of is None:
-            # The first deal shows that these sizes can be had, so every epoch has them.
-            batch_of = self._first_deal
-            for n in range(_SWAPS_OF_THE_FIRST_DEAL):
-                batch_of = swapped_in_groups(shared, batch_of, self.key("groups", epoch, n))
-                batch_of = swapped_at_random(shared, batch_of, self.key("others", epoch, n))
+            # The first assignment shows that these sizes can be had, so every epoch has them.
+            batch_of = self._first_batch_of
+            for n in range(_SWAPS_OF_THE_FIRST):
+                batch_of = _swapped_in_groups(shared, batch_of, self.key("groups", epoch, n))
+                batch_of = _swapped_at_random(shared, batch_of, self.key("others", epoch, n))
         for n in range(_SWAPS):
-            batch_of = swapped_at_random(shared, batch_of, self.key("swaps", epoch, n))
-        # A deal gives neighbouring batches the same values, so those of one size change numbers.
-        batches = random_order(count, self.key("batches", epoch))
+            batch_of = _swapped_at_random(shared, batch_of, self.key("swaps", epoch, n))
+        # Neighbouring batches were given the same values, so those of one size change numbers.
+        batches = _random_order(count, self.key("batches", epoch))
         batches = batches[stable_order(self._most - self._sizes[batches])]
         numbers = np.append(batches, count).take(batch_of, mode="clip")
-        samples = random_order(self.size, self.key("samples", epoch))
+        samples = _random_order(self.size, self.key("samples", epoch))
         order: Ints = samples[stable_order(numbers[samples])]
         return order
 
@@ -136,3 +152,282 @@ class Distinct(Plan):
             f"The values of keys repeat too often for full batches of batch_size={self._most}: "
             f"{commonest}. {outcome} batch_size, or remove samples with common values."
         )
+
+
+class _SharedValues:
+    """Which samples share which values, from a row of value numbers for each sample.
+
+    Attributes:
+        counts: how many samples hold each value.
+        rows: each sample's shared values, once each, and `_NONE` in its other columns.
+        values: the entries of `rows` that are not `_NONE`, in rising order.
+        holders: the sample of each of those.
+        groups: each sample's commonest value. No two samples of a group can be in one batch.
+    """
+
+    def __init__(self, numbers: Ints) -> None:
+        self.size = len(numbers)
+        rows = np.sort(numbers, axis=1)
+        is_first = np.ones(rows.shape, dtype=bool)
+        is_first[:, 1:] = rows[:, 1:] != rows[:, :-1]
+        self.counts = np.bincount(rows[is_first]).astype(np.int64)
+        counts = self.counts[rows]
+        self.groups: Ints = rows[np.arange(self.size), counts.argmax(axis=1)]
+        is_shared = is_first & (counts > 1)
+        self.rows: Ints = np.where(is_shared, rows, _NONE)
+        values = rows[is_shared]
+        order = stable_order(values)
+        self.values: Ints = values[order]
+        self.holders: Ints = np.nonzero(is_shared)[0].astype(np.int64)[order]
+
+    def cells(self, batch_of: Ints) -> Ints:
+        """For each of `values`, a number for the pair of it and its holder's batch."""
+        cells: Ints = self.values * self.size + batch_of[self.holders]
+        return cells
+
+    def by_rank(self, ranks: Ints, key: int) -> Ints:
+        """The samples in the order of their groups' `ranks`, and at random among equal ranks."""
+        samples = _random_order(self.size, key)
+        ordered: Ints = samples[stable_order(ranks[self.groups][samples])]
+        return ordered
+
+
+def _first_assignment(
+    shared: _SharedValues, batch_size: int, drop_last: bool
+) -> tuple[Ints, Ints] | None:
+    """The best sizes found, largest first, and an assignment to them. No seed changes either."""
+    for sizes in (_full_sizes if drop_last else _sizes_for_all)(shared, batch_size):
+        if (batch_of := _assign(shared, sizes, hashing.key("first deal"))) is not None:
+            return sizes, batch_of
+    return None
+
+
+def _assign(shared: _SharedValues, sizes: Ints, key: int) -> Ints | None:
+    """An assignment without a clash, or None if none was found."""
+    count, kept = len(sizes), int(sizes.sum())
+    samples = _in_groups(shared, count, key)
+    if kept < shared.size:
+        samples = _chosen(shared, samples, count, kept, hashing.extend(key, 2))
+    # Going round the batches puts the samples of one group into different ones.
+    rounds = np.searchsorted(-sizes, -np.arange(sizes[0])).astype(np.int64)
+    batch_of = np.full(shared.size, _NONE, dtype=np.int64)
+    batch_of[samples] = spans(np.zeros_like(rounds), rounds)
+    if len(clashing := _clashing(shared, batch_of)):
+        spares = np.flatnonzero(batch_of == _NONE).astype(np.int64)
+        spares = spares[_random_order(len(spares), hashing.extend(key, 3))]
+        repair = _Repair(shared.rows, batch_of, sizes, hashing.extend(key, 4))
+        if not repair.fill_gaps(clashing.tolist(), spares.tolist()):
+            return None
+    batch_of[batch_of == _NONE] = np.arange(count, count + shared.size - kept)
+    return batch_of
+
+
+def _in_groups(shared: _SharedValues, batches: int, key: int) -> Ints:
+    """The samples group by group. Groups that need every batch lead, to reach a short one."""
+    ranks = 1 + _random_order(len(shared.counts), hashing.extend(key, 0))
+    ranks += len(ranks) * (np.bincount(shared.groups, minlength=len(ranks)) < batches)
+    return shared.by_rank(ranks, hashing.extend(key, 1))
+
+
+def _chosen(shared: _SharedValues, samples: Ints, batches: int, kept: int, key: int) -> Ints:
+    """`kept` of the samples, in their order, with at most one of a group for each batch."""
+    groups = shared.groups[samples]
+    is_surplus = np.zeros(len(samples), dtype=bool)
+    is_surplus[batches:] = groups[batches:] == groups[:-batches]
+    usable = samples[~is_surplus]
+    chosen: Ints = usable[_random_order(len(usable), key) < kept]
+    return chosen
+
+
+def _clashing(shared: _SharedValues, batch_of: Ints) -> Ints:
+    """The samples to take out, so that each value is left once in its batch."""
+    is_assigned = batch_of[shared.holders] != _NONE
+    cells, holders = shared.cells(batch_of)[is_assigned], shared.holders[is_assigned]
+    at = _where_among(cells, _repeated(cells))
+    firsts = np.unique(cells[at], return_index=True)[1]
+    return np.unique(holders[np.delete(at, firsts)])
+
+
+def _sizes_for_all(shared: _SharedValues, batch_size: int) -> Iterator[Ints]:
+    """Full batches and a rest; then more and more batches of even size, down to one sample each."""
+    size, commonest = shared.size, int(shared.counts.max())
+    fewest = -(-size // batch_size)
+    if commonest <= fewest and size % batch_size:
+        yield np.minimum(batch_size, size - batch_size * np.arange(fewest, dtype=np.int64))
+    least = max(fewest, commonest)
+    for count in (least + extra for extra in _growing(size - least, least)):
+        yield size // count + (np.arange(count) < size % count).astype(np.int64)
+
+
+def _full_sizes(shared: _SharedValues, batch_size: int) -> Iterator[Ints]:
+    """As many full batches as the groups allow; then fewer and fewer, down to one."""
+    groups = np.bincount(shared.groups)
+
+    def is_too_many(count: int) -> bool:
+        return int(np.minimum(groups, count).sum()) < count * batch_size
+
+    most = bisect.bisect_left(range(1, shared.size // batch_size + 1), True, key=is_too_many)
+    if most:
+        for fewer in _growing(most - 1, most):
+            yield np.full(most - fewer, batch_size, dtype=np.int64)
+
+
+def _growing(last: int, batches: int) -> Iterator[int]:
+    """Numbers from 0 to `last` in ever longer steps, since each costs a whole assignment."""
+    number = 0
+    while number < last:
+        yield number
+        number += max(1, number // 2, batches // 100)
+    yield last
+
+
+class _Batch:
+    """A batch's samples, and the one that holds each shared value."""
+
+    def __init__(self, samples: list[int], rows: list[list[int]]) -> None:
+        self.samples = samples
+        self.holder = {
+            v: s for s, row in zip(samples, rows, strict=True) for v in row if v != _NONE
+        }
+
+    def clashes(self, values: list[int]) -> set[int]:
+        return {self.holder[value] for value in values if value in self.holder}
+
+
+class _Repair:
+    """Mends the assignment `batch_of` in place. `rows` are each sample's shared values.
+
+    A sample without a batch takes a gap that it fits. Failing that it takes another sample's place,
+    and that one goes on looking.
+    """
+
+    def __init__(self, rows: Ints, batch_of: Ints, sizes: Ints, key: int) -> None:
+        self._rows, self._batch_of, self._count, self._key = rows, batch_of, len(sizes), key
+        assigned = int(sizes.sum())
+        self._samples = stable_order(batch_of - _NONE)[len(batch_of) - assigned :]
+        self._bounds = [0, *np.cumsum(sizes).tolist()]
+        self._batches: dict[int, _Batch] = {}
+        self._gaps: deque[int] = deque()
+        self._moves_left = len(batch_of) + _MORE_MOVES * min(len(batch_of), _FIRST_SAMPLES)
+
+    def fill_gaps(self, clashing: list[int], spares: list[int]) -> bool:
+        """Take out the `clashing` samples, and say whether they or `spares` fill the gaps."""
+        self._gaps.extend(self._batch_of[clashing].tolist())
+        self._batch_of[clashing] = _NONE
+        spares_left = len(spares)
+        for sample in clashing + spares:
+            moves = _MOVES_WITH_SPARES if spares_left else _MOVES + self._count
+            spares_left -= not self._settle(sample, moves)
+            if not self._gaps or spares_left < 0 or not self._moves_left:
+                break
+        return not self._gaps
+
+    def _settle(self, sample: int, moves: int) -> bool:
+        """Whether a gap was filled. If not, this sample or another is left without a batch."""
+        for _ in range(min(moves, self._moves_left)):
+            self._moves_left -= 1
+            values = self._values(sample)
+            for _ in range(min(_LOOKS, len(self._gaps))):
+                if not self._batch(self._gaps[0]).clashes(values):
+                    self._add(sample, self._gaps.popleft())
+                    return True
+                self._gaps.rotate(-1)
+            if (other := self._replaceable(values)) is not None:
+                self._add(sample, self._remove(other))
+                sample = other
+        return False
+
+    def _replaceable(self, values: list[int]) -> int | None:
+        """Any sample of a batch without these values, or else the only one there that clashes."""
+        found = None
+        for _ in range(_LOOKS):
+            self._key = hashing.extend(self._key, 0)
+            pick, number = divmod(self._key, self._count)
+            batch = self._batch(number)
+            clashes = batch.clashes(values)
+            if not clashes and batch.samples:
+                return batch.samples[pick % len(batch.samples)]
+            if len(clashes) == 1:
+                found = clashes.pop()
+        return found
+
+    def _add(self, sample: int, number: int) -> None:
+        batch = self._batch(number)
+        batch.samples.append(sample)
+        batch.holder.update(dict.fromkeys(self._values(sample), sample))
+        self._batch_of[sample] = number
+
+    def _remove(self, sample: int) -> int:
+        """Take a sample out of its batch, and give that one's number."""
+        number = int(self._batch_of[sample])
+        batch = self._batch(number)
+        batch.samples.remove(sample)
+        for value in self._values(sample):
+            del batch.holder[value]
+        self._batch_of[sample] = _NONE
+        return number
+
+    def _values(self, sample: int) -> list[int]:
+        return [value for value in self._rows[sample].tolist() if value != _NONE]
+
+    def _batch(self, number: int) -> _Batch:
+        if number not in self._batches:
+            samples = self._samples[self._bounds[number] : self._bounds[number + 1]]
+            samples = samples[self._batch_of[samples] == number]
+            self._batches[number] = _Batch(samples.tolist(), self._rows[samples].tolist())
+        return self._batches[number]
+
+
+def _swapped_at_random(shared: _SharedValues, batch_of: Ints, key: int) -> Ints:
+    """The assignment after each sample has been offered a swap with any other."""
+    return _swapped(shared, batch_of, _random_order(shared.size, key))
+
+
+def _swapped_in_groups(shared: _SharedValues, batch_of: Ints, key: int) -> Ints:
+    """The same with one of its own group, which is how a value that is in every batch moves."""
+    ranks = _random_order(len(shared.counts), hashing.extend(key, 0))
+    return _swapped(shared, batch_of, shared.by_rank(ranks, hashing.extend(key, 1)))
+
+
+def _swapped(shared: _SharedValues, batch_of: Ints, order: Ints) -> Ints:
+    """Neighbours in `order` change places, all at once.
+
+    A value that both hold stays where it is. Any other may enter only a batch that does not have
+    it and that no other swap brings it to. So each swap is safe, whichever others are made.
+    """
+    firsts, seconds = order[:-1:2], order[1::2]
+    partner = np.arange(shared.size, dtype=np.int64)
+    partner[firsts], partner[seconds] = seconds, firsts
+    offered: Ints = batch_of[partner]
+    enters = np.ones(len(shared.values), dtype=bool)
+    for column in shared.rows.take(partner[shared.holders], axis=0).T:
+        enters &= column != shared.values
+    entered = shared.cells(offered)[enters]
+    taken = _repeated(np.concatenate([shared.cells(batch_of), entered]))
+    refused = shared.holders[enters][_where_among(entered, taken)]
+    for staying in (refused, partner[refused]):
+        offered[staying] = batch_of[staying]
+    return offered
+
+
+def _random_order(size: int, key: int) -> Ints:
+    """A permutation. An epoch needs a dozen, and a short one is much quicker to get by sorting."""
+    if size > _MOST_SORTED:
+        return shuffled(size, key)
+    hashes = hashing.extend_all(key, np.arange(size, dtype=np.int64))
+    return hashes.argsort(kind="stable").astype(np.int64)
+
+
+def _repeated(cells: Ints) -> Ints:
+    """The numbers that come more than once, in rising order, and as often as they come again."""
+    ordered = np.sort(cells)
+    again: Ints = ordered[1:][ordered[1:] == ordered[:-1]]
+    return again
+
+
+def _where_among(cells: Ints, wanted: Ints) -> Ints:
+    """Where `cells` has one of the sorted numbers `wanted`."""
+    if not len(wanted):
+        return wanted
+    nearest = wanted.take(wanted.searchsorted(cells), mode="clip")
+    return np.flatnonzero(nearest == cells).astype(np.int64)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from unisample.errors import InvalidTypeError
+from unisample.protocols import State
 
 # These keep a state under 1 KB.
 _LONGEST_VALUE, _MOST_SETTINGS = 40, 12
@@ -23,7 +23,7 @@ def stored_name(thing: object) -> str:
     return str(vars(kind).get("_stored_name", kind.__name__))
 
 
-def summarise(settings: Mapping[str, Any]) -> dict[str, Any]:
+def summarise(settings: Mapping[str, object]) -> State:
     """The settings as JSON. Short ones stay readable, for errors; long ones become digests."""
     entries = list(settings.items())
     if len(entries) > _MOST_SETTINGS:
@@ -31,7 +31,7 @@ def summarise(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: shorten(value) for name, value in entries}
 
 
-def shorten(value: Any) -> Any:
+def shorten(value: object) -> object:
     """The value as JSON would give it back, or "#" and a digest if that is long."""
     import json
 
@@ -39,7 +39,7 @@ def shorten(value: Any) -> Any:
     return json.loads(text) if len(text) <= _LONGEST_VALUE else digest(text.encode())
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":

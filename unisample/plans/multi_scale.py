@@ -5,15 +5,14 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Iterable, Sequence, Sized
-from typing import Any
 
 import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
+from unisample.order.indexing import spans, starts_of
 from unisample.order.permutation import permute, shuffled
-from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
 from unisample.plans.plan import Plan
 
@@ -98,7 +97,7 @@ class MultiScale(Plan):
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
         return map(int, self._picks(self.size, index))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {
             "scales": self.scales,
             "batch_sizes": self.batch_sizes,
@@ -133,7 +132,7 @@ class MultiScale(Plan):
 
         return self.cached("table", build, epoch)
 
-    def _round(self, name: str, scale: Any) -> tuple[int, int]:
+    def _round(self, name: str, scale: object) -> tuple[int, int]:
         sides = checks.items(name, scale) if isinstance(scale, Iterable) else [scale, scale]
         if len(sides) != 2:
             raise InvalidValueError(

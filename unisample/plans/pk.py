@@ -12,9 +12,8 @@ from unisample.checks import Ints
 from unisample.data.labels import Labels, label_values, number_labels
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
+from unisample.order.indexing import spans, stable_order, starts_of
 from unisample.order.permutation import permute, shuffled
-from unisample.order.sorting import stable_order
-from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
 from unisample.plans.plan import MOST_SUBSTITUTES, Plan
 
@@ -103,7 +102,7 @@ class PK(Plan):
             yield from members[self._picks(len(members), index)[: MOST_SUBSTITUTES // 2]].tolist()
         yield from super().substitutes(index, batch, epoch)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {
             "labels": self._labels,
             "p": self.p,
@@ -115,9 +114,9 @@ class PK(Plan):
     def _table(self, epoch: int) -> tuple[Ints, Ints]:
         """For each batch, its labels, and how many turns each has had before.
 
-        Dealing a label's turns to rows one after another puts them in different batches. That
+        Giving a label's turns to rows one after another puts them in different batches. That
         alone would keep the same labels together, so the rows are taken in blocks that hold about
-        one turn of each label, and each block is dealt again in a random order of its own.
+        one turn of each label, and each block is filled again in a random order of its own.
         """
         rows, order = self._batches, shuffled(len(self._weights), self.key("labels", epoch))
         turns = self._turns(order, epoch)
@@ -126,9 +125,9 @@ class PK(Plan):
         count = min(rows, -(-len(labels) // int(np.count_nonzero(turns))))
         blocks = slots % rows % count
         block_keys = hashing.extend_all(self.key("blocks", epoch), blocks)
-        dealt = stable_order(blocks * len(order) + permute(labels, len(order), block_keys))
+        by_block = stable_order(blocks * len(order) + permute(labels, len(order), block_keys))
         # Slots are now sorted by block; each block fills its rows column by column.
-        labels, blocks = labels[dealt], blocks[dealt]
+        labels, blocks = labels[by_block], blocks[by_block]
         heights = (rows - np.arange(count, dtype=np.int64) + count - 1) // count
         tops = starts_of(heights)
         columns, depths = np.divmod(slots - tops[blocks] * self.p, heights[blocks])

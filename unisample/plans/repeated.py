@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from typing import Any
+from collections.abc import Iterable, Sequence, Sized
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from unisample.checks import Ints
 from unisample.data.view import packing_of
 from unisample.order.permutation import permute
 from unisample.plans.plan import Plan, SamplePlan
+from unisample.protocols import SavedState, State
 
 
 class Repeated(SamplePlan):
@@ -37,6 +37,7 @@ class Repeated(SamplePlan):
     """
 
     _stored_name = "Repeated"
+    # An epoch that a loaded state began under another batch size, and that size.
     _begun = (-1, 0)
 
     def __init__(
@@ -72,23 +73,25 @@ class Repeated(SamplePlan):
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
         return map(int, self._picks(self.size, index))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {
             "repeats": self.repeats,
             "num_samples": self.num_samples,
             "drop_last": self.drop_last,
         }
 
-    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+    def fingerprint(self, epoch: int, position: int) -> State:
         inside = {"batch_size": self._spacing(epoch)} if 0 < position < self.num_samples else {}
         return {**super().fingerprint(epoch, position), **inside}
 
-    def _as_saved(self, fingerprint: Mapping[str, Any], epoch: int) -> Plan:
+    def _as_saved(self, fingerprint: SavedState, epoch: int) -> Plan:
         spacing = fingerprint.get("batch_size")
-        if spacing == self.batch_size or not checks.is_integer(spacing) or (spacing or 0) < 1:
+        if not isinstance(spacing, (int, np.integer)) or isinstance(spacing, bool):
+            return self
+        if spacing < 1 or spacing == self.batch_size:
             return self
         other = copy.copy(self)
-        other._begun = (epoch, int(spacing or 0))
+        other._begun = (epoch, int(spacing))
         return other
 
     def _spacing(self, epoch: int) -> int:
