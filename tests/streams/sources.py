@@ -187,3 +187,19 @@ class ByProcess(InOrder):
 class ByClock(InOrder):
     def __iter__(self):
         return buffered(self.items, 50, random.Random(time.time_ns()).randrange)
+
+
+class Piece:
+    def __init__(self, number):
+        self.items, self.generator = range(4 * number, 4 * number + 4), random.Random(number)
+
+    def __iter__(self):
+        return iter(self.generator.sample(self.items, 4))
+
+
+class Pieces:
+    def __init__(self, count, container=list, piece=Piece):
+        self.pieces = container(map(piece, range(count)))
+
+    def __iter__(self):
+        return itertools.chain.from_iterable(self.pieces)

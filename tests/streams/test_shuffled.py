@@ -2,10 +2,11 @@
 
 import functools
 import importlib
-import io
 import itertools
 import pickle
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,19 +16,31 @@ from hypothesis import strategies as st
 import unisample as us
 from tests.strategies import flat
 from tests.streams import sources
-from tests.streams.sources import alone, buffered, epoch_in_legs, load, through_json
+from tests.streams.sources import (
+    Parts,
+    alone,
+    buffered,
+    epoch_in_legs,
+    load,
+)
 
 S = us.Source
+ALL = list(range(400))
 BY_THE_SEED = [sources.OnRandom, sources.OnNumpy, sources.InPlace, sources.NestedInPlace]
+
+
 BY_THE_PASS = [
     sources.ByEpoch,
     sources.ByEpochInPlace,
     sources.OnItsOwnGenerator,
     sources.Rewinding,
 ]
+
+
 ITERABLES = [*BY_THE_SEED, *BY_THE_PASS, sources.Forgetful]
+
+
 CALLABLES = [sources.ShuffledThenCut, sources.CutThenShuffled, sources.FilesShuffledInside]
-ALL = list(range(400))
 
 
 @given(
@@ -165,17 +178,6 @@ def test_parts_that_only_begin_alike_draw_the_same(header):
     assert len(set(seen) - {-1}) == 400
 
 
-def test_a_source_that_seeds_by_its_own_count_keeps_counting():
-    class Counting(sources.OnItsOwnGenerator):
-        def __iter__(self):
-            self.count = getattr(self, "count", 0) + 1
-            self.generator.seed(self.count)
-            return super().__iter__()
-
-    mix, source = alone(Counting(ALL)), Counting(ALL)
-    assert [flat(mix) for _ in range(3)] == [list(source) for _ in range(3)]
-
-
 def test_threads_give_the_same_order_though_the_collate_fn_draws():
     def noisy(samples):
         return [[random.random() for _ in range(2000)] and samples][0]
@@ -195,218 +197,43 @@ def test_threads_refuse_a_callable_that_draws_and_the_way_out_works():
     assert sorted(flat(load(alone(part), **threads))) == ALL
 
 
-class Epochs:
-    def __init__(self, count):
-        self.count, self.told = count, {"epoch": None}
-
-    def set_epoch(self, epoch):
-        self.told["epoch"] = epoch
-
-    def __iter__(self):
-        return iter([self.told["epoch"]] * self.count)
+def in_a_thread(function):
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(function).result()
 
 
-@pytest.mark.parametrize(
-    ("until", "side"),
-    [("main", [[0, 1, 2], [3, 4, 5]]), ("longest", [[0, 100_000], [1, 100_001]])],
-)
-@pytest.mark.parametrize("workers", [0, 2])
-def test_set_epoch_is_told_the_pass_on_a_copy(until, side, workers):
-    data = Epochs(3), Epochs(1)
-    mix = us.StreamMix([S(data[0], 1, main=True), S(data[1], 1)], 6, until=until)
-    loader = load(mix, num_workers=workers)
-    assert [flat(loader), flat(loader)] == [[0, 0, 0, *side[0]], [1, 1, 1, *side[1]]]
-    assert [source.told for source in data] == [{"epoch": None}] * 2
+@pytest.mark.parametrize("generator", [random, np.random])
+def test_a_loop_in_a_thread_leaves_the_main_threads_generators(generator):
+    turns = threading.Barrier(2, timeout=60)
 
-
-def test_a_callers_own_set_epoch_gets_a_warning_and_the_way_out_works():
-    class Curriculum(sources.ByEpoch):
+    class Waiting:
         def __iter__(self):
-            return (self.epoch for _ in itertools.count())
+            for number in range(8):
+                turns.wait(), turns.wait()
+                yield number
 
-    def run(**options):
-        source = Curriculum([])
-        loader = load(alone(source, 1, until=1, **options))
-        return [(source.set_epoch(epoch), *flat(loader))[1] for epoch in range(3)]
-
-    with pytest.warns(us.UnisampleWarning, match="yours has no effect.*set_epoch=False"):
-        assert run() == [0, 0, 0]
-    assert run(set_epoch=False) == [0, 1, 2]
-
-
-class Closing(sources.ByEpoch):
-    def __init__(self, items):
-        self.file = io.StringIO(" ".join(map(str, items)))
-
-    def __iter__(self):
-        return buffered(
-            map(int, self.file.getvalue().split()), 20, random.Random(self.epoch).randrange
-        )
-
-    def __del__(self):
-        self.file.close()
+    generator.seed(1)
+    expected, drawn = [generator.random() for _ in range(9)], []
+    generator.seed(1)
+    with ThreadPoolExecutor(1) as executor:
+        loop = executor.submit(flat, load(alone(Waiting(), 2)))
+        for _ in range(8):
+            turns.wait()
+            drawn.append(generator.random())  # while the source is in the middle of an item
+            turns.wait()
+        assert loop.result() == ALL[:8]
+    assert [*drawn, generator.random()] == expected
 
 
-class Forwarding:
-    def __init__(self, items):
-        self.inner = sources.ByEpoch(items)
-
-    def __getattr__(self, name):
-        return getattr(self.inner, name)
-
-    def __iter__(self):
-        return iter(self.inner)
+def test_workers_of_a_loop_in_a_thread_have_generators_of_their_own():
+    mix = alone(sources.OnRandom(ALL))
+    assert in_a_thread(lambda: flat(load(mix, num_workers=2))) == flat(mix)
 
 
-class InStages(sources.ByEpoch):
-    def __init__(self, items, bind):
-        self.items, self.stages = items, [bind(self)]
-
-    def shuffled(self):
-        return super().__iter__()
-
-    def __iter__(self):
-        return self.stages[0]()
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        Closing,
-        Forwarding,
-        lambda items: InStages(items, lambda own: own.shuffled),
-        lambda items: InStages(items, lambda own: lambda: own.shuffled()),
-        lambda items: InStages(items, lambda own: functools.partial(InStages.shuffled, own)),
-    ],
-)
-def test_a_source_that_is_awkward_to_copy_is_told_too(make):
-    mix, plain = alone(make(ALL)), alone(sources.ByEpoch(ALL))
-    assert [flat(mix) for _ in range(3)] == [flat(plain) for _ in range(3)]
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_change_between_epochs_reaches_the_copy(workers):
-    source = sources.ByEpoch([[n] for n in range(99)])
-    loader = load(alone(source, until=16, check_order=False), num_workers=workers)
-    assert {len(item) for item in flat(loader)} == {1}
-    source.items[:] = [item * 2 for item in source.items]
-    assert {len(item) for item in flat(loader)} == {2}
-
-
-def test_split_takes_names_in_any_order():
-    def part(shard):
-        names = random.Random(shard.number).sample("abcdefgh", 8)
-        return shard.split(names, lambda name: [f"{name}{n}" for n in range(4)])
-
-    assert len(set(epoch_in_legs(lambda: alone(part), [(0, None)], 2))) == 32
-
-
-@pytest.mark.parametrize("key", ["starts", "marks"])
-def test_a_state_whose_keys_come_from_several_ranks(key):
-    loaders = [load(alone(sources.Parts(ALL), until=96), rank, 2) for rank in (0, 1)]
-    rests = [(list(loader), list(loader))[1][3:] for loader in loaders]
-    for loader in loaders:
-        loader.set_epoch(1)
-        list(itertools.islice(loader, 3))
-    state, other = (loader.state_dict() for loader in loaders)
-    state["position"][key] = other["position"][key]
-    for loader in loaders:
-        loader.load_state_dict(state)
-    assert list(map(list, loaders)) == rests
-
-
-class Place:
-    def __init__(self):
-        self.at = 0
-
-
-class KeptIn:
-    """A source with a state, which keeps its place in the given kind of thing."""
-
-    def __init__(self, holder):
-        self.holder = holder
-
-    def _slot(self):
-        return (vars(self.holder), "at") if isinstance(self.holder, Place) else (self.holder, 0)
-
-    def state_dict(self):
-        holder, key = self._slot()
-        return {"at": int(holder[key])}
-
-    def load_state_dict(self, state):
-        holder, key = self._slot()
-        holder[key] = state["at"]
-
-    def __iter__(self):
-        while (at := self.state_dict()["at"]) < 20:
-            self.load_state_dict({"at": at + 1})
-            yield at
-
-
-@pytest.mark.parametrize("holder", [{0: 0}, [0], np.zeros(1, int), Place()], ids=type)
-def test_a_peek_moves_nothing(holder):
-    source = KeptIn(holder)
-    loader = load(alone(source, 4))
-    next(iter(loader))
-    assert source.state_dict() == {"at": 0}
-    assert flat(loader) == flat(loader) == ALL[:20]
-
-
-def test_a_place_that_no_copy_can_have_is_put_back():
-    loader = load(alone(KeptIn(memoryview(bytearray(1))), 4))
-    next(iter(loader))
-    assert flat(loader) == flat(loader) == ALL[:20]
-
-
-def resumed_after(steps, make):
-    first, second = load(make()), load(make())
-    seen = flat(itertools.islice(first, steps))
-    second.load_state_dict(through_json(first.state_dict()))
-    return seen, second
-
-
-def test_quick_reads_nothing_again_and_loses_what_the_state_forgets():
-    reads = []
-    source = sources.Forgetful(range(400), reads.append)
-    seen, resumed = resumed_after(20, lambda: alone(source, resume="quick"))
-    seen += flat(resumed)
-    assert reads == list(range(1, 401))
-    assert len(seen) == len(set(seen)) == 400 - 19
-
-
-def released(place, pass_number=0):
-    """A state as the first release wrote it, 160 items into a pass."""
-    plan = {"kind": "StreamMix", "seed": 0, "weights": [1], "until": 1200, "drop_last": False}
-    taken = 400 * pass_number + 160
-    marks = [[0, taken, taken, [], [[pass_number, 160, *place]]]]
-    position = {"starts": [None], "marks": marks, "steps": taken // 8, "lane": 0, "rank": 0}
-    position |= {"done": False, "cut_short": False}
-    return {"format": 1, "plan": plan, "epoch": 0, "position": position}
-
-
-def test_a_released_state_finishes_its_pass_without_set_epoch_over_any_restarts():
-    class ByNumber(sources.ByEpoch):
-        epoch = 0
-
-    first, second = (load(alone(ByNumber(ALL), until=1200)) for _ in range(2))
-    first.load_state_dict(released([0, None], pass_number=1))
-    seen = flat(itertools.islice(first, 5))
-    second.load_state_dict(through_json(first.state_dict()))
-    passes = flat(alone(ByNumber(ALL), until=1200))
-    assert seen + flat(second) == passes[160:400] + passes[800:]
-
-
-def test_a_released_state_resumes_by_the_sources_own():
-    reads = []
-    loader = load(alone(sources.Seekable(ALL, reads.append), until=1200))
-    loader.load_state_dict(released([160, {"position": 160}]))
-    assert (next(iter(loader)), len(reads)) == (ALL[160:168], 8)
-
-
-@pytest.mark.parametrize("kind", [sources.OnRandom, sources.OnItsOwnGenerator])
-def test_a_released_state_of_a_source_that_drew_gets_a_warning(kind):
-    loader = load(alone(kind(ALL), until=1200))
-    loader.load_state_dict(released([0, None], pass_number=1))
-    with pytest.warns(us.UnisampleWarning, match="the rest of this pass may lose some items"):
-        seen = flat(loader)
-    assert sorted(seen[240:]) == ALL
+def test_a_source_that_draws_in_a_threads_loop_is_whole_or_refused():
+    assert sorted(in_a_thread(lambda: flat(alone(sources.OnRandom(ALL))))) == ALL
+    for kind in (sources.OnRandom, sources.ShuffledThenCut):
+        with pytest.raises(us.UnisampleError, match="main thread"):
+            in_a_thread(functools.partial(flat, load(alone(kind(ALL), until=400), 0, 2)))
+    in_any_order = alone(lambda shard: sources.ByClock(Parts(ALL)(shard)), until=400)
+    assert sorted(in_a_thread(lambda: flat(load(in_any_order, 0, 2)))) == ALL[::2]

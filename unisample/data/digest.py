@@ -13,10 +13,10 @@ import zlib
 from array import array
 from collections.abc import Mapping
 from numbers import Number
-from typing import Any
 
 import numpy as np
 
+from unisample.protocols import Array
 from unisample.tensors import tensor_as_array, tensor_types
 
 _MOST_ENTRIES, _MOST_NUMBERS = 64, 4096
@@ -24,7 +24,7 @@ _PRINTABLE = ("datetime", "pathlib", "uuid")
 _OPAQUE = (type, types.ModuleType, types.FunctionType)
 
 
-def digest(value: Any, depth: int = 4) -> int:
+def digest(value: object, depth: int = 4) -> int:
     """32 bits, from the value and what it holds down to `depth`."""
     if isinstance(value, str):
         return zlib.crc32(value.encode("utf-8", "surrogatepass"))
@@ -37,16 +37,16 @@ def digest(value: Any, depth: int = 4) -> int:
     try:
         if isinstance(value, (int, float, Number)) or type(value).__module__.startswith(_PRINTABLE):
             return zlib.crc32(str(value).encode())
-        if (values := _array(value)) is not None:
+        if (values := _as_array(value)) is not None:
             return zlib.crc32(values.flat[:: 1 + values.size // _MOST_NUMBERS].tobytes())
-        return zlib.crc32(repr(_inner(value, depth - 1)).encode()) if depth else 0
+        return zlib.crc32(repr(_digests_inside(value, depth - 1)).encode()) if depth else 0
     except Exception:
         return 0
 
 
-def fields(sample: Any) -> dict[str, Any]:
+def fields(sample: object) -> dict[str, object]:
     """A mapping's values, a tuple's entries or an object's attributes, by name; else the whole."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     with contextlib.suppress(Exception):
         if isinstance(sample, Mapping):
             found = {str(key): sample[key] for key in itertools.islice(sample, _MOST_ENTRIES)}
@@ -57,22 +57,33 @@ def fields(sample: Any) -> dict[str, Any]:
     return found or {"": sample}
 
 
-def attributes(value: Any) -> dict[str, Any]:
+def attributes(value: object) -> dict[str, object]:
     """What an object holds in its `__dict__` and its slots."""
     members = (item for kind in type(value).__mro__ for item in vars(kind).items())
-    slots = [name for name, member in members if type(member) is types.MemberDescriptorType]
-    held = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
-    return {**held, **getattr(value, "__dict__", {})}
+    slots = {
+        name: member
+        for name, member in members
+        if type(member) is types.MemberDescriptorType and not name.startswith("__")
+    }
+    held: dict[str, object] = {}
+    for name, slot in slots.items():
+        try:
+            held[name] = slot.__get__(value)
+        except AttributeError:  # the slot is not set
+            held[name] = None
+    with contextlib.suppress(AttributeError):  # a `__getattr__` of the object's is not asked
+        held.update(object.__getattribute__(value, "__dict__"))
+    return held
 
 
-def _array(value: Any) -> np.ndarray[Any, Any] | None:
+def _as_array(value: object) -> Array | None:
     if isinstance(value, tensor_types()):
         return tensor_as_array(value)
     is_array = hasattr(type(value), "__array_interface__") or isinstance(value, (array, memoryview))
     return values if is_array and not (values := np.asarray(value)).dtype.hasobject else None
 
 
-def _inner(value: Any, depth: int) -> list[int]:
+def _digests_inside(value: object, depth: int) -> list[int]:
     if isinstance(value, (list, tuple, range, np.ndarray)):
         entries = value[:: 1 + len(value) // _MOST_ENTRIES]
         return [len(value), *(digest(entry, depth) for entry in entries)]

@@ -1,6 +1,7 @@
 """A copy of a source that can be read, loaded and told an epoch while the original stays put.
 
-A deep copy would duplicate the data, and fail on locks and open files.
+A deep copy would duplicate the data, and fail on locks and open files. So containers, arrays,
+random generators and plain objects are copied, and the rest is shared.
 """
 
 from __future__ import annotations
@@ -10,21 +11,27 @@ import contextlib
 import copy
 import functools
 import operator
-import random
 import sys
 import types
+import zlib
+from collections.abc import Set
 from typing import Any, TypeVar
 
 import numpy as np
 
+from unisample.data.digest import attributes
+from unisample.data.generators import (
+    DEEPEST,
+    LONG_CONTAINER,
+    is_generator,
+    is_of_standard_library,
+)
 from unisample.data.shallow import shallow_copy
-from unisample.order import hashing
 from unisample.tensors import tensor_types
 
 _T = TypeVar("_T")
-# A longer container is taken for data, whose entries are shared. So are arrays beyond these bytes.
-_LONG, _MOST_BYTES = 256, 2**27
-_DEEPEST = 24
+# Arrays beyond so many bytes in all are taken for data, and shared.
+_MOST_BYTES = 2**27
 _CONTAINERS = (
     list,
     dict,
@@ -34,6 +41,8 @@ _CONTAINERS = (
     collections.defaultdict,
     collections.Counter,
 )
+_CALLABLES = (types.MethodType, types.FunctionType, functools.partial)
+# A class with one of these has its own idea of a copy, or owns a resource.
 _OWN_COPYING = (
     "__del__",
     "__copy__",
@@ -42,57 +51,98 @@ _OWN_COPYING = (
     "__reduce__",
     "__reduce_ex__",
 )
+_LOCK_MODULES = ("_thread", "threading", "queue", "multiprocessing")
 
 
 class Copier:
-    """Copies containers, arrays, generators and plain objects, and shares the rest.
+    """Makes one private copy.
+
+    Args:
+        holders: as `find_generators` gives them. These are copied even where their like is shared,
+            as tuples and the entries of long lists are.
 
     Attributes:
-        generators: the copies of the random generators that it has met.
+        generators: the copy of each random generator, by the `id` of its original.
     """
 
-    def __init__(self) -> None:
-        self.generators: list[Any] = []
-        self._copies: dict[int, Any] = {}
-        self._room = _MOST_BYTES
+    def __init__(self, holders: Set[int] = frozenset()) -> None:
+        self.generators: dict[int, object] = {}
+        self._holders = holders
+        self._copies: dict[int, object] = {}
+        self._bytes_left = _MOST_BYTES
+        self._originals: list[tuple[object, int]] = []
 
     def copy(self, source: _T) -> _T:
         """A private copy of a source."""
-        clone: _T = self._object(source, _DEEPEST)
-        return clone
+        return self._copy_object(source, DEEPEST)
 
-    def _value(self, value: Any, depth: int) -> Any:
+    def is_outdated(self) -> bool:
+        """Whether anything that was copied has been changed since, in the original."""
+        return any(_content(original) != content for original, content in self._originals)
+
+    def _copy(self, value: Any, depth: int) -> object:
         if id(value) in self._copies or not depth:
             return self._copies.get(id(value), value)
         if type(value) in _CONTAINERS:
-            clone = self._copies[id(value)] = copy.copy(value)
-            if len(value) <= _LONG and not isinstance(value, set):
-                for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
-                    clone[key] = self._value(entry, depth - 1)
-            return clone
+            return self._copy_container(value, depth)
+        if type(value) in _CALLABLES:
+            return self._bind_to_copies(value, depth)
+        is_holder = id(value) in self._holders
+        clone: object
         if is_generator(value):
-            self.generators.append(_copy_generator(value))
-            return self._copies.setdefault(id(value), self.generators[-1])
-        if type(value) is np.ndarray and value.nbytes <= self._room:
-            self._room -= value.nbytes
-            return self._copies.setdefault(id(value), value.copy())
-        if type(value) in tensor_types() and np.prod(list(value.shape)) == 1:
-            return self._copies.setdefault(id(value), value.clone())  # as Hugging Face's epoch is
-        if type(value) in (types.MethodType, types.FunctionType, functools.partial):
-            return self._bound_to_copies(value, depth)
-        return self._object(value, depth) if _holds_a_place(value) else value
+            clone = self.generators[id(value)] = _copy_generator(value)
+        elif type(value) is np.ndarray and value.nbytes <= self._bytes_left:
+            self._bytes_left -= value.nbytes
+            clone = value.copy()
+            self._originals.append((value, _content(value)))
+        elif type(value) in tensor_types() and np.prod(list(value.shape)) == 1:
+            clone = value.clone()  # a Hugging Face stream keeps its epoch in such a tensor
+        elif is_holder and isinstance(value, tuple):
+            clone = tuple.__new__(type(value), [self._copy(entry, depth - 1) for entry in value])
+        elif _may_hold_a_place(value) or (is_holder and not _has_lock(value)):
+            clone = self._copy_object(value, depth)
+        else:
+            return value
+        self._copies[id(value)] = clone
+        return clone
 
-    def _bound_to_copies(self, function: Any, depth: int) -> Any:
-        """A method, closure or partial of the source's, so that it works on the copy."""
-        copies = self._copies
+    def _copy_container(self, container: Any, depth: int) -> object:
+        clone = self._copies[id(container)] = copy.copy(container)
+        self._originals.append((container, _content(container)))
+        is_samples = len(container) > LONG_CONTAINER and id(container) not in self._holders
+        if not (is_samples or isinstance(container, set)):
+            entries = container.items() if isinstance(container, dict) else enumerate(container)
+            for key, entry in entries:
+                clone[key] = self._copy(entry, depth - 1)
+        return clone
+
+    def _copy_object(self, value: _T, depth: int) -> _T:
+        clone = self._copies[id(value)] = _shallow_clone(value)
+        if clone is value:
+            return clone
+        self._originals.append((value, _content(value)))
+        generators_before = len(self.generators)
+        in_dict = getattr(clone, "__dict__", {})
+        in_dict.update({name: self._copy(entry, depth - 1) for name, entry in in_dict.items()})
+        if id(value) in self._holders:
+            for name, entry in attributes(clone).items():
+                if name not in in_dict and entry is not None:  # a slot that is set
+                    object.__setattr__(clone, name, self._copy(entry, depth - 1))
+        if type(value).__module__.startswith("datasets."):
+            # Hugging Face's generators only stand for seeds, and are never drawn from.
+            while len(self.generators) > generators_before:
+                self.generators.popitem()
+        return clone
+
+    def _bind_to_copies(self, function: Any, depth: int) -> object:
+        """A method, partial or closure of the source's, so that it works on the copy."""
         if isinstance(function, types.MethodType):
-            owner = copies.get(id(function.__self__), function.__self__)
-            return types.MethodType(function.__func__, owner)
+            return types.MethodType(function.__func__, self._copy_if_made(function.__self__))
         if isinstance(function, functools.partial):
-            arguments = (copies.get(id(entry), entry) for entry in function.args)
-            keywords = {name: copies.get(id(v), v) for name, v in function.keywords.items()}
-            return functools.partial(self._value(function.func, depth - 1), *arguments, **keywords)
-        cells = tuple(map(self._cell, function.__closure__ or ()))
+            inner: Any = self._copy(function.func, depth - 1)
+            keywords = {name: self._copy_if_made(v) for name, v in function.keywords.items()}
+            return functools.partial(inner, *map(self._copy_if_made, function.args), **keywords)
+        cells = tuple(map(self._cell_with_copy, function.__closure__ or ()))
         if all(map(operator.is_, cells, function.__closure__ or ())):
             return function
         settings = function.__globals__, function.__name__, function.__defaults__
@@ -100,22 +150,26 @@ class Copier:
         clone.__kwdefaults__ = function.__kwdefaults__
         return clone
 
-    def _cell(self, cell: types.CellType) -> types.CellType:
+    def _copy_if_made(self, value: object) -> object:
+        return self._copies.get(id(value), value)
+
+    def _cell_with_copy(self, cell: types.CellType) -> types.CellType:
         with contextlib.suppress(ValueError, KeyError):  # it is empty, or holds nothing copied
             return types.CellType(self._copies[id(cell.cell_contents)])
         return cell
 
-    def _object(self, value: Any, depth: int) -> Any:
-        clone = self._copies[id(value)] = _clone(value)
-        if clone is not value and hasattr(clone, "__dict__"):
-            known, held = len(self.generators), vars(clone)
-            held.update({name: self._value(entry, depth - 1) for name, entry in held.items()})
-            if type(value).__module__.startswith("datasets."):
-                del self.generators[known:]  # they only stand for seeds, and are never drawn from
-        return clone
+
+def _content(value: object) -> int:
+    """A number that changes with an array's bytes, or with the objects that anything else holds."""
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(value.tobytes())
+    if isinstance(value, dict):
+        return hash((*map(id, value), *map(id, value.values())))
+    entries = value if isinstance(value, (list, set, collections.deque)) else ()
+    return hash((*map(id, entries), *map(id, attributes(value).values())))
 
 
-def _clone(value: Any) -> Any:
+def _shallow_clone(value: _T) -> _T:
     try:
         clone = shallow_copy(value)
     except Exception:  # it refuses to be pickled, or its `__getattr__` needs its attributes
@@ -133,48 +187,28 @@ def _without_finalizer(kind: Any) -> type:
     return types.new_class(kind.__name__, (kind,), exec_body=lambda space: space.update(body))
 
 
-def is_generator(value: Any) -> bool:
-    """Whether it is a random generator of Python's, NumPy's or torch's."""
-    torch = getattr(sys.modules.get("torch"), "Generator", None)
-    return type(value) in (random.Random, np.random.Generator, np.random.RandomState, torch)
+def _copy_generator(generator: object) -> object:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(generator, torch.Generator):
+        return torch.Generator(generator.device).set_state(generator.get_state())
+    return copy.deepcopy(generator)
 
 
-def reseed(generator: Any, key: int) -> None:
-    """Give a generator a state that follows from its present one and a key."""
-    if isinstance(generator, random.Random):
-        generator.seed(hashing.extend(key, generator.getrandbits(63)))
-    elif isinstance(generator, np.random.RandomState):
-        generator.seed(hashing.extend(key, int.from_bytes(generator.bytes(7), "big")) >> 32)
-    elif isinstance(generator, np.random.Generator):
-        seed = hashing.extend(key, int(generator.integers(2**62)))
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
-    else:
-        generator.manual_seed(hashing.extend(key, generator.initial_seed()) >> 1)
-
-
-def _copy_generator(generator: Any) -> Any:
-    if isinstance(generator, (random.Random, np.random.Generator, np.random.RandomState)):
-        return copy.deepcopy(generator)
-    return type(generator)(generator.device).set_state(generator.get_state())
-
-
-def _holds_a_place(value: Any) -> bool:
+def _may_hold_a_place(value: object) -> bool:
     """Whether it is a source inside the source, or a plain object that is safe to copy."""
     kind = type(value)
     if isinstance(value, type) or not getattr(value, "__dict__", None):
         return False
     if kind is types.SimpleNamespace or hasattr(kind, "set_epoch"):
         return True
-    if _is_built_in(kind) or any(_is_lock(entry) for entry in vars(value).values()):
+    if is_of_standard_library(kind) or _has_lock(value):
         return False
     if hasattr(kind, "state_dict") and hasattr(kind, "__iter__"):
         return True
     return all(getattr(kind, name, None) is getattr(object, name, None) for name in _OWN_COPYING)
 
 
-def _is_built_in(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in sys.stdlib_module_names
-
-
-def _is_lock(value: Any) -> bool:
-    return type(value).__module__.startswith(("_thread", "threading", "queue", "multiprocessing"))
+def _has_lock(value: object) -> bool:
+    """Whether other threads or processes may work on it, which would not see a copy."""
+    held = getattr(value, "__dict__", {}).values()
+    return any(type(entry).__module__.startswith(_LOCK_MODULES) for entry in held)

@@ -6,7 +6,6 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import Any
 
 from unisample.loading.batch_info import BatchInfo, current_batch
 from unisample.loading.skipping import Skipped
@@ -14,11 +13,16 @@ from unisample.loading.tasks import Read, Reseed, TaskReader, Watcher
 from unisample.sampling.iterator import Failed
 from unisample.streams.loop import Answers
 from unisample.streams.sampler import StreamSampler
-from unisample.streams.worker_stream import StreamTask, WorkerStream
+from unisample.streams.worker import Progress, StreamTask, StreamWorker
 
+# A batch, or a `Failed` in its place, and what came back beside it.
+_Answer = tuple[object, Progress | None]
+# A step that has been read, and waits to be collated.
 _Step = tuple[Read, BatchInfo]
-# A task that only takes a thread's turn.
+# A step that only takes a thread's turn.
 _IDLE: _Step = ((None, None, None), BatchInfo(0, 0))
+# How many steps the loop's thread reads at once for each thread that collates.
+_STEPS_A_THREAD = 4
 
 
 class StreamTasks:
@@ -28,26 +32,32 @@ class StreamTasks:
 
     def __init__(self, sampler: StreamSampler, num_workers: int) -> None:
         self.sampler, self.skipped = sampler, Skipped(0, 0)
-        self._stream, self._burst = sampler.worker_stream, 4 * num_workers
-        self.read: TaskReader = _as_read if sampler.reads_once else _ReadStream(self._stream)
+        self._steps_at_once = _STEPS_A_THREAD * num_workers
+        self.read: TaskReader = _hand_over if sampler.reads_once else _ReadStep(sampler.worker)
 
-    def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
+    def deliver(
+        self, answers: Answers, watchers: Sequence[Watcher]
+    ) -> Generator[object, None, None]:
+        sampler = self.sampler
         counts: list[int] = []
 
-        def heard(tasks: Iterable[Any]) -> Generator[Any, None, None]:
-            asked = self._read_here(tasks, answers) if self.sampler.reads_once else answers(tasks)
+        def answers_noting_counts(tasks: Iterable[StreamTask]) -> Generator[_Answer, None, None]:
+            asked = self._read_here(tasks, answers) if sampler.reads_once else answers(tasks)
             with contextlib.closing(asked) as results:
                 for batch, progress in results:
                     counts[:] = progress.counts if progress else ()
                     yield batch, progress
 
-        with contextlib.closing(self.sampler.deliver(heard)) as batches:
+        with contextlib.closing(sampler.deliver(answers_noting_counts)) as batches:
             for batch in batches:
-                for watcher in watchers if type(batch) is not Failed else ():
-                    watcher(counts, self.sampler.has_length and not self.sampler.remaining())
+                if type(batch) is not Failed:
+                    for watcher in watchers:
+                        watcher(counts, sampler.has_length and not sampler.remaining())
                 yield batch
 
-    def _read_here(self, tasks: Iterable[Any], answers: Answers) -> Generator[Any, None, None]:
+    def _read_here(
+        self, tasks: Iterable[StreamTask], answers: Answers
+    ) -> Generator[_Answer, None, None]:
         """The answers of threads that only collate what the loop's thread has read.
 
         A source has the global generators while it is read, and a `collate_fn` may draw from them
@@ -58,15 +68,15 @@ class StreamTasks:
         def steps() -> Iterator[_Step]:
             nonlocal unanswered
             while True:
-                burst: list[_Step] = []
+                read: list[_Step] = []
                 try:
-                    for task in itertools.islice(pending, self._burst):
-                        burst.append(_read_step(self._stream, task, None))
+                    for task in itertools.islice(pending, self._steps_at_once):
+                        read.append(_read_step(self.sampler.worker, task, None))
                 except Exception:
-                    yield from burst
+                    yield from read
                     raise
-                unanswered = len(burst)
-                yield from burst
+                unanswered = len(read)
+                yield from read
                 while unanswered:
                     yield _IDLE
 
@@ -77,25 +87,28 @@ class StreamTasks:
                     yield batch, progress
 
 
-class _ReadStream:
-    def __init__(self, stream: WorkerStream) -> None:
-        self._stream = stream
+class _ReadStep:
+    """The `TaskReader` of workers that read for themselves."""
+
+    def __init__(self, worker: StreamWorker) -> None:
+        self._worker = worker
 
     def __call__(self, task: StreamTask, reseed: Reseed) -> Read:
-        return _as_read(_read_step(self._stream, task, reseed), None)
+        return _hand_over(_read_step(self._worker, task, reseed), None)
 
-    def __copy__(self) -> _ReadStream:
+    def __copy__(self) -> _ReadStep:
         """For another thread, which has a place of its own."""
-        return _ReadStream(copy.copy(self._stream))
+        return _ReadStep(copy.copy(self._worker))
 
 
-def _read_step(stream: WorkerStream, task: StreamTask, reseed: Reseed) -> _Step:
-    batch, progress = stream.answer(task, reseed)
+def _read_step(worker: StreamWorker, task: StreamTask, reseed: Reseed) -> _Step:
+    batch, progress = worker.answer(task, reseed)
     sources = batch and [number for number, part in enumerate(batch.parts) for _ in part]
     return (batch, sources, progress), BatchInfo(task.epoch, progress.key if progress else 0)
 
 
-def _as_read(step: _Step, _reseed: Reseed) -> Read:
-    # Only for the collate_fn: a source is read across batches, and again to resume.
-    current_batch.set(step[1])
-    return step[0]
+def _hand_over(step: _Step, _reseed: Reseed) -> Read:
+    read, info = step
+    # Only the collate_fn gets a `batch_info`: a source is read across batches, and again to resume.
+    current_batch.set(info)
+    return read

@@ -1,24 +1,24 @@
-"""Mixing sources of unknown length.
+"""Mixing sources of unknown length. Each file imports only from those below it.
 
-mix            `StreamMix`
-sampler        one rank's epochs and saved state
-mistakes       what is refused or warned of, before and after a loop
-state          how far a rank has come, and its saved form
-loop           one loop's tasks for its workers
-agreement      whether all workers and ranks read a source in the same order
-findings       what workers send to be compared
-probe          a trial reading, where ranks can't compare theirs
-worker_stream  the batches that one worker of one rank makes
-blend          all sources as one stream of samples
-reader         one source, pass after pass, and finding a place in it again
-recent         the items that a reader may have to give again
-stream         a source's data, and how a pass over it is begun
-kinds          what a source can be
-habits         what a source does to itself as it is read
-reading        one reading of one pass
-ending         telling a source's end from its errors
-generators     the global generators, as a pass's own
-trace          a digest of the order of a pass
-libraries      what is known of Hugging Face's streams and of WebDataset
-shard          what a callable source is asked for
+In the training process:
+    mix                `StreamMix`
+    sampler            one rank's epochs, and saving and loading its place
+    loop               one loop: the workers' tasks, and the place after each batch
+    guard              what is refused or warned of before and after a loop
+    comparison         whether all workers and ranks read a source in the same order
+
+In each worker:
+    worker             which part of the mix a worker reads, and which samples form its batches
+    mixer              all sources as one stream of samples
+    reader             one source, pass after pass, and finding a place in it again
+    stream             a source's data, and how a pass over it begins
+    shard              what a callable source is asked for, and `shard.split`
+    passes             one way through one pass
+
+Shared by both:
+    state              places in a source, a mix and an epoch, and their saved form
+    trace              a digest of the order of a pass, and what workers report of it
+    global_generators  the global random generators, as a pass's own
+    ending             telling a source's end from its errors
+    libraries          what is known of Hugging Face's streams and of WebDataset
 """

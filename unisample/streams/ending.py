@@ -11,12 +11,24 @@ import itertools
 import opcode
 from collections.abc import Generator, Iterable, Iterator, Sized
 from types import TracebackType
-from typing import Any
+from typing import Protocol, TypeVar
 
+_Item = TypeVar("_Item")
+_Item_co = TypeVar("_Item_co", covariant=True)
 _NOTHING = object()
 
 
-def checked(source: Any) -> Iterator[Any]:
+class Indexed(Protocol[_Item_co]):
+    """What Python iterates by counting, until an `IndexError`."""
+
+    def __getitem__(self, index: int, /) -> _Item_co: ...
+
+
+# What a pass reads: a source's data, a copy of that, or what a callable source has returned.
+Readable = Iterable[object] | Indexed[object]
+
+
+def items_of(source: Iterable[_Item] | Indexed[_Item]) -> Iterator[_Item]:
     """The source's items, as an iterator that ends only where the source does."""
     if not isinstance(source, Iterable):
         return _by_index(source)
@@ -25,25 +37,26 @@ def checked(source: Any) -> Iterator[Any]:
     return items if isinstance(items, Generator) else _to_the_end(items)
 
 
-def _by_index(source: Any) -> Iterator[Any]:
+def _by_index(source: Indexed[_Item]) -> Iterator[_Item]:
     for index in itertools.count():
         try:
             item = source[index]
         except IndexError:
-            if index < len(source) if isinstance(source, Sized) else _has(source, index + 1):
+            has_more = index < len(source) if isinstance(source, Sized) else _has(source, index + 1)
+            if has_more:
                 raise
             return
         yield item
 
 
-def _has(source: Any, index: int) -> bool:
+def _has(source: Indexed[object], index: int) -> bool:
     with contextlib.suppress(IndexError):
         source[index]
         return True
     return False
 
 
-def _to_the_end(items: Iterator[Any]) -> Iterator[Any]:
+def _to_the_end(items: Iterator[_Item]) -> Iterator[_Item]:
     while True:
         try:
             item = next(items)
@@ -59,7 +72,7 @@ def _to_the_end(items: Iterator[Any]) -> Iterator[Any]:
         yield item
 
 
-def _is_stray(inside: TracebackType, items: Iterator[Any]) -> bool:
+def _is_stray(inside: TracebackType, items: Iterator[object]) -> bool:
     """Whether a StopIteration that passed through these frames left items unread."""
     if inside.tb_frame.f_code.co_name not in ("__next__", "next"):
         return True  # from the function of a map or a filter

@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unisample.data.digest import digest
+from unisample.protocols import has_epochs
+
+# A step of either library's pipeline, whose classes are private.
+_Stage = Any
 
 
 class Fault(NamedTuple):
@@ -19,32 +23,32 @@ class Fault(NamedTuple):
     fix: str
 
 
-def wants_epoch(source: Any) -> bool:
+def wants_epoch(source: object) -> bool:
     """Whether to call `set_epoch`.
 
     On a Hugging Face stream it shuffles the files even if nothing else does. It also changes which
     rows a `skip` or `take` after a shuffle means, and so would mix training and validation rows.
     """
     if not (stages := _pipeline(source)):
-        return callable(getattr(source, "set_epoch", None)) or bool(_counting_stages(source))
+        return has_epochs(source) or bool(_counting_stages(source))
     return any(map(_is_shuffle, stages)) and not any(map(_cuts_a_shuffle, stages))
 
 
-def set_epoch(source: Any, epoch: int) -> None:
+def set_epoch(source: object, epoch: int) -> None:
     """Tell a copy of a source. WebDataset's `detshuffle` has a count in place of the call."""
     for stage in _counting_stages(source):
         stage.epoch += epoch
-    if hasattr(source, "set_epoch"):
+    if has_epochs(source):
         source.set_epoch(epoch)
 
 
-def misses_epoch(source: Any) -> bool:
+def misses_epoch(source: object) -> bool:
     """Whether it has a shuffle that would need the `set_epoch` which it can't be given."""
     stages = _pipeline(source)
     return any(any(map(_cuts_a_shuffle, _stages(stage))) for stage in filter(_is_shuffle, stages))
 
 
-def shuffle_seed(source: Any) -> tuple[int, bool] | None:
+def shuffle_seed(source: object) -> tuple[int, bool] | None:
     """A digest of all that a shuffle follows, and whether all parts must have the same.
 
     They must under `split_dataset_by_node`, which takes its share after any shuffle.
@@ -53,15 +57,15 @@ def shuffle_seed(source: Any) -> tuple[int, bool] | None:
     if not shuffles:
         return None
     states = [stage.generator.bit_generator.state for stage in shuffles]
-    return digest(repr([states, source.epoch])), _is_split(source)
+    return digest(repr([states, getattr(source, "epoch", None)])), _is_split(source)
 
 
-def forgets_buffer(source: Any) -> bool:
+def forgets_buffer(source: object) -> bool:
     """Whether its own state is known to leave out items that it has read ahead."""
     return any(map(_is_shuffle, _pipeline(source)))
 
 
-def fault_on_ranks(source: Any) -> Fault | None:
+def fault_on_ranks(source: object) -> Fault | None:
     """Why ranks that each read this source are known not to get the same items."""
     if _is_split(source):
         return Fault(
@@ -82,39 +86,39 @@ def fault_on_ranks(source: Any) -> Fault | None:
     return None
 
 
-def _stages(outermost: Any) -> list[Any]:
+def _stages(outermost: object) -> list[_Stage]:
     if outermost is None:
         return []
     inner = [getattr(outermost, "ex_iterable", None), *getattr(outermost, "ex_iterables", ())]
     return [outermost, *(stage for each in inner for stage in _stages(each))]
 
 
-def _pipeline(source: Any) -> list[Any]:
+def _pipeline(source: object) -> list[_Stage]:
     return _stages(getattr(source, "__dict__", {}).get("_ex_iterable"))
 
 
-def _web_stages(source: Any) -> list[Any]:
+def _web_stages(source: object) -> list[_Stage]:
     pipeline = getattr(source, "__dict__", {}).get("pipeline")
     return pipeline if type(pipeline) is list else []
 
 
-def _counting_stages(source: Any) -> list[Any]:
+def _counting_stages(source: object) -> list[_Stage]:
     return [stage for stage in _web_stages(source) if type(stage).__name__ == "detshuffle"]
 
 
-def _is_split(source: Any) -> bool:
+def _is_split(source: object) -> bool:
     return bool(getattr(getattr(source, "__dict__", {}).get("_distributed"), "world_size", 1) > 1)
 
 
-def _is_shuffle(stage: Any) -> bool:
+def _is_shuffle(stage: object) -> bool:
     return type(stage).__name__.startswith("BufferShuffled")
 
 
-def _cuts_a_shuffle(stage: Any) -> bool:
+def _cuts_a_shuffle(stage: object) -> bool:
     is_cut = type(stage).__name__.startswith(("Skip", "Take"))
     return is_cut and any(map(_generator, _stages(stage)))
 
 
-def _generator(stage: Any) -> np.random.Generator | None:
+def _generator(stage: object) -> np.random.Generator | None:
     generator = getattr(stage, "generator", None)
     return generator if isinstance(generator, np.random.Generator) else None

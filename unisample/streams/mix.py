@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-import traceback
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from unisample import checks
 from unisample.errors import InvalidValueError
@@ -16,12 +13,9 @@ from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
 from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.steps import Tail
-from unisample.streams.agreement import Meeting
 from unisample.streams.sampler import StreamSampler
 from unisample.streams.stream import Stream
-from unisample.streams.worker_stream import Setup, StreamBatch
-
-_made: collections.Counter[int] = collections.Counter()
+from unisample.streams.worker import Setup, StreamBatch
 
 
 class StreamMix(Resumable):
@@ -75,8 +69,7 @@ class StreamMix(Resumable):
                 )
             key = hashing.key(self.seed, "source", number)
             streams.append(Stream(source, label, key, spec.carries[number]))
-        meeting = Meeting(_name())
-        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed, meeting)
+        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed)
         tail: Tail = "drop" if self.drop_last else "exact"
         self.core = StreamSampler(self.setup, rank=0, world_size=1, tail=tail)
 
@@ -86,7 +79,7 @@ class StreamMix(Resumable):
         return self
 
     def __iter__(self) -> Iterator[StreamBatch]:
-        answer = self.core.worker_stream.answer
+        answer = self.core.worker.answer
         batches = self.core.deliver(lambda tasks: (answer(task) for task in tasks))
         return LoopIterator(batches, self.core.__len__)
 
@@ -94,16 +87,8 @@ class StreamMix(Resumable):
         return True
 
     def __repr__(self) -> str:
-        shares: Any = [round(weight / sum(self.weights), 4) for weight in self.weights]
+        shares = [round(weight / sum(self.weights), 4) for weight in self.weights]
         return (
             f"StreamMix(shares={checks.show(shares)}, batch_size={self.batch_size}, "
             f"until={self.until!r}, drop_last={self.drop_last}, seed={self.seed})"
         )
-
-
-def _name() -> str:
-    """A name that every rank gives the mix that it is making: the lines of code, and a count."""
-    stack = [f"{frame.f_code.co_name}:{line}" for frame, line in traceback.walk_stack(None)]
-    where = hashing.key(" ".join(stack))
-    _made[where] += 1
-    return f"{where:x}.{_made[where]}"

@@ -1,34 +1,34 @@
-"""One rank's way through a mix of streams: its epochs and its saved state."""
+"""One rank's way through a mix of streams: its epochs, and saving and loading its place."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Generator, Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import NoReturn
 
 from unisample.errors import InvalidTypeError, StateError
 from unisample.plans.fingerprint import summarise
+from unisample.protocols import SavedState, State
 from unisample.sampling.base import BaseSampler
 from unisample.sampling.cursor import Cursor, EpochPosition, Loop
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail
-from unisample.streams.loop import Answers, StreamLoop
-from unisample.streams.mistakes import Guard, no_step
+from unisample.streams.guard import Guard, no_step_error
+from unisample.streams.loop import Answers, LoopStart, StreamLoop
 from unisample.streams.state import RankState, read_position, write_position
-from unisample.streams.worker_stream import Setup, StreamTask, WorkerStream, first_worker
+from unisample.streams.worker import Setup, StreamTask, StreamWorker, first_worker
 from unisample.world import Locator, World
 from unisample.world.store import group_store
 
 
 class StreamSampler(BaseSampler):
-    """What `Sampler` is to a plan. `worker_stream` answers its tasks, here or in workers.
+    """What `Sampler` is to a plan.
 
     Attributes:
-        is_read_ahead: whether the next loop's caller fetches one batch ahead of the one that it
-            trains on. A state then leaves that batch out.
-        has_changed: whether the caller has changed a source, which may then give other items.
+        worker: answers its tasks, here or as a copy in each worker.
+        reads_once: whether the loop's thread reads, and the workers are threads that only collate.
     """
 
     def __init__(
@@ -46,32 +46,33 @@ class StreamSampler(BaseSampler):
         # No item may come twice, so nothing is padded unless that is asked for.
         exact = not setup.drop_last or setup.spec.until == "each_once"
         self.tail = choose_tail(tail, setup.drop_last, exact)
-        # What every thread would read whole is read once.
-        self.reads_once = threads and not setup.sharded
-        self._count = 1 if self.reads_once else max(1, num_workers)
-        self._states = self._count if setup.sharded else 1
-        in_threads = threads and setup.sharded
-        self.worker_stream = WorkerStream(
-            _for_threads(setup) if in_threads else setup, self.tail, self._count
-        )
-        self._guard = Guard(setup, self.tail, self._count, in_threads, is_asked=tail is not None)
-        self.is_read_ahead = self.has_changed = False
-        self._behind: tuple[Loop | None, EpochPosition] | None = None
-        self._latest: StreamLoop | None = None
-        self._cursor = Cursor(_is_done, self._locator.confirm)
-        self._beginnings: dict[int, RankState] = {}
-        self._loops = 0
         self.has_length = isinstance(setup.spec.until, int)
         self.has_one_state = not setup.sharded
-        self._guard.check_start(self._locator.guess(), num_workers)
+
+        self.reads_once = threads and not setup.sharded
+        self._workers = 1 if self.reads_once else max(1, num_workers)
+        self._state_count = self._workers if setup.sharded else 1
+        read_by_workers = _for_threads(setup) if threads and setup.sharded else setup
+        self.worker = StreamWorker(read_by_workers, self.tail, self._workers)
+
+        self._cursor = Cursor(_is_done, self._locator.confirm)
+        self._loops = 0
+        # Where the latest epoch and the next begin, and whether a loop or a state has said so.
+        self._epoch_starts: dict[int, RankState] = {}
+        self._starts_are_loaded = False
+        # Under `is_read_ahead`: a loop, and its place before the batch that was only fetched.
+        self._one_batch_back: tuple[Loop | None, EpochPosition] | None = None
+
+        is_named = tail is not None
+        self._guard = Guard(setup, self.tail, num_workers, threads=threads, is_tail_named=is_named)
+        self._guard.check_start(self._locator.guess())
 
     @property
     def batch_size(self) -> int:
         return self._setup.batch_size
 
     def __len__(self) -> int:
-        steps = self._setup.steps(self.world, self.tail)
-        if steps is None:
+        if (steps := self._known_steps()) is None:
             raise InvalidTypeError(
                 f"A StreamMix with until={self._setup.spec.until!r} has no len(). "
                 "Pass a number of samples as until."
@@ -79,9 +80,8 @@ class StreamSampler(BaseSampler):
         return steps.count
 
     def remaining(self) -> int:
-        """This rank's steps between the place of a saved state and the end of its epoch."""
         whole, place = len(self), self._cursor.place(is_saved=False)
-        position, steps = self._position(place), self._setup.steps(self.world, self.tail)
+        position, steps = self._position_at(place), self._known_steps()
         if position.done:
             return 0
         state = position.latest[0]
@@ -90,150 +90,136 @@ class StreamSampler(BaseSampler):
         return Steps(steps.plan, self.world, self.tail, 0, state.taken).count
 
     def steps(self, rank: int | None = None) -> NoReturn:
-        """Refused: what `Sampler` gives here is indices."""
         raise InvalidTypeError("A StreamMix has no indices. Loop over the loader.")
 
-    def deliver(self, answers: Answers) -> Generator[Any, None, None]:
-        """One loop, in which `answers` gives the answer to each task, in order."""
-        place, is_read_ahead = self._cursor.coming(), self.is_read_ahead
-        self.is_read_ahead = False
-        start = self._position(place)
-        loop = self._latest = self._new_loop(place.epoch, start)
-        with contextlib.closing(loop.batches(answers)) as batches:
-            first = list(itertools.islice(batches, 1))
-            is_empty, resumed = not first and loop.idle, place.position
-            is_under_way = resumed is not None and (resumed.steps or resumed.done)
-            if is_empty and self.tail == "drop" and not is_under_way:
-                raise no_step("An epoch of this StreamMix", self._setup, self.world)
-            if not is_empty or resumed is None or resumed.done:
-                whole = itertools.chain(first, batches)
-                before = EpochPosition(place.epoch, start)
-                for count, batch in enumerate(self._cursor.follow(place, whole, loop.position)):
-                    # A peek must leave no trace. But trainers leave a loop at its last batch.
-                    if count or (self.has_length and not self.remaining()):
-                        self._remember(place.epoch, loop.now)
-                    if is_read_ahead:
-                        self._behind = self._cursor.latest(), before
-                        before = EpochPosition(place.epoch, loop.now)
-                    yield batch
-                self._behind = None
-                self._remember(place.epoch, loop.now)
-                self._guard.check_end(loop.now)
-                return
-        # The state was saved after the epoch's last batch, which could not be known then.
-        self._load(place.epoch, loop.now)
-        self.is_read_ahead = is_read_ahead
-        yield from self.deliver(answers)
-
-    def is_far_into_a_pass(self) -> bool:
-        """Whether new workers would read much again to go on from the latest loop.
-
-        Much is over an eighth of what that epoch has taken, which bounds the cost of all epochs.
-        Any is too much of a source whose place would not be checked.
-        """
-        again = taken = 0
-        for state in filter(None, self._latest.now.latest if self._latest else ()):
-            taken += state.taken
-            for stream, place in zip(self._setup.streams, state.sources, strict=True):
-                if stream.carries and place.taken and not stream.is_listed:
-                    if stream.is_quick or not stream.is_traced:
-                        return True
-                    again += place.taken - place.saved.taken
-        return again > taken // 8
-
     def skip(self, steps: int) -> NoReturn:
-        """Refused: a stream can pass over samples only by reading them."""
         raise InvalidTypeError(
             f"A StreamMix can't skip({steps}) without reading. Keep batches = iter(loader), and "
             "call next(batches) for each step to pass over."
         )
 
     def set_weights(self, weights: object) -> NoReturn:
-        """Refused: only a `Mix` can change."""
         raise InvalidTypeError("A StreamMix keeps its weights. Use a Mix with allow_changes=True.")
 
-    def state_dict(self) -> dict[str, Any]:
+    def deliver(self, answers: Answers) -> Generator[object, None, None]:
+        """One loop, in which `answers` gives the answer to each task, in order."""
+        is_read_ahead, self.is_read_ahead = self.is_read_ahead, False
+        while True:
+            place = self._cursor.coming()
+            resumed, start = place.position, self._position_at(place)
+            loop = self._new_loop(place, start)
+            with contextlib.closing(loop.batches(answers)) as batches:
+                first = list(itertools.islice(batches, 1))
+                is_empty = not first and loop.is_idle
+                is_under_way = resumed is not None and (resumed.steps or resumed.done)
+                if is_empty and self.tail == "drop" and not is_under_way:
+                    raise no_step_error("An epoch of this StreamMix", self._setup, self.world)
+                if not is_empty or resumed is None or resumed.done:
+                    whole = itertools.chain(first, batches)
+                    yield from self._count(place, start, loop, whole, is_read_ahead)
+                    return
+            # The state was saved after the epoch's last batch, which could not be known then.
+            self._load(place.epoch, loop.now)
+
+    def state_dict(self) -> State:
         """How far the run has come, with the states of the sources that have one."""
         place = self._cursor.place()
-        if self._behind is not None and self._behind[0] is self._cursor.latest():
-            place = self._behind[1]
-        position, plain = write_position(self._position(place)), self._fingerprint()
+        if self._one_batch_back is not None and self._one_batch_back[0] is self._cursor.latest():
+            place = self._one_batch_back[1]
+        position, plain = write_position(self._position_at(place)), self._fingerprint()
         return write_state(plain | self._setup.spec.names(), place.epoch, position, plain)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a state. A refused state changes nothing."""
+    def load_state_dict(self, state: SavedState) -> None:
+        spec = self._setup.spec
         fingerprint, (epoch, saved) = read_state(state)
-        check_same_plan(fingerprint, self._fingerprint() | self._setup.spec.names())
-        position = read_position(saved, epoch, self._states, self._setup.spec)
-        if position.rank != self._origin().rank:
-            if position.cut_short and any(self._setup.spec.carries):
+        check_same_plan(fingerprint, self._fingerprint() | spec.names())
+        position = read_position(saved, epoch, self._state_count, spec)
+        if position.rank != self._run_start().rank:
+            if position.cut_short and any(spec.carries):
                 raise StateError(
                     "The state is another rank's, and after an epoch that was left early it can't "
                     f"tell where rank {self.world.rank} was. Save a state on each rank; in a "
                     "distributed checkpoint, under a key that holds the rank."
                 )
-            # Another rank's states mean nothing here, so read up to the same step.
-            position = self._beginning(epoch, self._origin())._replace(
-                steps=position.steps, done=position.done
+            # Another rank's places mean nothing here, so this one reads up to the same step.
+            position = self._with_first_worker(epoch, self._run_start())._replace(
+                steps=position.steps, done=position.done, editions=position.oldest_editions()
             )
-        self._beginnings.clear()
         self._load(epoch, position)
 
-    def _new_loop(self, epoch: int, start: RankState) -> StreamLoop:
-        world, setup = self.world, self._setup
+    def _count(
+        self,
+        place: EpochPosition,
+        start: RankState,
+        loop: StreamLoop,
+        batches: Iterable[object],
+        is_read_ahead: bool,
+    ) -> Iterator[object]:
+        """Give a loop's batches, and move the cursor with each."""
+        before = EpochPosition(place.epoch, start)
+        for count, batch in enumerate(self._cursor.follow(place, batches, loop.position)):
+            # A peek must leave no trace. But trainers leave a loop at its last batch.
+            if count or (self.has_length and not self.remaining()):
+                self._note_starts(place.epoch, loop.now)
+            if is_read_ahead:
+                self._one_batch_back = self._cursor.latest(), before
+                before = EpochPosition(place.epoch, loop.now)
+            yield batch
+        self._one_batch_back = None
+        self._note_starts(place.epoch, loop.now)
+        self._guard.check_end(loop.now)
+
+    def _new_loop(self, place: EpochPosition, position: RankState) -> StreamLoop:
+        world, steps = self.world, self._known_steps()
         self._loops += 1
-        agreement = self._guard.check_loop(world, is_first=self._loops == 1)
-        blank = StreamTask(
-            self._loops,
-            epoch,
-            world,
-            worker=0,
-            first=False,
-            blank=True,
-            probes=self._loops == 1 and world.size > 1 and group_store(world) is None,
-            warns=self._guard.waits_for_last_step,
-            has_changed=self.has_changed,
+        comparison = self._guard.check_loop(world)
+        start = LoopStart(
+            StreamTask(self._loops, place.epoch, world, self._guard.waits_for_last_step),
+            position,
+            follows_a_loop=place.position is None and not self._starts_are_loaded,
+            # Ranks without a store may not be compared at all, so each compares with itself.
+            tries_sources=self._loops == 1 and world.size > 1 and group_store(world) is None,
         )
-        length = None if (steps := setup.steps(world, self.tail)) is None else steps.overall
-        return StreamLoop(blank, start, self._count, setup.sharded, length, agreement)
+        length = steps.overall if steps is not None and self._setup.sharded else None
+        return StreamLoop(start, self._workers, length, comparison)
 
     def _load(self, epoch: int, position: RankState) -> None:
         self._cursor.load(EpochPosition(epoch, position))
-        self._remember(epoch, position)
+        self._note_starts(epoch, position, are_loaded=True)
 
-    def _origin(self) -> RankState:
-        nowhere = (None,) * self._states
+    def _note_starts(self, epoch: int, now: RankState, *, are_loaded: bool = False) -> None:
+        self._epoch_starts = {epoch: now.epoch_start(), epoch + 1: now.next_epoch_start()}
+        self._starts_are_loaded = are_loaded
+
+    def _known_steps(self) -> Steps | None:
+        return self._setup.steps(self.world, self.tail)
+
+    def _run_start(self) -> RankState:
+        nowhere = (None,) * self._state_count
         return RankState(nowhere, nowhere, rank=self.world.rank if self._setup.sharded else 0)
 
-    def _position(self, place: EpochPosition) -> RankState:
-        known = self._beginnings.get(place.epoch) or self._origin()
-        return place.position or self._beginning(place.epoch, known)
+    def _position_at(self, place: EpochPosition) -> RankState:
+        """The cursor's place, in which no position stands for the epoch's start."""
+        start = self._epoch_starts.get(place.epoch) or self._run_start()
+        return place.position or self._with_first_worker(place.epoch, start)
 
-    def _beginning(self, epoch: int, position: RankState) -> RankState:
-        steps = self._setup.steps(self.world, self.tail)
-        return position._replace(worker=first_worker(steps, self._states, epoch))
+    def _with_first_worker(self, epoch: int, start: RankState) -> RankState:
+        return start._replace(worker=first_worker(self._known_steps(), self._state_count, epoch))
 
-    def _remember(self, epoch: int, now: RankState) -> None:
-        beginning = RankState(now.starts, now.starts, cut_short=now.cut_short, rank=now.rank)
-        self._beginnings = {epoch: beginning, epoch + 1: now.following()}
-
-    def _fingerprint(self) -> dict[str, Any]:
+    def _fingerprint(self) -> State:
         setup = self._setup
-        parts = {
-            "world_size": self.world.size,
-            "workers": self._count,
-            "batch_size": setup.batch_size,
+        fingerprint: State = {
+            "kind": "StreamMix",
+            "seed": setup.seed,
+            "weights": setup.spec.weights,
+            "until": setup.spec.ending(),
+            "drop_last": setup.drop_last,
         }
-        return summarise(
-            {
-                "kind": "StreamMix",
-                "seed": setup.seed,
-                "weights": setup.spec.weights,
-                "until": setup.spec.ending(),
-                "drop_last": setup.drop_last,
-                **(parts if setup.sharded else {}),
-            }
-        )
+        if setup.sharded:
+            fingerprint.update(
+                world_size=self.world.size, workers=self._workers, batch_size=setup.batch_size
+            )
+        return summarise(fingerprint)
 
 
 def _for_threads(setup: Setup) -> Setup:

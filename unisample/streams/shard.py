@@ -1,4 +1,4 @@
-"""What a callable source is asked to produce."""
+"""What a callable source is asked to produce, and how `shard.split` reads a part's files."""
 
 from __future__ import annotations
 
@@ -11,11 +11,19 @@ from typing import NamedTuple, TypeVar
 from unisample import checks
 from unisample.order import hashing
 from unisample.order.permutation import shuffled
-from unisample.streams.ending import checked
-from unisample.streams.reading import shared_items
+from unisample.streams.ending import items_of
+from unisample.streams.global_generators import PassGenerators
+from unisample.streams.passes import EVERY_ITEM, Pass, Turns, running_pass
+from unisample.streams.state import Edition
+from unisample.streams.trace import Milestone, OrderTrace
 
 _File = TypeVar("_File")
 _Item = TypeVar("_Item")
+
+# How many of a file's items are read at a time, to spread the cost of swapping the generators.
+_AT_ONCE = 8
+# A file that has drawn nothing for so many items is read on without that cost.
+_WATCHED = 16
 
 
 class Shard(NamedTuple):
@@ -56,28 +64,77 @@ class Shard(NamedTuple):
         # A folder or a set lists its names in another order in each process.
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             listed = sorted(listed)
-        left = len(listed) % self.total
-        groups = math.gcd(left, self.total)
-        turn, group = divmod(self.number, groups)
-        order = shuffled(len(listed), hashing.key(self.seed, "files")).tolist()
-        pieces = [(number, 0, 1) for number in order[left + self.number :: self.total]]
-        sharing = self.total // groups
+        return _read_files(self, listed, read)
+
+
+def _files_of(shard: Shard, count: int) -> list[tuple[int, Turns]]:
+    """The number of each file that a part reads, in order, with the part's turns at it."""
+    order = shuffled(count, hashing.key(shard.seed, "files")).tolist()
+    left_over = count % shard.total
+    files = [(number, EVERY_ITEM) for number in order[left_over + shard.number :: shard.total]]
+    # The parts form equal groups, and each group shares as many of the files that are left over.
+    groups = math.gcd(left_over, shard.total)
+    turn, group = divmod(shard.number, groups)
+    sharing = shard.total // groups
+    for at, number in enumerate(order[group:left_over:groups]):
         # The first turn moves on from file to file, or one part would get every odd item out.
-        shared = enumerate(order[group:left:groups])
-        pieces += [(number, (turn + at) % sharing, sharing) for at, number in shared]
-        own_order = shuffled(len(pieces), hashing.key(self.seed, "part", self.number)).tolist()
-        return _items([pieces[at] for at in own_order], listed, read, self.seed)
+        files.append((number, Turns((turn + at) % sharing, sharing)))
+    own_order = shuffled(len(files), hashing.key(shard.seed, "part", shard.number)).tolist()
+    return [files[at] for at in own_order]
 
 
-def _items(
-    pieces: list[tuple[int, int, int]],
-    files: list[_File],
-    read: Callable[[_File], Iterable[_Item]],
-    seed: int,
+def _read_files(
+    shard: Shard, files: list[_File], read: Callable[[_File], Iterable[_Item]]
 ) -> Iterator[_Item]:
-    for number, first, step in pieces:
-        make = functools.partial(read, files[number])
-        if step == 1:
-            yield from checked(make())
+    """All parts draw the same numbers, so where there are several, each file has its own."""
+    for number, turns in _files_of(shard, len(files)):
+        open_file = functools.partial(read, files[number])
+        outer = running_pass.get()
+        if outer is None or outer.generators is None or shard.total == 1:
+            generators = None
         else:
-            yield from shared_items(make, number, hashing.key(seed, "file", number), first, step)
+            generators = PassGenerators(hashing.key(shard.seed, "file", number))
+        if turns != EVERY_ITEM:
+            yield from _shared_file(open_file, generators, number, turns)
+        elif outer is not None and generators is not None and outer.edition is Edition.CURRENT:
+            yield from _whole_file(open_file, generators)
+        else:
+            yield from items_of(open_file())
+
+
+def _whole_file(
+    open_file: Callable[[], Iterable[_Item]], generators: PassGenerators
+) -> Iterator[_Item]:
+    """Nothing is read ahead unless the file draws, since an item may need the file as it is."""
+    file = Pass(open_file, generators)
+    while not file.has_ended and (file.drew or file.position < _WATCHED):
+        yield from _next_items(file, _AT_ONCE if file.drew else 1)
+    yield from file.unread
+
+
+def _shared_file(
+    open_file: Callable[[], Iterable[_Item]],
+    generators: PassGenerators | None,
+    number: int,
+    turns: Turns,
+) -> Iterator[_Item]:
+    """The parts come to it at different times, so it has a trace of its own."""
+    outer = running_pass.get()
+    trace = OrderTrace() if outer and outer.trace is not None else None
+    file = Pass(open_file, generators, trace, field=outer.field if outer else None, turns=turns)
+    while not file.has_ended:
+        yield from _next_items(file, _AT_ONCE, number)
+
+
+def _next_items(file: Pass[_Item], count: int, number: int | None = None) -> Iterator[_Item]:
+    """Read on in a file, and tell the pass around it what that has shown."""
+    file.read(count)
+    if (outer := running_pass.get()) is not None:
+        milestones = (fact for fact in file.facts if isinstance(fact, Milestone))
+        outer.facts += [milestone._replace(file=number) for milestone in milestones]
+        if outer.generators is not None:
+            outer.generators.drew |= file.drew
+    file.facts.clear()
+    while file.ahead:
+        yield file.ahead.popleft()[0]
+    file.raise_if_failed()

@@ -1,26 +1,94 @@
-"""How far a rank has come in an epoch of a mix of streams, and its form in a saved state."""
+"""Places in a source, in a mix of streams and in a rank's epoch, and their form in a saved state.
+
+A saved position has the keys of `_KEYS`. Its `starts` and `marks` hold a row for each `MixState`:
+
+    [epoch, taken, drawn, dropped, a row for each source, rank]
+
+A source's row is:
+
+    [pass, taken, taken at its own state, that state, whether that is JSON text,
+     trace, trace at its own state, whether the edition is UNTRACED, edition]
+
+Earlier releases wrote only the start of each row.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import enum
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unisample.plans.mixing.spec import MixSpec
+from unisample.protocols import State
 from unisample.sampling.state import damaged, whole_number
-from unisample.streams.blend import MixState
-from unisample.streams.reader import Saved, SourceState
 from unisample.streams.trace import OrderTrace
 
-MixStates = tuple[MixState | None, ...]
-# What the fields of a `RankState` are called in a saved state, which can never change.
 _KEYS = ("starts", "marks", "steps", "lane", "done", "cut_short", "rank")
 # The `rank` of a state whose parts come from different ones.
-SEVERAL = -1
+SEVERAL_RANKS = -1
+
+
+class Edition(enum.IntEnum):
+    """The rules for a pass's order. A pass that an earlier release began is finished by its rules.
+
+    UNTRACED calls no `set_epoch`, seeds no generator that a source keeps, and has no trace.
+    SHARED_DRAWS reads the whole files of `shard.split` under the pass's generators, and does not
+    seed the generators that a source keeps in a long list, a tuple or a slot.
+    """
+
+    UNTRACED = 0
+    SHARED_DRAWS = 1
+    CURRENT = 2
+
+
+class OwnState(NamedTuple):
+    """What a source's `state_dict` gave after `taken` items, and their trace."""
+
+    taken: int = 0
+    value: object = None
+    trace: OrderTrace | None = None
+
+
+class SourceState(NamedTuple):
+    """`taken` items into a pass.
+
+    Attributes:
+        own: the source's own state, at or before that place.
+        trace: of those items, if it is known.
+        edition: the rules by which they were read.
+    """
+
+    pass_number: int = 0
+    taken: int = 0
+    own: OwnState = OwnState()
+    trace: OrderTrace | None = None
+    edition: Edition = Edition.CURRENT
+
+
+class MixState(NamedTuple):
+    """A place in the samples of all sources together.
+
+    Attributes:
+        epoch: its epoch.
+        taken: the samples so far in that epoch.
+        drawn: the samples since the shares last started afresh.
+        dropped: the sources that are used up, under "each_once".
+        sources: the place in each source.
+    """
+
+    epoch: int
+    taken: int
+    drawn: int
+    dropped: tuple[int, ...]
+    sources: tuple[SourceState, ...]
+
+
+MixStates = tuple[MixState | None, ...]
 
 
 class RankState(NamedTuple):
@@ -34,6 +102,7 @@ class RankState(NamedTuple):
         done: whether the epoch is finished.
         cut_short: whether an earlier epoch was left unfinished.
         rank: whose states these are; 0 where all ranks have the same.
+        editions: each source's, for reading up to a place that another rank's state has given.
     """
 
     starts: MixStates
@@ -43,103 +112,128 @@ class RankState(NamedTuple):
     done: bool = False
     cut_short: bool = False
     rank: int = 0
+    editions: tuple[Edition, ...] = ()
 
-    def following(self) -> RankState:
+    def epoch_start(self) -> RankState:
+        """The start of this epoch."""
+        return self._replace(latest=self.starts, steps=0, worker=0, done=False)
+
+    def next_epoch_start(self) -> RankState:
         """The start of the next epoch, in which sources that carry on go on from here."""
         cut_short = self.cut_short or not self.done
-        return RankState(self.latest, self.latest, cut_short=cut_short, rank=self.rank)
+        return self._replace(starts=self.latest, cut_short=cut_short).epoch_start()
+
+    def oldest_editions(self) -> tuple[Edition, ...]:
+        """For each source, the oldest rules by which a traced pass over it is being read."""
+        by_source = zip(*(state.sources for state in self.latest if state), strict=True)
+        oldest = (min(place.edition for place in places) for places in by_source)
+        return tuple(max(edition, Edition.SHARED_DRAWS) for edition in oldest)
 
 
-def write_position(position: RankState) -> dict[str, Any]:
+def write_position(position: RankState) -> State:
     """The position as JSON, if the sources' own states are."""
+    return {
+        "starts": [_mix_row(state, position.rank) for state in position.starts],
+        "marks": [_mix_row(state, position.rank) for state in position.latest],
+        "steps": position.steps,
+        "lane": position.worker,
+        "done": position.done,
+        "cut_short": position.cut_short,
+        "rank": position.rank,
+    }
 
-    def plain(state: MixState | None) -> list[Any] | None:
-        if state is None:
-            return None
-        # A distributed checkpoint may take each key from another rank, so each says whose it is.
-        sources = list(map(_source_row, state.sources))
-        return [*state[:3], list(state.dropped), sources, position.rank]
 
-    states = [list(map(plain, each)) for each in position[:2]]
-    return dict(zip(_KEYS, [*states, *position[2:]], strict=True))
+def _mix_row(state: MixState | None, rank: int) -> list[object] | None:
+    if state is None:
+        return None
+    # A distributed checkpoint may take each key from another rank, so each row says whose it is.
+    sources = list(map(_source_row, state.sources))
+    return [state.epoch, state.taken, state.drawn, list(state.dropped), sources, rank]
 
 
-def _source_row(state: SourceState) -> list[Any] | tuple[Any, ...]:
+def _source_row(state: SourceState) -> Sequence[object]:
     """`torch.distributed.checkpoint` loads only a fresh state's keys, and makes keys of a list's
     mappings and tensors. So an own state that has any becomes JSON text, or stands in a tuple.
     """
-    saved, own = state.saved, state.saved.own
-    counts = [state.pass_number, state.taken, saved.taken]
-    traces = [trace and trace.text() for trace in (state.trace, saved.trace)]
-    notes = [*traces, state.is_inherited]
+    own = state.own.value
+    counts = [state.pass_number, state.taken, state.own.taken]
+    traces = [trace and trace.text() for trace in (state.trace, state.own.trace)]
+    notes = [*traces, state.edition is Edition.UNTRACED, int(state.edition)]
     if not _has_keys(own):
         return [*counts, copy.deepcopy(own), False, *notes]
     with contextlib.suppress(TypeError, ValueError):
-        if _is_same(json.loads(text := json.dumps(own)), own):
+        text = json.dumps(own)
+        # JSON turns tuples into lists, and numbers as keys into strings.
+        if repr(json.loads(text)) == repr(own):
             return [*counts, text, True, *notes]
     return (*counts, copy.deepcopy(own), False, *notes)
 
 
-def _has_keys(value: Any) -> bool:
+def _has_keys(value: object) -> bool:
     if isinstance(value, list):
         return any(map(_has_keys, value))
     return isinstance(value, Mapping) or hasattr(value, "shape")
 
 
-def _is_same(loaded: Any, own: Any) -> bool:
-    """JSON turns tuples into lists, and numbers as keys into strings."""
-    return repr(loaded) == repr(own)
-
-
-def read_position(saved: Any, epoch: int, workers: int, spec: MixSpec) -> RankState:
-    """The position in a state, checked."""
-
-    def row(value: Any, length: int | None = None) -> list[Any]:
-        value = value.tolist() if isinstance(value, np.ndarray) else value
-        if not isinstance(value, (list, tuple)) or length not in (None, len(value)):
-            raise damaged("position", value)
-        return list(value)
-
-    def whole(values: list[Any]) -> list[int]:
-        return [whole_number("position", value) for value in values]
-
-    def source_state(value: Any) -> SourceState:
-        if len(row(value)) == 4:  # as earlier releases wrote it
-            value = [*value, False, None, None, value[1] != 0]
-        *counts, own, is_json, trace, saved_trace, is_inherited = row(value, 8)
-        pass_number, taken, saved_at = whole(counts)
-        try:
-            own = json.loads(own) if is_json else copy.deepcopy(own)
-            traces = [None if t is None else OrderTrace.from_text(t) for t in (trace, saved_trace)]
-        except (TypeError, ValueError):
-            raise damaged("position", value) from None
-        if saved_at > taken:
-            raise damaged("position", value)
-        own_state = Saved(saved_at, own, traces[1])
-        return SourceState(pass_number, taken, own_state, traces[0], bool(is_inherited))
-
-    def mix_state(value: Any) -> MixState | None:
-        if value is None:
-            return None
-        if len(row(value)) == 5:  # as earlier releases wrote it
-            value = [*value, saved["rank"]]
-        at, taken, drawn, owner = whole([*row(value, 6)[:3], value[5]])
-        owners.add(owner)
-        dropped = whole(row(value[3]))
-        droppable = spec.drawn if spec.until == "each_once" else []
-        too_far = isinstance(spec.until, int) and taken > spec.until
-        if at > epoch or too_far or sorted(dropped) != sorted({*dropped} & {*droppable}):
-            raise damaged("position", value)
-        sources = tuple(map(source_state, row(value[4], len(spec.sources))))
-        return MixState(at, taken, drawn, tuple(dropped), sources)
-
+def read_position(saved: object, epoch: int, workers: int, spec: MixSpec) -> RankState:
+    """The position in a state, checked. It has a `MixState` for each of `workers`."""
     if not isinstance(saved, dict) or set(saved) != set(_KEYS):
         raise damaged("position", saved)
-    owners: set[int] = set()
-    starts, latest = (tuple(map(mix_state, row(saved[name], workers))) for name in _KEYS[:2])
-    steps, worker, rank = whole([saved["steps"], saved["lane"], saved["rank"]])
-    flags = saved["done"], saved["cut_short"]
-    if worker >= workers or not set(map(type, flags)) <= {bool, np.bool_}:
+    steps, worker, rank = _numbers([saved["steps"], saved["lane"], saved["rank"]])
+    done, cut_short = saved["done"], saved["cut_short"]
+    if worker >= workers or not {type(done), type(cut_short)} <= {bool, np.bool_}:
         raise damaged("position", saved)
-    rank = SEVERAL if len(owners) > 1 else min(owners, default=rank)
-    return RankState(starts, latest, steps, worker, bool(flags[0]), bool(flags[1]), rank)
+    states: list[MixState | None] = []
+    owners: set[int] = set()
+    for value in _row(saved["starts"], workers) + _row(saved["marks"], workers):
+        if value is None:
+            states.append(None)
+            continue
+        row = _row(value, 5, 6)
+        states.append(_read_mix_row(row, epoch, spec))
+        owners.update(_numbers(row[5:]) or [rank])
+    rank = SEVERAL_RANKS if len(owners) > 1 else min(owners, default=rank)
+    starts, latest = tuple(states[:workers]), tuple(states[workers:])
+    return RankState(starts, latest, steps, worker, bool(done), bool(cut_short), rank)
+
+
+def _read_mix_row(row: list[object], latest_epoch: int, spec: MixSpec) -> MixState:
+    epoch, taken, drawn = _numbers(row[:3])
+    dropped = _numbers(_row(row[3]))
+    droppable = spec.drawn if spec.until == "each_once" else []
+    is_too_far = epoch > latest_epoch or (isinstance(spec.until, int) and taken > spec.until)
+    if is_too_far or sorted(dropped) != sorted({*dropped} & {*droppable}):
+        raise damaged("position", row)
+    sources = tuple(map(_read_source_row, _row(row[4], len(spec.sources))))
+    return MixState(epoch, taken, drawn, tuple(dropped), sources)
+
+
+def _read_source_row(value: object) -> SourceState:
+    row = _row(value, 4, 8, 9)
+    if len(row) == 4:
+        row += [False, None, None, True]
+    if len(row) == 8:
+        row += [int(Edition.UNTRACED if row[7] else Edition.SHARED_DRAWS)]
+    pass_number, taken, own_taken, number = _numbers([*row[:3], row[8]])
+    own, is_json, *texts = row[3:7]
+    try:
+        own = json.loads(own) if is_json else copy.deepcopy(own)
+        trace, own_trace = (None if text is None else OrderTrace.from_text(text) for text in texts)
+        edition = Edition(number)
+    except (TypeError, ValueError):
+        raise damaged("position", value) from None
+    if own_taken > taken:
+        raise damaged("position", value)
+    return SourceState(pass_number, taken, OwnState(own_taken, own, own_trace), trace, edition)
+
+
+def _row(value: object, *lengths: int) -> list[Any]:
+    """A list with one of these lengths, if any are given."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, (list, tuple)) or (lengths and len(value) not in lengths):
+        raise damaged("position", value)
+    return list(value)
+
+
+def _numbers(values: Sequence[object]) -> list[int]:
+    return [whole_number("position", value) for value in values]

@@ -1,228 +1,360 @@
-"""A source's data, and how a pass over it is begun."""
+"""A source's data, and how a pass over it begins.
+
+A pass must give the same items whichever process reads it, and whatever that has read before. So
+it is read on a copy of the data wherever reading, loading or `set_epoch` would change the original.
+"""
 
 from __future__ import annotations
 
 import copy
 import functools
+import io
 import itertools
-from collections.abc import Iterator
+import mmap
+import operator
+import types
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from unisample.data import reachable
-from unisample.data.private_copy import Copier, reseed
-from unisample.errors import InvalidValueError
+import numpy as np
+
+from unisample import checks
+from unisample.data.digest import fields
+from unisample.data.generators import find_generators, reseed
+from unisample.data.private_copy import Copier
+from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order import hashing
 from unisample.plans.mixing.source import Source
-from unisample.streams import habits, libraries
-from unisample.streams.findings import ShuffleSeed
-from unisample.streams.generators import OwnGenerators
-from unisample.streams.kinds import (
-    check_signature,
-    check_source,
-    is_factory,
-    is_one_shot,
-    is_stateful,
-)
-from unisample.streams.reading import Reading
+from unisample.protocols import Array, is_stateful
+from unisample.streams import libraries
+from unisample.streams.ending import Readable
+from unisample.streams.global_generators import PassGenerators, can_swap
+from unisample.streams.passes import EVERY_ITEM, Pass, Turns
 from unisample.streams.shard import Shard
-from unisample.streams.trace import OrderTrace
+from unisample.streams.state import Edition, OwnState
+from unisample.streams.trace import OrderTrace, ShuffleSeed, named_field
 
 # What `set_epoch` is told moves by this for each pass inside an epoch.
-_EPOCHS = 100_000
+_EPOCHS_APART = 100_000
+# The items that a trial reads.
 _HEAD = 16
+# These hold a place, and are shared by a source and its copies.
+_UNCOPIED = (io.IOBase, mmap.mmap, memoryview, bytearray)
+# The most that is kept of a source's lists, to put their order back.
+_MOST_BYTES = 2**27
+
+
+def is_factory(data: object) -> bool:
+    """Whether a source's data is called for each shard and pass, rather than iterated."""
+    return callable(data) and not isinstance(data, Iterable)
 
 
 class Stream:
     """A source's data, with what has been learnt of it in this process.
 
     Attributes:
+        label: the source's name in messages.
+        carries: whether it carries on from epoch to epoch.
+        is_factory: whether it is a callable.
         is_listed: whether it is a list or the like, which runs no code of the caller's.
-        seeds: whether a pass has global generators of its own.
+        is_one_shot: whether it is a generator or the like, which nothing can start again.
+        seeds: whether a pass has randomness of its own, and not the caller's.
         is_traced: whether readings of a pass are compared.
+        field: the only field of the items that is compared, if the caller has named one.
         is_quick: whether it resumes by its own state, unchecked.
         is_told: whether `set_epoch` is called on a copy of it.
-        has_changed: whether the caller has changed the sources since they were first read.
-        version: how often such a change has outdated the copies that are being read.
-        has_generator: whether the first reading has found a random generator of its own.
+        has_generator: whether it keeps a random generator. The first pass finds that out.
+        has_been_looped: whether a loop has been more than a peek.
     """
 
     def __init__(self, source: Source, label: str, key: int, carries: bool) -> None:
-        self.data, self.label, self._key, self.carries = source.data, label, key, carries
-        self.is_factory, self.one_shot = is_factory(self.data), is_one_shot(self.data)
+        self.data: Any = source.data  # a callable, or what a pass can read
+        self.label, self._key, self.carries = label, key, carries
+        self.is_factory = is_factory(self.data)
         self.is_listed = type(self.data) in (list, tuple, range)
+        self.is_one_shot = _is_one_shot(self.data)
         self.seeds = not self.is_listed
-        self.is_traced = source.check_order and not self.is_listed
+        self.is_traced = bool(source.check_order) and not self.is_listed
+        self.field = source.check_order if isinstance(source.check_order, str) else None
         self.is_quick = source.resume == "quick"
         # A callable is told the pass by its shard, and may have set an epoch itself.
         self.is_told = source.set_epoch and not self.is_factory and libraries.wants_epoch(self.data)
-        self.has_changed = self.has_generator = self._started = False
-        self.version = 0
-        self._settings: int | None = None
-        # What the first reading shows: whether each pass needs a copy, whether each part needs its
-        # own generators, a state to start each pass from, and a copy that stands in for good.
-        self._is_known = self._is_copied = self._parts_are_drawn = False
-        self._first_state: list[Any] = []
-        self._counting: Any = None
+        self.has_generator = self.has_been_looped = False
+        self._has_begun = self._is_examined = self._shuffles_in_place = False
+        # The own state that each pass starts from, if the source's place is in what no copy has.
+        self._first_state: OwnState | None = None
+        self._parts_are_drawn: dict[Edition, bool] = {}
+        # The latest pass that was begun over an iterator, and the trace of its first item.
+        self._iterator_start: tuple[Shard, OrderTrace | None] | None = None
         if self.is_factory:
-            check_signature(self.data, label)
+            self._check_signature()
         else:
-            check_source(self.data, label, "is", is_quick=self.is_quick)
+            self._check_readable(self.data, "is")
 
     def shard(self, number: int, total: int, epoch: int, pass_number: int) -> Shard:
         """A part of a pass, with its seed."""
         seed = hashing.key(self._key, epoch, pass_number) >> 33
         return Shard(number, total, epoch, pass_number, seed)
 
-    def begin(self, shard: Shard, *, tells_epoch: bool = True) -> Reading:
-        """A reading from the start of a pass."""
-        if self.one_shot and self._started:
-            raise InvalidValueError(
-                f"StreamMix {self.label} is a one-shot iterator, and would have to start again. "
-                "Pass something that can be iterated again, or a callable that makes it."
-            )
-        self._started = True
-        if self._is_known or self.one_shot or not self.seeds:
-            return self._reading(shard, tells_epoch)
-        return self._first_reading(shard, tells_epoch)
+    def begin(self, shard: Shard, edition: Edition) -> Pass[object]:
+        """A pass from its start."""
+        if self.is_one_shot and self._has_begun:
+            raise self._cannot_start_again()
+        self._has_begun = True
+        if self.is_one_shot or not self.seeds:
+            return self._open(shard, edition)
+        begun = self._open(shard, edition) if self._is_examined else self._examine(shard, edition)
+        if self.is_factory and shard.total > 1 and edition not in self._parts_are_drawn:
+            begun = self._try_parts(begun, shard, edition)
+        if isinstance(self.data, Iterator):
+            self._check_rewound(begun, shard)
+        return begun
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_settings": None}  # which mean nothing in another process
+    def resume(self, shard: Shard, edition: Edition, own: OwnState) -> Pass[object] | None:
+        """A pass from the source's own state, unless it can't load one."""
+        if self.is_one_shot:
+            if self._has_begun:
+                return None
+            self._has_begun = True
+        resumed = self._open(shard, edition, own)
+        return resumed if is_stateful(resumed.source) else None
 
-    def look_for_changes(self) -> None:
-        """Before a loop. A reading that goes on from the last one, on a copy, would miss them."""
-        is_copied = self.is_told or self._is_copied or is_stateful(self.data)
-        if self.carries and is_copied and not self.one_shot and self.seeds:
-            now = reachable.settings([self.data], in_code=False)
-            if self._settings not in (None, now):
-                self.has_changed, self.version = True, self.version + 1
-            self._settings = now
-
-    def jump(self, shard: Shard, taken: int) -> Reading:
-        """A reading of a list from the place after `taken` items."""
-        position = _position(taken, shard.number, shard.total)
+    def jump(self, shard: Shard, taken: int) -> Pass[object]:
+        """A pass over a list from the place after `taken` items."""
+        turns = Turns(shard.number, shard.total)
+        position = turns.position_after(taken)
         rest = functools.partial(itertools.islice, self.data, position, None)
-        return Reading(rest, None, None, first=shard.number, step=shard.total, position=position)
+        return Pass(rest, turns=turns, position=position)
 
-    def resume(
-        self, shard: Shard, saved: Any, taken: int, trace: OrderTrace | None, *, tells_epoch: bool
-    ) -> Reading | None:
-        """A reading from the source's own state after `taken` items, unless it can't load one."""
-        if self.one_shot and not self._started:
-            self._started = True
-        elif self.one_shot:
-            return None
-        reading = self._reading(shard, tells_epoch, (saved, taken, trace))
-        return reading if is_stateful(reading.source) else None
+    def read_head(self, shard: Shard, edition: Edition = Edition.CURRENT) -> Pass[object]:
+        """A trial of a pass's first items, on a copy so that the source is not moved."""
+        trial = self._open(shard, edition, on_copy=True)
+        trial.read(_HEAD, keep=False)
+        return trial
 
-    def sample(self, shard: Shard) -> Reading:
-        """The head of a pass, read from a copy so that the source is not moved."""
-        reading = self._reading(shard, True, is_copied=True)
-        reading.read(_HEAD, keep=False)
-        return reading
+    def check_field(self, item: object) -> None:
+        """Refuse an item without the field that `check_order` names."""
+        if self.field is not None and not named_field(item, self.field):
+            names = [name for name in fields(item) if name]
+            way_out = f"Name one of {checks.show(names)}, or pass" if names else "Pass"
+            raise InvalidValueError(
+                f"StreamMix {self.label} has check_order={self.field!r}, and its item "
+                f"{checks.show(item)} has no such field. {way_out} True or False."
+            )
 
-    def _reading(
-        self,
-        shard: Shard,
-        tells_epoch: bool,
-        own: tuple[Any, int, OrderTrace | None] | None = None,
-        *,
-        is_copied: bool = False,
-    ) -> Reading:
+    def _open(
+        self, shard: Shard, edition: Edition, own: OwnState | None = None, *, on_copy: bool = False
+    ) -> Pass[object]:
         key = hashing.key(self._key, "generators", shard.epoch, shard.pass_number)
-        key = hashing.extend(key, shard.number) if self._parts_are_drawn else key
-        first, step = (0, 1) if self.is_factory else shard[:2]
-        saved, taken, trace = own or (None, 0, OrderTrace())
-        states = [saved] if own else self._first_state
-        reading = Reading(
-            functools.partial(self._source, shard, tells_epoch, states, is_copied),
-            OwnGenerators(key) if self.seeds else None,
+        if self._parts_are_drawn.get(edition):
+            key = hashing.extend(key, shard.number)
+        turns = EVERY_ITEM if self.is_factory else Turns(shard.number, shard.total)
+        trace = own.trace if own else OrderTrace()
+        can_be_copied = not (self.is_factory or self.is_one_shot)
+        is_copied = can_be_copied and (on_copy or self._is_changed_by_a_pass())
+        copier = Copier(find_generators(self.data).holders) if is_copied else None
+        opened = Pass(
+            functools.partial(self._make_source, shard, edition, own, copier),
+            PassGenerators(key) if self.seeds else None,
             trace if self.is_traced else None,
-            first=first,
-            step=step,
-            position=_position(taken, first, step),
+            field=self.field,
+            turns=turns,
+            position=turns.position_after(own.taken if own else 0),
+            edition=edition,
         )
-        if self.is_factory and self.is_traced and (seed := libraries.shuffle_seed(reading.source)):
-            reading.facts.append(ShuffleSeed(*seed))
-        return reading
+        opened.copier = copier
+        if self.is_factory and self.is_traced and (seed := libraries.shuffle_seed(opened.source)):
+            opened.facts.append(ShuffleSeed(*seed))
+        return opened
 
-    def _source(self, shard: Shard, tells_epoch: bool, states: list[Any], is_copied: bool) -> Any:
-        source = self.data if self._counting is None else self._counting
+    def _make_source(
+        self, shard: Shard, edition: Edition, own: OwnState | None, copier: Copier | None
+    ) -> Readable:
+        """What a pass reads: called, copied, told its number and loaded, as far as each applies."""
+        number = shard.epoch + shard.pass_number * (1 if self.carries else _EPOCHS_APART)
         if self.is_factory:
-            source = Copier().copy(source) if self._is_copied else source
-            source = check_source(source(shard), self.label, "returned", is_quick=self.is_quick)
-        is_copied |= self._is_moved(source) or (self._is_copied and not self.is_factory)
-        number = shard.pass_number * (1 if self.carries else _EPOCHS) + shard.epoch
-        if is_copied and not is_one_shot(source):
-            source = (copier := Copier()).copy(source)
-            if number and tells_epoch and not self.is_factory:
-                for generator in copier.generators:  # or every pass would have the first's order
-                    reseed(generator, number)
-        if self.is_told and tells_epoch:
+            factory = Copier().copy(self.data) if self._shuffles_in_place else self.data
+            source = self._check_readable(factory(shard), "returned")
+            # A callable may return one object each time, but hardly one iterator.
+            if is_stateful(source) and not isinstance(source, Iterator):
+                source = Copier().copy(source)
+        else:
+            source = self.data if copier is None else self._copy(copier, number, edition)
+        if self.is_told and edition is not Edition.UNTRACED:
             libraries.set_epoch(source, number % 2**31)
-        if states and is_stateful(source):
-            source.load_state_dict(copy.deepcopy(states[0]))
+        if (own := own or self._first_state) and is_stateful(source):
+            source.load_state_dict(copy.deepcopy(own.value))
         return source
 
-    def _is_moved(self, source: Any) -> bool:
-        """Whether telling, loading or reading it is sure to change it."""
-        return self.is_told or is_stateful(source) or isinstance(source, Iterator)
+    def _is_changed_by_a_pass(self) -> bool:
+        keeps_a_place = is_stateful(self.data) or isinstance(self.data, Iterator)
+        return keeps_a_place or self.is_told or self.has_generator or self._shuffles_in_place
 
-    def _first_reading(self, shard: Shard, tells_epoch: bool) -> Reading:
-        """It shows the source's habits. If one would make later passes differ, it begins again."""
-        self.has_generator = not self.is_factory and habits.holds_generator(self.data)
-        self._is_copied |= self.has_generator
-        before = habits.Before(self.data)
-        reading = self._reading(shard, tells_epoch)
-        reading.read(1)
-        self._first_state = before.lost_state()  # its place is in what no copy has, such as a file
-        if shuffled := before.shuffled():
-            if reading.drew and not (self._is_copied or before.has_counted(self.data)):
-                for now, old in shuffled:
-                    now[:] = old
-                self._is_copied = True
-                return self._first_reading(shard, tells_epoch)
-            self._blame_shuffle(reading, shard)
-        self._is_known, data = True, self.data
-        if self.has_generator and not self._is_moved(data) and before.has_counted(reading.source):
-            self._is_copied, self._counting = False, reading.source  # it may seed by that count
-        if not (self.is_factory or self.is_told) and libraries.misses_epoch(data):
-            reading.facts.append(
+    def _copy(self, copier: Copier, number: int, edition: Edition) -> Readable:
+        """A copy for the pass with this number. Its generators give each pass another order."""
+        source: Readable = copier.copy(self.data)
+        seeded = copier.generators
+        if edition is Edition.SHARED_DRAWS:
+            (without_holders := Copier()).copy(self.data)
+            seeded = {at: seeded[at] for at in seeded if at in without_holders.generators}
+        if number and edition is not Edition.UNTRACED:
+            for generator in seeded.values():
+                reseed(generator, number)
+        return source
+
+    def _examine(self, shard: Shard, edition: Edition) -> Pass[object]:
+        """The first pass in this process. Its first item shows what reading does to the source."""
+        found = find_generators(self.data)
+        if found.generators and not self.is_factory:
+            (copier := Copier(found.holders)).copy(self.data)
+            self.has_generator = bool(copier.generators)
+        # Some sources start to read when they are asked for a state, so most are not asked.
+        shares_its_place = any(isinstance(held, _UNCOPIED) for held in found.objects)
+        state_before = _own_state(self.data) if shares_its_place else None
+        orders = [] if self._is_changed_by_a_pass() else _orders_of_lists(found.objects)
+        begun = self._open(shard, edition)
+        begun.read(1)
+        if state_before and repr(state_before) != repr(_own_state(self.data)):
+            self._first_state = state_before
+        if begun.drew and _put_back(orders):
+            self._shuffles_in_place = True
+            begun = self._open(shard, edition)
+        if not (self.is_factory or self.is_told) and libraries.misses_epoch(self.data):
+            begun.facts.append(
                 f"StreamMix {self.label} has one order on every pass: set_epoch would also change "
                 "which rows its skip or take means. Cut it before any shuffle, or pass a callable "
                 "that shuffles by its Shard's seed."
             )
-        if self._settings is None:
-            self.look_for_changes()
-        if self.is_factory and reading.drew and shard.total > 1 and not shuffled:
-            self._parts_are_drawn = self._are_parts_drawn(shard.total)
-        return self._reading(shard, tells_epoch) if self._parts_are_drawn else reading
+        self._is_examined = True
+        return begun
 
-    def _blame_shuffle(self, reading: Reading, shard: Shard) -> None:
-        message = (
-            f"StreamMix {self.label} shuffles a list or an array in place, so its order depends on "
-            "the passes that this process has read before, and a peek or a restart can lose items. "
-            "Shuffle a copy, as in random.sample(files, len(files))."
-        )
-        if self.is_factory and reading.drew and shard.total > 1:
-            raise InvalidValueError(message)
-        reading.facts += [message] * self.is_traced
-
-    def _are_parts_drawn(self, total: int) -> bool:
-        """Whether each part needs generators of its own.
+    def _try_parts(self, begun: Pass[object], shard: Shard, edition: Edition) -> Pass[object]:
+        """Find out whether each part of a callable needs generators of its own.
 
         Parts draw the same numbers, so that they can shuffle the whole and each keep a share. But
         where parts are nothing but draws, as of made-up samples, they would all be the same.
         """
 
-        def head(number: int, seed: int) -> OrderTrace | None:
-            make = functools.partial(self._source, self.shard(number, total, 0, 0), True, [], False)
-            reading = Reading(make, OwnGenerators(seed), OrderTrace())
-            reading.read(_HEAD, keep=False)
-            return reading.trace
+        def head(number: int, seed: int) -> OrderTrace:
+            part = self.shard(number, shard.total, 0, 0)
+            make = functools.partial(self._make_source, part, edition, None, None)
+            trial = Pass(make, PassGenerators(seed), OrderTrace(), edition=edition)
+            trial.read(_HEAD, keep=False)
+            return trial.trace or OrderTrace()
 
-        return head(1, 0) == (first := head(0, 0)) and head(0, 1) != first
+        if not begun.position:
+            begun.read(1)
+        if not begun.drew:
+            if can_swap():  # in another thread no draw is seen
+                self._parts_are_drawn[edition] = False
+            return begun
+        first = head(0, 0)
+        repeats = first.likeness(head(0, 0)) != "different"
+        if self.is_traced and not repeats:
+            raise InvalidValueError(
+                f"StreamMix {self.label} draws from the global generators, and gives other items "
+                "from the same draws, as it would if it shuffled a list in place. Its parts could "
+                "then lose items. Shuffle a copy, as in random.sample(files, len(files)); or if "
+                "no part's items depend on that, pass check_order=False to its Source."
+            )
+        are_drawn = self._parts_are_drawn[edition] = head(1, 0) == first and head(0, 1) != first
+        # A trial that does not repeat may have shuffled a list that `begun` is reading.
+        return self._open(shard, edition) if are_drawn or not repeats else begun
+
+    def _check_rewound(self, begun: Pass[object], shard: Shard) -> None:
+        """Only its items show whether an iterator's `__iter__`, or a copy of it, starts again."""
+        if not begun.position:
+            begun.read(1)
+        if self._iterator_start is not None and begun.error is None:
+            earlier_shard, earlier_trace = self._iterator_start
+            if not begun.position or (shard == earlier_shard and begun.trace != earlier_trace):
+                raise self._cannot_start_again()
+        if begun.position and begun.error is None:
+            self._iterator_start = shard, begun.trace
+
+    def _cannot_start_again(self) -> InvalidValueError:
+        return InvalidValueError(
+            f"StreamMix {self.label} is a one-shot iterator, and would have to start again. "
+            "Pass something that can be iterated again, or a callable that makes it."
+        )
+
+    def _check_signature(self) -> None:
+        import inspect  # which is slow to import
+
+        try:
+            inspect.signature(self.data).bind(None)
+        except ValueError:  # some built-in functions have no signature
+            pass
+        except TypeError as error:
+            raise InvalidTypeError(
+                f"StreamMix {self.label} can't be called with one argument ({error}). Pass a "
+                "callable that takes a Shard and returns that part of the source."
+            ) from error
+
+    def _check_readable(self, data: Any, verb: str) -> Readable:
+        """The data, if it is a stream. `verb` says how the source has come by it."""
+        is_iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+        if not is_iterable or isinstance(data, (str, bytes)) or checks.is_integer(data):
+            raise InvalidTypeError(
+                f"StreamMix {self.label} {verb} {checks.show(data)}, which is not a stream. "
+                "Pass an iterable of samples, or a callable that takes a Shard and returns one."
+            )
+        if self.is_quick and not is_stateful(data):
+            raise InvalidValueError(
+                f'StreamMix {self.label} has resume="quick", and {verb} a {type(data).__name__}, '
+                "which has no state_dict and load_state_dict to resume by. Leave resume out."
+            )
+        readable: Readable = data
+        return readable
 
 
-def _position(taken: int, first: int, step: int) -> int:
-    """How many items a source has given once a part has taken `taken`, one in every `step`."""
-    return taken and first + (taken - 1) * step + 1
+def _is_one_shot(data: object) -> bool:
+    """Whether it is an iterator without an `__iter__` written in Python, which might rewind it."""
+    if not isinstance(data, Iterator):
+        return False
+    method = type(data).__iter__
+    return method is Iterator.__iter__ or not isinstance(method, types.FunctionType)
+
+
+def _own_state(source: object) -> OwnState | None:
+    """A source's state at the start of a pass. Some have none before they are read."""
+    if not is_stateful(source):
+        return None
+    try:
+        return OwnState(value=copy.deepcopy(source.state_dict()))
+    except Exception:
+        return None
+
+
+_Order = tuple[list[object], list[object]] | tuple[Array, Array]
+
+
+def _orders_of_lists(held: Sequence[object]) -> list[_Order]:
+    """Each list and array with a copy of it, as far as there is room."""
+    orders: list[_Order] = []
+    room = _MOST_BYTES
+    for value in held:
+        if type(value) is list and 8 * len(value) <= room:
+            room -= 8 * len(value)
+            orders.append((value, value.copy()))
+        elif type(value) is np.ndarray and value.ndim and value.nbytes <= room:
+            room -= value.nbytes
+            orders.append((value, value.copy()))
+    return orders
+
+
+def _put_back(orders: Sequence[_Order]) -> bool:
+    """Give each list that has been shuffled its old order, and say whether there was one."""
+    shuffled = [(now, old) for now, old in orders if _is_shuffled(now, old)]
+    for now, old in shuffled:
+        now[:] = old
+    return bool(shuffled)
+
+
+def _is_shuffled(now: list[object] | Array, old: list[object] | Array) -> bool:
+    if isinstance(now, list) or isinstance(old, list):
+        is_moved = len(now) == len(old) and not all(map(operator.is_, now, old))
+        return is_moved and sorted(map(id, now)) == sorted(map(id, old))
+    if now.dtype.hasobject or now.shape != old.shape or now.tobytes() == old.tobytes():
+        return False
+    return np.sort(now, axis=0).tobytes() == np.sort(old, axis=0).tobytes()

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
+import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 from unisample.world.groups import paddle_group, torch_group
 from unisample.world.locator import look_around
 from unisample.world.ranks import World
 
-_links: list[Path] = []
+
+class GroupStore(Protocol):
+    """The key-value store of torch's or Paddle's process group."""
+
+    def add(self, key: str, amount: int, /) -> int: ...
+
+    def set(self, key: str, value: str, /) -> object: ...
+
+    def get(self, key: str, /) -> bytes: ...
 
 
 def first_offer(world: World, key: str, value: str) -> str:
@@ -25,40 +35,67 @@ def first_offer(world: World, key: str, value: str) -> str:
             return bytes(store.get(key)).decode()
         store.set(key, value)
     elif world.size > 1 and look_around() == world and sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            return _first_on_this_machine(key, value)
+        with contextlib.suppress(OSError):  # the temp folder may be full or read-only
+            return _offers_on_this_machine(os.getpid()).first(key, value)
     return value
 
 
-def group_store(world: World) -> Any:
-    """The key-value store of torch's or Paddle's group of these ranks. Neither is public."""
+def group_store(world: World) -> GroupStore | None:
+    """The store of torch's or Paddle's group of these ranks. Neither is public."""
+    store: GroupStore | None = None
     if world.size > 1 and torch_group() == world:
-        return sys.modules["torch.distributed"].distributed_c10d._get_default_store()
-    if world.size > 1 and paddle_group() == world:
-        return sys.modules["paddle"].base.core.create_or_get_global_tcp_store()
-    return None
+        store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+    elif world.size > 1 and paddle_group() == world:
+        store = sys.modules["paddle"].base.core.create_or_get_global_tcp_store()
+    return store
 
 
-def _first_on_this_machine(key: str, value: str) -> str:
-    """Among a launcher's children. A symbolic link is made whole, and by only one of them."""
-    import hashlib
-    import tempfile
+class _OfferFile:
+    """The offers of one launcher's children, a line each, in one file of the temp folder.
 
-    name = f"unisample-{os.getppid()}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
-    link = Path(tempfile.gettempdir(), name)
-    try:
-        link.symlink_to(f"{os.getpid()} {value}")
-    except FileExistsError:
-        writer, _, first = os.readlink(link).partition(" ")
-        # A run that was killed has left its links behind.
-        is_live = link.lstat().st_uid == os.getuid() and Path("/proc", writer).exists()
-        return first if is_live else value
-    if not _links:
-        atexit.register(_remove_links, os.getpid())
-    _links.append(link)
-    return value
+    An append is one write, which Linux does not mix with another. So all ranks read the lines in
+    one order, and agree on the first for each key without a lock.
+    """
+
+    def __init__(self, path: Path) -> None:
+        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+        self._descriptor = os.open(path, flags, 0o600)
+        if os.fstat(self._descriptor).st_uid != os.getuid():
+            os.close(self._descriptor)
+            raise PermissionError(f"{path} is another user's.")
+        self._bytes_read = 0
+        self._firsts: dict[str, str] = {}
+        atexit.register(_remove, path, os.getpid())
+
+    def first(self, key: str, value: str) -> str:
+        self._read_new_lines()
+        if key not in self._firsts:
+            os.write(self._descriptor, json.dumps([os.getpid(), key, value]).encode() + b"\n")
+            self._read_new_lines()
+        return self._firsts.get(key, value)
+
+    def _read_new_lines(self) -> None:
+        unread = os.fstat(self._descriptor).st_size - self._bytes_read
+        *lines, _unfinished = os.pread(self._descriptor, unread, self._bytes_read).split(b"\n")
+        for line in lines:
+            self._bytes_read += len(line) + 1
+            with contextlib.suppress(ValueError):  # a full disk has cut the line short
+                writer, key, value = json.loads(line)
+                # A run that was killed has left its lines behind.
+                if Path("/proc", str(writer)).exists():
+                    self._firsts.setdefault(key, value)
 
 
-def _remove_links(owner: int) -> None:
-    for link in _links if os.getpid() == owner else ():
-        link.unlink(missing_ok=True)
+@functools.cache
+def _offers_on_this_machine(_process: int) -> _OfferFile:
+    """One for each process, since a fork must not take its parent's."""
+    import tempfile  # which is slow to import
+
+    # Runs that one shell has started by hand differ in their port.
+    port = "".join(filter(str.isdigit, os.environ.get("MASTER_PORT", "0")))
+    return _OfferFile(Path(tempfile.gettempdir(), f"unisample-{os.getppid()}-{port}"))
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        path.unlink(missing_ok=True)
