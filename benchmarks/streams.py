@@ -40,8 +40,8 @@ def mixing(count: int) -> tuple[Callable[[], us.StreamMix], Callable[[], Iterato
     return ours, theirs
 
 
-def items_read(*, persistent_workers: bool) -> int:
-    """Over 20 epochs of 1,000, from a source that carries on."""
+def items_read() -> int:
+    """Over 20 epochs of 1,000, from a source that carries on in a persistent worker."""
     count = multiprocessing.Value("q", 0)
 
     def counted(_shard: us.Shard) -> Iterator[int]:
@@ -50,7 +50,7 @@ def items_read(*, persistent_workers: bool) -> int:
             yield number
 
     mix = us.StreamMix([us.Source(counted, 1)], 50, until=1000)
-    loader = us.loader(mix, backend="numpy", num_workers=1, persistent_workers=persistent_workers)
+    loader = us.loader(mix, backend="numpy", num_workers=1, persistent_workers=True)
     for _ in range(20):
         list(loader)
     loader.close()
@@ -58,8 +58,7 @@ def items_read(*, persistent_workers: bool) -> int:
 
 
 def measure(rounds: int) -> Iterator[Row]:
-    figures = (items_read(persistent_workers=flag) for flag in (False, True))
-    yield Row("20 epochs of 1,000", "with persistent workers", "items read", *figures, 1 / 1.2)
+    yield Row("20 epochs of 1,000", "each item once", "items read", items_read(), 20_000, 1 / 1.2)
     for count in (3, 100):
         figures = medians(rounds, *map(per_index, mixing(count)))
         yield Row(f"{count} streams", "`interleave_datasets`", "ns an item", *figures, None)

@@ -26,7 +26,7 @@ from unisample.data.generators import (
     is_generator,
     is_of_standard_library,
 )
-from unisample.data.shallow import shallow_copy
+from unisample.data.views import shallow_copy
 from unisample.tensors import tensor_types
 
 _T = TypeVar("_T")
@@ -176,12 +176,13 @@ def _shallow_clone(value: _T) -> _T:
         clone = object.__new__(type(value))
         vars(clone).update(vars(value))
     if clone is not value and hasattr(type(value), "__del__"):
-        object.__setattr__(clone, "__class__", _without_finalizer(value.__class__))
+        kind: type = value.__class__
+        object.__setattr__(clone, "__class__", _without_finalizer(kind))
     return clone
 
 
 @functools.cache
-def _without_finalizer(kind: Any) -> type:
+def _without_finalizer(kind: type) -> type:
     """A copy shares the original's files and connections, and must not close them."""
     body = {"__slots__": (), "__del__": lambda _: None, "__module__": kind.__module__}
     return types.new_class(kind.__name__, (kind,), exec_body=lambda space: space.update(body))

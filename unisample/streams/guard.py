@@ -175,7 +175,7 @@ def no_step_error(what: str, setup: Setup, world: World) -> InvalidValueError:
 def _draws(stream: Stream, parts: int) -> bool:
     """Whether a trial of the source's first items draws from the global generators."""
     shard = stream.shard(0, parts, 0, 0)
-    if stream.is_one_shot:  # which a trial would use up
+    if stream.is_iterator:  # which a trial might use up
         return False
     if global_generators.can_swap():
         return stream.read_head(shard).drew

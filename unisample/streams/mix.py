@@ -8,8 +8,8 @@ from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.order import hashing
 from unisample.plans.blocks import Blocks
-from unisample.plans.mixing.source import Source
-from unisample.plans.mixing.spec import MixSpec, Rule, check_sources
+from unisample.plans.mixing.source import Source, check_sources
+from unisample.plans.mixing.spec import MixSpec, Rule
 from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.steps import Tail

@@ -49,7 +49,7 @@ class Mixer:
     ) -> None:
         self._spec, self._readers, self._size, self._is_part = spec, readers, size, is_part
         self._limiting = set(spec.limiting)
-        self._epoch = self.taken = 0
+        self._epoch = self.taken = self._drawn = 0
         self._editions: Sequence[Edition] = ()
         self._start_shares(0, ())
 

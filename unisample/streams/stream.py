@@ -57,7 +57,8 @@ class Stream:
         carries: whether it carries on from epoch to epoch.
         is_factory: whether it is a callable.
         is_listed: whether it is a list or the like, which runs no code of the caller's.
-        is_one_shot: whether it is a generator or the like, which nothing can start again.
+        is_iterator: whether it has `__next__`, and so may not be able to start again.
+        is_one_shot: whether it is a generator or the like, which surely can't.
         seeds: whether a pass has randomness of its own, and not the caller's.
         is_traced: whether readings of a pass are compared.
         field: the only field of the items that is compared, if the caller has named one.
@@ -72,6 +73,7 @@ class Stream:
         self.label, self._key, self.carries = label, key, carries
         self.is_factory = is_factory(self.data)
         self.is_listed = type(self.data) in (list, tuple, range)
+        self.is_iterator = isinstance(self.data, Iterator)
         self.is_one_shot = _is_one_shot(self.data)
         self.seeds = not self.is_listed
         self.is_traced = bool(source.check_order) and not self.is_listed
@@ -106,7 +108,7 @@ class Stream:
         begun = self._open(shard, edition) if self._is_examined else self._examine(shard, edition)
         if self.is_factory and shard.total > 1 and edition not in self._parts_are_drawn:
             begun = self._try_parts(begun, shard, edition)
-        if isinstance(self.data, Iterator):
+        if self.is_iterator:
             self._check_rewound(begun, shard)
         return begun
 
@@ -176,8 +178,8 @@ class Stream:
             factory = Copier().copy(self.data) if self._shuffles_in_place else self.data
             source = self._check_readable(factory(shard), "returned")
             # A callable may return one object each time, but hardly one iterator.
-            if is_stateful(source) and not isinstance(source, Iterator):
-                source = Copier().copy(source)
+            is_copied = is_stateful(source) and not isinstance(source, Iterator)
+            source = Copier().copy(source) if is_copied else source
         else:
             source = self.data if copier is None else self._copy(copier, number, edition)
         if self.is_told and edition is not Edition.UNTRACED:
@@ -187,7 +189,7 @@ class Stream:
         return source
 
     def _is_changed_by_a_pass(self) -> bool:
-        keeps_a_place = is_stateful(self.data) or isinstance(self.data, Iterator)
+        keeps_a_place = is_stateful(self.data) or self.is_iterator
         return keeps_a_place or self.is_told or self.has_generator or self._shuffles_in_place
 
     def _copy(self, copier: Copier, number: int, edition: Edition) -> Readable:
@@ -267,15 +269,20 @@ class Stream:
             begun.read(1)
         if self._iterator_start is not None and begun.error is None:
             earlier_shard, earlier_trace = self._iterator_start
-            if not begun.position or (shard == earlier_shard and begun.trace != earlier_trace):
+            if not begun.position:
                 raise self._cannot_start_again()
+            if shard == earlier_shard and begun.trace != earlier_trace:
+                raise self._cannot_start_again(
+                    " If it does start again, with random items, pass check_order=False."
+                )
         if begun.position and begun.error is None:
             self._iterator_start = shard, begun.trace
 
-    def _cannot_start_again(self) -> InvalidValueError:
+    def _cannot_start_again(self, other_way_out: str = "") -> InvalidValueError:
         return InvalidValueError(
             f"StreamMix {self.label} is a one-shot iterator, and would have to start again. "
             "Pass something that can be iterated again, or a callable that makes it."
+            + other_way_out
         )
 
     def _check_signature(self) -> None:

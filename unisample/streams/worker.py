@@ -17,7 +17,7 @@ import numpy as np
 
 from unisample.errors import WorkerError
 from unisample.order import hashing
-from unisample.order.rotation import seats
+from unisample.order.permutation import rotated_offsets
 from unisample.plans.batches import Batches
 from unisample.plans.mixing.spec import MixSpec
 from unisample.sampling.steps import Steps, Tail, deal
@@ -201,7 +201,8 @@ class StreamWorker:
         is_whole = len(step) == setup.batch_size * world.size
         if setup.rotate and is_whole:
             number = np.array([(mixer.taken // setup.batch_size - world.size) // world.size])
-            world = World(int(seats(number, *world, setup.seed, task.epoch)[0]), world.size)
+            offsets = rotated_offsets(number, *world, setup.seed, task.epoch)
+            world = World(int(offsets[0]), world.size)
         own, spare = deal(len(step) // self._piece, world, "exact" if is_whole else self._tail)
         draws = step[own.start * self._piece : own.stop * self._piece]
         if spare is not None:
@@ -266,7 +267,7 @@ class StreamWorker:
             if state is not None and (stream.carries or state.epoch == epoch):
                 place = state.sources[number]
             edition = place.edition if place.taken else Edition.CURRENT
-            can_be_tried = stream.is_traced and not (stream.is_factory or stream.is_one_shot)
+            can_be_tried = stream.is_traced and not (stream.is_factory or stream.is_iterator)
             if can_be_tried and edition is not Edition.UNTRACED:
                 of = PassId(stream.label, 0 if stream.carries else epoch, place.pass_number, None)
                 trial = stream.read_head(stream.shard(0, 1, of.epoch, of.number), edition)
