@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import unisample as us
 from tests.strategies import build, build_mix, build_sampler, reasons
+from unisample.reports.curves import curves_of
 from unisample.reports.run import Run
-from unisample.reports.trace import trace_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::unisample.errors.UnisampleWarning")
 TRILLION = 10**12
@@ -123,7 +123,7 @@ def test_every_figure_is_what_the_samplers_give(seed):
     assert (report.samples, report.padded) == (drawn.total(), padded.total())
     assert report.dropped == dropped.total()
     turns = Counter(batch[0] for batch in batches) if report.shares_count == "batches" else drawn
-    trace = trace_run(Run(plan, world_size, tail), epochs, points=7)
+    curves = curves_of(Run(plan, world_size, tail), epochs, points=7)
     for n, source in enumerate(report.sources):
         assert source.samples == of(n, drawn)
         assert (source.padded, source.dropped) == (of(n, padded), of(n, dropped))
@@ -131,7 +131,7 @@ def test_every_figure_is_what_the_samplers_give(seed):
         assert source.passes == source.samples / source.size
         assert source.never_seen == source.size - of(n, dict.fromkeys(drawn, 1))
         assert source.never_seen_is == "exact"
-        assert trace.turns[n].sum() == of(n, turns)
+        assert curves.given[n].sum() == of(n, turns)
     assert json.loads(json.dumps(report.to_dict())) == report.to_dict()
 
 

@@ -9,16 +9,15 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from unisample.cli import terminal
-from unisample.cli.outlook import print_outlook
-from unisample.cli.state_file import resume
+from unisample.cli.run_files import read_run
 from unisample.errors import InvalidValueError, UnisampleWarning
 from unisample.files.plan import load_plan
 from unisample.reports.inspection import inspect
-from unisample.reports.outlook import look_ahead
-from unisample.reports.report import summary, table
+from unisample.reports.report import counted, decimal, percent, summary, table
+from unisample.reports.state_report import Remainder, SourceProgress, StateReport, state_report
 
 
-def run(arguments: argparse.Namespace) -> None:
+def command(arguments: argparse.Namespace) -> None:
     """Print the report, and draw its plot if that is wanted."""
     if arguments.state is None:
         _from_start(arguments)
@@ -66,16 +65,64 @@ def _from_state(arguments: argparse.Namespace) -> None:
             f"--state {arguments.state!r}. Leave one of them out."
         )
     with terminal.working("Counting", quiet=arguments.json), _gathered_warnings() as found:
-        plan = load_plan(arguments.file)
-        resumed = resume(
-            plan, arguments.state, arguments.world_size, arguments.tail, arguments.rotate
-        )
-        outlook = look_ahead(resumed, arguments.epochs)
+        report = state_report(read_run(arguments), arguments.epochs)
     if arguments.json:
-        terminal.print_json({**dataclasses.asdict(outlook), "warnings": found})
+        terminal.print_json({**dataclasses.asdict(report), "warnings": found})
         return
-    print_outlook(outlook)
+    _print_state_report(report)
     _print_warnings(found)
+
+
+def _print_state_report(report: StateReport) -> None:
+    """Where the sources stand, what would change, and the rest of the run."""
+    terminal.print_line(
+        f"{report.kind} on {counted(report.world_size, 'rank')} goes on in epoch "
+        f"{report.epoch:,}, after {report.position:,} of {report.epoch_length:,} {report.unit}"
+    )
+    terminal.print_line()
+    headings = ("source", "size", "pass", "taken", "of")
+    terminal.print_table([headings, *map(_progress_row, report.sources)], numbers=range(1, 5))
+    terminal.print_line()
+    for line in _change_lines(report):
+        terminal.print_line(line)
+    _print_remainder(f"Rest of epoch {report.epoch:,}", report.rest_of_epoch, report.tail)
+    if (last := report.rest_of_run.last_epoch) > report.epoch:
+        _print_remainder(
+            f"From the state to the end of epoch {last:,}", report.rest_of_run, report.tail
+        )
+
+
+def _progress_row(source: SourceProgress) -> tuple[str, ...]:
+    whole = (
+        "its own plan" if source.pass_length is None else f"{source.pass_length:,} {source.unit}"
+    )
+    name = source.name + " (removed)" * source.removed
+    return name, f"{source.size:,}", f"{source.pass_number:,}", f"{source.taken:,}", whole
+
+
+def _change_lines(report: StateReport) -> list[str]:
+    lines = ["Loading the state would change:", *(f"  {change}" for change in report.changes)]
+    if not report.changes:
+        unseen = ", as far as its format 1 records" * (report.format == 1)
+        lines = [f"Loading the state would change nothing{unseen}."]
+    if report.set_weights is not None:
+        weights = ", ".join(f"{name} {weight:g}" for name, weight in report.set_weights.items())
+        lines.append(f"The weights from set_weights still hold: {weights}")
+    return lines
+
+
+def _print_remainder(title: str, rest: Remainder, tail: str) -> None:
+    terminal.print_line()
+    terminal.print_line(
+        f"{title}: {counted(rest.steps, 'step')}, {counted(rest.samples, 'sample')} "
+        f"(tail={tail}: {rest.padded:,} padded, {rest.dropped:,} dropped)"
+    )
+    terminal.print_line()
+    rows = [
+        (part.name, f"{part.samples:,}", percent(part.share), decimal(part.passes))
+        for part in rest.sources
+    ]
+    terminal.print_table([("source", "samples", "share", "passes"), *rows], numbers=range(1, 4))
 
 
 @contextlib.contextmanager

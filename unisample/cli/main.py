@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("ignore", DeprecationWarning)  # between libraries, not for users
             warnings.simplefilter("default", UnisampleWarning)
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-            _COMMANDS[arguments.command].run(arguments)
+            _COMMANDS[arguments.command].command(arguments)
         sys.stdout.flush()
     except UnisampleError as error:
         complain("error", str(error))

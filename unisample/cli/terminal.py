@@ -8,7 +8,7 @@ import json
 import sys
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from unisample.errors import MissingDependencyError
 
@@ -45,7 +45,7 @@ def complain(kind: str, message: str) -> None:
     print(f"unisample: {kind}: {plain(message)}", file=sys.stderr)
 
 
-def print_json(data: Any) -> None:
+def print_json(data: object) -> None:
     """Print JSON, in ASCII so that it reads the same whatever the console's encoding."""
     print(json.dumps(data, indent=2))
 
@@ -65,8 +65,9 @@ def print_table(rows: Sequence[Sequence[str]], numbers: Collection[int]) -> None
     least = 0
     for at, column in enumerate(zip(*rows, strict=True)):
         is_number = at in numbers
-        justify: Any = "right" if is_number else "left"
-        table.add_column(column[0], justify=justify, no_wrap=is_number, overflow="fold")
+        table.add_column(
+            column[0], justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
+        )
         least += 3 + min(max(map(len, column)), 100 if is_number else 16)
     for row in rows[1:]:
         table.add_row(*(Text(plain(cell)) for cell in row))

@@ -10,7 +10,6 @@ import numpy as np
 from unisample.checks import Ints
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan, kept_samples
-from unisample.reports.dealing import full_steps
 from unisample.reports.run import Run
 from unisample.sampling.block_advice import too_often
 from unisample.sampling.block_readers import Processes, readers_met
@@ -51,15 +50,14 @@ def block_use(run: Run, workers: int, epochs: int) -> list[BlockUse]:
 def _opens(run: Run, workers: int, epochs: int) -> list[float | None]:
     """For each source, how many processes take from one of its blocks in one pass, on average."""
     plan, orders = run.plan, run.plan._block_orders()
-    sizes = plan.sizes if isinstance(plan, Mix) else (plan.size,)
-    carries = isinstance(plan, Mix) and any(source.carries for source in plan.workings().sources)
+    carries = isinstance(plan, Mix) and any(source.carries for source in plan.course.sources)
     epochs, total = min(epochs, _MOST_EPOCHS) if carries else 1, run.world_size * workers
     most = max(_MOST_SAMPLES // epochs // (plan.batch_size or 256), total)
     # A block in each pass is a visit. Each pair is a visit and a process, as one number.
-    pairs: list[list[Ints]] = [[] for _ in sizes]
+    pairs: list[list[Ints]] = [[] for _ in run.sizes]
     for epoch, indices, processes in _first_samples(run, workers, epochs, most):
         start = 0
-        for number, (order, size) in enumerate(zip(orders, sizes, strict=True)):
+        for number, (order, size) in enumerate(zip(orders, run.sizes, strict=True)):
             is_own = order is not None and (start <= indices) & (indices < start + size)
             if order is not None and len(own := np.flatnonzero(is_own)):
                 passes = _passes(plan, number, epoch, len(own))
@@ -75,11 +73,12 @@ def _first_samples(
 ) -> Iterator[tuple[int, Ints, Ints]]:
     """For each epoch, the samples of up to `most` batches in full steps, and each one's process."""
     for epoch in range(epochs):
-        dealt = full_steps(run, epoch, most)
-        if len(in_order := np.argsort(dealt.numbers)):
-            indices, lengths = run.plan.chunk(dealt.numbers[in_order], epoch)
-            processes = dealt.ranks * workers + dealt.steps % workers
-            yield epoch, indices, np.repeat(processes[in_order], lengths)
+        numbers = run.batch_numbers(epoch, most)
+        if numbers.size:
+            in_order = np.argsort(numbers, axis=None)
+            indices, lengths = run.plan.chunk(numbers.ravel()[in_order], epoch)
+            steps, ranks = np.divmod(in_order, run.world_size)
+            yield epoch, indices, np.repeat(ranks * workers + steps % workers, lengths)
 
 
 def _passes(plan: Plan, number: int, epoch: int, count: int) -> Ints:
@@ -87,8 +86,7 @@ def _passes(plan: Plan, number: int, epoch: int, count: int) -> Ints:
     draws = np.arange(count, dtype=np.int64)
     if not isinstance(plan, Mix):
         return np.zeros_like(draws)
-    layout, _, sources = plan.workings()
-    source = sources[number]
+    layout, source = plan.course.layout, plan.course.sources[number]
     length = source.size if source.plan is None else kept_samples(source.plan)
     before = int(layout.draws_before(np.zeros(1, dtype=np.int64), epoch)[number, 0])
     done, within = divmod(before, source.pass_length)

@@ -1,4 +1,4 @@
-"""Working out a report."""
+"""`inspect`, which works out the report on a run from its start."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ from unisample import checks
 from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
-from unisample.reports.balance import slowest_ranks
+from unisample.reports.advice import warnings_of
 from unisample.reports.block_opens import block_use
-from unisample.reports.coverage import follow, population
-from unisample.reports.dealing import ranks_without
-from unisample.reports.mistakes import likely_mistakes
-from unisample.reports.orders import Effort
+from unisample.reports.coverage import Budget, coverage_of, population
+from unisample.reports.ranks import ranks_without, slowest_ranks
 from unisample.reports.report import Report, SourceReport
-from unisample.reports.run import MOST_EPOCHS, Run, Stretch
+from unisample.reports.run import MOST_EPOCHS, Run
 from unisample.sampling.steps import Tail, epoch_length
 
-_EFFORT = 2**23
+# The indices that may be drawn to find how far random orders overlap.
+_BUDGET = 2**23
 
 
 def inspect(
@@ -46,27 +45,18 @@ def inspect(
     >>> report.steps_per_epoch, [(s.passes, s.never_seen) for s in report.sources]
     (30, [(2.0, 0), (0.6, 400)])
     """
-    run, epochs = (
-        Run(plan, world_size, tail, rotate),
-        checks.integer("epochs", epochs, 1, MOST_EPOCHS),
-    )
-    coverage, steps = follow(plan), 0
-    given, padding, left_out = [], [], []
-    for epoch in range(epochs):
-        own = run.steps(epoch)
-        reached = own.ending()[0]
-        steps += own.overall
-        coverage.add(epoch, 0, reached)
-        given.append(Stretch(epoch, 0, reached))
-        padding += run.padding(epoch)
-        left_out.append(Stretch(epoch, reached, epoch_length(plan, epoch)))
-    samples, padded, dropped = map(run.samples, (given + padding, padding, left_out))
+    run = Run(plan, world_size, tail, rotate)
+    epochs = checks.integer("epochs", epochs, 1, MOST_EPOCHS)
+    totals, coverage = run.totals(epochs), coverage_of(plan)
+    for epoch, start, stop, _ in totals.drawn:
+        coverage.add(epoch, start, stop)
+    samples, padded, dropped = totals.samples, totals.padded, totals.dropped
     if isinstance(plan, Distinct):  # what its drop_last leaves out has no position
-        dropped[0] += epochs * plan.left_out
+        dropped = [dropped[0] + epochs * plan.left_out]
     by_batch = isinstance(plan, Mix) and plan.by == "batch"
-    turns = run.turns(given + padding) if by_batch else samples
-    sizes = plan.sizes if isinstance(plan, Mix) else (population(plan),)
-    asked, seen, total = _asked(plan, epochs), coverage.seen(Effort(_EFFORT)), sum(turns)
+    given = run.weighed(totals.drawn + totals.padding) if by_batch else samples
+    sizes = run.sizes if isinstance(plan, Mix) else [population(plan)]
+    asked, seen, total = _asked(plan, epochs), coverage.seen(Budget(_BUDGET)), sum(given)
     workers = checks.integer("num_workers", num_workers, 0, 1024) or 1
     without, blocks = ranks_without(run, epochs), block_use(run, workers, epochs)
     slowest = slowest_ranks(run)
@@ -75,7 +65,7 @@ def inspect(
             name=run.names[n],
             size=size,
             share_asked=asked[n],
-            share_given=turns[n] / (total or 1),
+            share_given=given[n] / (total or 1),
             samples=samples[n],
             passes=samples[n] / (size or 1),
             padded=padded[n],
@@ -98,14 +88,14 @@ def inspect(
         shares_count="batches" if by_batch else "samples",
         steps_per_epoch=most,
         short_ranks=sum(run.steps(0, rank).count < most for rank in range(run.world_size)),
-        steps=steps,
+        steps=totals.steps,
         samples=sum(samples),
         padded=sum(padded),
         dropped=sum(dropped),
         sources=sources,
         warnings=(),
     )
-    found = (*likely_mistakes(run, report), *(use.warning for use in blocks if use.warning))
+    found = (*warnings_of(run, report), *(use.warning for use in blocks if use.warning))
     return dataclasses.replace(report, warnings=found)
 
 
@@ -114,7 +104,7 @@ def _asked(plan: Plan, epochs: int) -> list[float]:
     if not isinstance(plan, Mix):
         return [1.0]
     end, schedule = max(1, epochs * epoch_length(plan, 0)), plan.schedule
-    layout = plan.workings().layout
+    layout = plan.course.layout
     points = [min(layout.position_of(point), end) for point in schedule]
     shares = [0.0] * len(plan.sources)
     parts = itertools.pairwise([*points, end])

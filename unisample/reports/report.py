@@ -1,11 +1,11 @@
-"""The figures of a run."""
+"""The figures of a run from its start, and their text."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
-from unisample.reports.orders import Precision
+from unisample.protocols import State
+from unisample.reports.coverage import Precision
 from unisample.sampling.steps import Tail
 
 _SIGNS = {"exact": "", "estimate": "about ", "bound": "at most "}
@@ -87,7 +87,7 @@ class Report:
     sources: tuple[SourceReport, ...]
     warnings: tuple[str, ...]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> State:
         """The report as a JSON object."""
         data = dataclasses.asdict(self)
         return {**data, "sources": list(data["sources"]), "warnings": list(self.warnings)}
@@ -137,7 +137,7 @@ def table(report: Report) -> list[tuple[str, ...]]:
             f"{source.size:,}",
             percent(source.share_asked),
             percent(source.share_given),
-            f"{source.passes:,.2f}" if not 0 < source.passes < 0.01 else f"{source.passes:.2g}",
+            decimal(source.passes),
             never_seen(source),
         )
         for source in report.sources
@@ -153,6 +153,11 @@ def never_seen(source: SourceReport) -> str:
 def percent(share: float) -> str:
     """A share, which reads as 0 only if it is."""
     return f"{100 * share:.2g}%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def decimal(passes: float) -> str:
+    """A number of passes, which reads as 0 only if it is."""
+    return f"{passes:.2g}" if 0 < passes < 0.01 else f"{passes:,.2f}"
 
 
 def counted(number: int, noun: str) -> str:

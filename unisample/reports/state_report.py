@@ -1,4 +1,7 @@
-"""The figures of a saved state: where its sources stand, and what is left of the run."""
+"""The figures of a run from a saved state: where its sources stand, and what is left.
+
+The fields' names are the keys of `unisample inspect --state --json`.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,16 @@ import dataclasses
 
 from unisample import checks
 from unisample.errors import InvalidValueError
+from unisample.plans.mix import Mix
+from unisample.reports.counts import Unit, pass_length
 from unisample.reports.coverage import population
-from unisample.reports.places import Unit, extent
-from unisample.reports.resumed_run import ResumedRun
-from unisample.reports.run import MOST_EPOCHS, Stretch
+from unisample.reports.run import MOST_EPOCHS, Run
 from unisample.sampling.changing_state import SavedSource, counts_samples
 from unisample.sampling.steps import Tail, epoch_length
 
 
 @dataclasses.dataclass(frozen=True)
-class Standing:
+class SourceProgress:
     """Where a source stands before the next step. A plan that is no `Mix` is one source.
 
     Attributes:
@@ -38,7 +41,7 @@ class Standing:
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class SourceRemainder:
     """A source's samples with repeats and padding, their share of all, and `samples / size`."""
 
     name: str
@@ -48,7 +51,7 @@ class Part:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rest:
+class Remainder:
     """What all ranks get from the state to the end of `last_epoch`."""
 
     last_epoch: int
@@ -56,11 +59,11 @@ class Rest:
     samples: int
     padded: int
     dropped: int
-    sources: tuple[Part, ...]
+    sources: tuple[SourceRemainder, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Outlook:
+class StateReport:
     """What a run will do once it has loaded a state.
 
     Attributes:
@@ -87,14 +90,14 @@ class Outlook:
     position: int
     epoch_length: int
     unit: Unit
-    sources: tuple[Standing, ...]
+    sources: tuple[SourceProgress, ...]
     changes: tuple[str, ...]
     set_weights: dict[str, float] | None
-    rest_of_epoch: Rest
-    rest_of_run: Rest
+    rest_of_epoch: Remainder
+    rest_of_run: Remainder
 
 
-def look_ahead(run: ResumedRun, epochs: int | None) -> Outlook:
+def state_report(run: Run, epochs: int | None) -> StateReport:
     """`epochs` counts from the start of the run. None ends it with the epoch of the next step."""
     epochs = run.epoch + 1 if epochs is None else checks.integer("epochs", epochs, 1)
     if not run.epoch < epochs <= run.epoch + MOST_EPOCHS:
@@ -105,20 +108,20 @@ def look_ahead(run: ResumedRun, epochs: int | None) -> Outlook:
     plan, length = run.plan, epoch_length(run.plan, run.epoch)
     unit: Unit = "batches" if plan.has_whole_batches else "samples"
     weights = None
-    if run.mix is None:
-        own = [Standing(run.names[0], population(plan), run.epoch, run.position, length, unit)]
-    else:
-        plan, now = run.mix.mix, run.mix.moment(run.epoch, run.position)
+    if not isinstance(plan, Mix):
         own = [
-            Standing(name, source.size, place.number, place.taken, *extent(source, place))
-            for name, source, place in zip(
-                run.names, plan.workings().sources, now.places, strict=True
-            )
+            SourceProgress(run.names[0], population(plan), run.epoch, run.position, length, unit)
+        ]
+    else:
+        now = plan.course.moment(run.epoch, run.position)
+        own = [
+            SourceProgress(name, source.size, at.number, at.taken, *pass_length(source, at))
+            for name, source, at in zip(run.names, plan.course.sources, now.progress, strict=True)
         ]
         if now.weights is not None:
             weights = dict(zip(run.names, now.weights, strict=True))
-    first = _rest(run, own, run.epoch + 1)
-    return Outlook(
+    first = _remainder(run, own, run.epoch + 1)
+    return StateReport(
         kind=type(plan).__name__,
         format=run.format,
         world_size=run.world_size,
@@ -127,37 +130,32 @@ def look_ahead(run: ResumedRun, epochs: int | None) -> Outlook:
         position=run.position,
         epoch_length=length,
         unit=unit,
-        sources=(*own, *map(_remembered, run.removed)),
+        sources=(*own, *map(_removed, run.removed)),
         changes=tuple(run.changes),
         set_weights=weights,
         rest_of_epoch=first,
-        rest_of_run=first if epochs == run.epoch + 1 else _rest(run, own, epochs),
+        rest_of_run=first if epochs == run.epoch + 1 else _remainder(run, own, epochs),
     )
 
 
-def _remembered(source: SavedSource) -> Standing:
+def _removed(source: SavedSource) -> SourceProgress:
     place = source.place
-    known = Standing(source.name, source.size, place.number, place.taken, None, None, removed=True)
+    known = SourceProgress(
+        source.name, source.size, place.number, place.taken, None, None, removed=True
+    )
     if not counts_samples(source.order):
         return known
     length = place.size if place.taken else source.size
     return dataclasses.replace(known, pass_length=length, unit="samples")
 
 
-def _rest(run: ResumedRun, sources: list[Standing], epochs: int) -> Rest:
-    steps, given, padding, left_out = 0, [], [], []
-    for epoch in range(run.epoch, epochs):
-        own = run.steps(epoch)
-        reached = own.ending()[0]
-        steps += own.overall
-        given.append(Stretch(epoch, run.start(epoch), reached))
-        padding += run.padding(epoch)
-        left_out.append(Stretch(epoch, reached, epoch_length(run.plan, epoch)))
-    drawn, padded, dropped = map(run.samples, (given, padding, left_out))
-    samples = [n + spare for n, spare in zip(drawn, padded, strict=True)]
-    total = sum(samples)
+def _remainder(run: Run, sources: list[SourceProgress], epochs: int) -> Remainder:
+    totals = run.totals(epochs)
+    total = sum(totals.samples)
     parts = tuple(
-        Part(source.name, n, n / (total or 1), n / (source.size or 1))
-        for source, n in zip(sources, samples, strict=True)
+        SourceRemainder(source.name, n, n / (total or 1), n / (source.size or 1))
+        for source, n in zip(sources, totals.samples, strict=True)
     )
-    return Rest(epochs - 1, steps, total, sum(padded), sum(dropped), parts)
+    return Remainder(
+        epochs - 1, totals.steps, total, sum(totals.padded), sum(totals.dropped), parts
+    )

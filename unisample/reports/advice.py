@@ -1,4 +1,4 @@
-"""What is allowed in a run, and probably not meant."""
+"""The warnings of a report: what is allowed in a run, and probably not meant."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
-from unisample.reports.balance import uneven_work
+from unisample.reports.ranks import uneven_work
 from unisample.reports.report import Report, SourceReport, counted, never_seen, percent
 from unisample.reports.run import Run
 
@@ -15,8 +15,8 @@ _MANY_PASSES_AN_EPOCH = 5
 _MUCH_OF_A_RUN = 0.05
 
 
-def likely_mistakes(run: Run, report: Report) -> Iterator[str]:
-    """Each one as a sentence or two, with the way out."""
+def warnings_of(run: Run, report: Report) -> Iterator[str]:
+    """Each warning as a sentence or two, with the way out."""
     plan = run.plan
     if not report.samples:
         yield "The plan has no samples to give."
@@ -84,8 +84,7 @@ def _to_all_ranks(mix: Mix, ranks: int) -> str:
 
 
 def _of_source(mix: Mix, number: int, source: SourceReport, report: Report) -> Iterator[str]:
-    sources = mix.workings().sources
-    resolved = sources[number]
+    resolved = mix.course.sources[number]
     label = resolved.label[0].upper() + resolved.label[1:]
     if not source.share_asked or not source.size:
         return

@@ -8,31 +8,30 @@ from typing import NamedTuple
 import numpy as np
 
 from unisample.checks import Floats
-from unisample.reports.coverage import follow
-from unisample.reports.orders import Effort, Seen
+from unisample.reports.coverage import Budget, Seen, coverage_of
 from unisample.reports.run import Run, Stretch
 
 
-class Trace(NamedTuple):
+class Curves(NamedTuple):
     """A run at some of its steps, the first of which is 0. Tables have a row for each source.
 
     Attributes:
         steps: how many steps have been taken.
-        turns: the samples, or under `by="batch"` the batches, between each two of those.
+        given: the samples, or under `by="batch"` the batches, between each two of those.
         seen: the different samples so far; the expected number where random orders overlap, and
             NaN where too many would have to be drawn to tell.
     """
 
     steps: list[int]
-    turns: Floats
+    given: Floats
     seen: Floats
 
 
-def trace_run(run: Run, epochs: int, points: int = 240) -> Trace:
+def curves_of(run: Run, epochs: int, points: int = 240) -> Curves:
     """A run at up to `points` evenly spaced steps after the first."""
     total = run.steps_before(epochs)
     marks = sorted({total * point // points for point in range(points + 1)})
-    coverage, turns, seen = follow(run.plan), [], [[0.0] * len(run.names)]
+    coverage, given, seen = coverage_of(run.plan), [], [[0.0] * len(run.names)]
     stretches: list[Stretch] = []
     before = 0
     for epoch in range(epochs):
@@ -46,12 +45,12 @@ def trace_run(run: Run, epochs: int, points: int = 240) -> Trace:
             stretches += run.padding(epoch) if upto == steps.overall else []
             taken = upto
             if before + taken == marks[len(seen)]:
-                turns.append(run.turns(stretches))
-                seen.append([_known(source) for source in coverage.seen(Effort(0))])
+                given.append(run.weighed(stretches))
+                seen.append([_known(source) for source in coverage.seen(Budget(0))])
                 stretches = []
         before += steps.overall
-    by_source = np.array(turns, dtype=np.float64).reshape(-1, len(run.names)).T
-    return Trace(marks, by_source, np.array(seen, dtype=np.float64).T)
+    by_source = np.array(given, dtype=np.float64).reshape(-1, len(run.names)).T
+    return Curves(marks, by_source, np.array(seen, dtype=np.float64).T)
 
 
 def _known(seen: Seen) -> float:

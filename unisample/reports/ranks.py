@@ -1,4 +1,4 @@
-"""How uneven the ranks' work is, where a `Buckets` makes their batches."""
+"""How evenly a run treats its ranks: sources that some never get, and work that some wait for."""
 
 from __future__ import annotations
 
@@ -17,6 +17,11 @@ from unisample.plans.plan import Plan
 from unisample.reports.report import Report
 from unisample.reports.run import Run
 
+# The most cells that are looked at, of a table with a row for each source and a column a batch.
+_MOST_CELLS = 2**21
+# With this many batches for each rank, chance would leave none out.
+_PLENTY = 16
+_MOST_EPOCHS = 64
 # Of a longer epoch, random steps with about this many samples are measured.
 _MOST_SAMPLES = 2**20
 # A small source would have a set-up for each of very many passes in those.
@@ -24,10 +29,28 @@ _MOST_PASSES = 256
 _UNEVEN = 1.15
 
 
+def ranks_without(run: Run, epochs: int) -> list[int]:
+    """For each source, the ranks that get none of it though there is plenty for all."""
+    plan, size = run.plan, run.world_size
+    if not isinstance(plan, Mix) or size == 1:
+        return [0] * len(run.names)
+    layout, given = plan.course.layout, np.zeros((len(run.names), size), dtype=np.int64)
+    batches_left = _MOST_CELLS // len(run.names)
+    for epoch in range(min(epochs, _MOST_EPOCHS)):
+        numbers = run.batch_numbers(epoch, batches_left)
+        if numbers.size:
+            has = layout.batches(numbers.ravel(), epoch)[1] > 0
+            given += has.reshape(len(given), -1, size).sum(axis=1)
+        batches_left -= numbers.size
+    is_plenty = given.sum(axis=1) >= _PLENTY * size
+    without: list[int] = ((given == 0).sum(axis=1) * is_plenty).tolist()
+    return without
+
+
 def slowest_ranks(run: Run) -> list[float | None]:
     """`SourceReport.slowest_rank` for each source."""
     plan, ranks = run.plan, run.world_size
-    sources, steps = _of_sources(plan), plan.num_batches() // ranks
+    sources, steps = _buckets_by_source(plan), plan.num_batches() // ranks
     if ranks == 1 or not steps or not any(sources):
         return [None] * len(sources)
     chunk = _some_steps(plan, ranks, steps)
@@ -38,7 +61,7 @@ def slowest_ranks(run: Run) -> list[float | None]:
 def uneven_work(run: Run, report: Report) -> Iterator[str]:
     """A warning for each source whose ranks wait for another, and need not."""
     plan, ranks = run.plan, run.world_size
-    for source, found in zip(report.sources, _of_sources(plan), strict=True):
+    for source, found in zip(report.sources, _buckets_by_source(plan), strict=True):
         if (source.slowest_rank or 1) < _UNEVEN:
             continue
         if not isinstance(plan, Mix):
@@ -54,13 +77,13 @@ def uneven_work(run: Run, report: Report) -> Iterator[str]:
             )
 
 
-def _of_sources(plan: Plan, start: int = 0) -> list[list[tuple[int, Buckets]]]:
+def _buckets_by_source(plan: Plan, start: int = 0) -> list[list[tuple[int, Buckets]]]:
     """For each source, the `Buckets` in it at any depth, with the index that each starts at."""
     if not isinstance(plan, Mix):
         return [[(start, plan)] if isinstance(plan, Buckets) else []]
     sources = []
     for source, size in zip(plan.sources, plan.sizes, strict=True):
-        inner = [] if source.plan is None else _of_sources(source.plan, start)
+        inner = [] if source.plan is None else _buckets_by_source(source.plan, start)
         sources.append([each for found in inner for each in found])
         start += size
     return sources
@@ -71,8 +94,8 @@ def _some_steps(plan: Plan, ranks: int, steps: int) -> Chunk:
     key, count = hashing.key("slowest rank"), plan.num_batches()
     probed = np.sort(permute(np.arange(min(count, 64), dtype=np.int64), count, key))
     samples = plan.chunk(probed, 0).lengths.mean()
-    effort = max(samples / _MOST_SAMPLES, plan._passes_per_batch() / _MOST_PASSES)
-    affordable = int(1 / effort) // ranks
+    cost = max(samples / _MOST_SAMPLES, plan._passes_per_batch() / _MOST_PASSES)
+    affordable = int(1 / cost) // ranks
     picked = np.sort(permute(np.arange(min(steps, affordable + 1), dtype=np.int64), steps, key))
     return plan.chunk(spans(picked * ranks, np.full_like(picked, ranks)), 0)
 
