@@ -177,7 +177,7 @@ def test_epoch_counts_the_steps_that_are_left_in_it(run, files):
     assert printed(run, *arguments, 1, "--epoch", 2) == printed(run, *arguments, 7)
     assert "past the 6 steps of the rest of epoch 1" in run(*arguments, 6, "--epoch", 1)[2]
     assert "goes on in epoch 1" in run(*arguments, 0, "--epoch", 0)[2]
-    assert "lies past 2**62 samples" in run(*arguments, 0, "--epoch", 2**62)[2]
+    assert "the most that a mix counts" in run(*arguments, 0, "--epoch", 2**62)[2]
 
 
 @pytest.mark.parametrize(
@@ -204,6 +204,7 @@ def test_bad_state_files_get_one_line(run, files):
     contents = [
         (b"", "not valid JSON"),
         (b"PK\x03\x04\x00\x00\x08\x08\x00", "not a text file"),
+        (b'{"name": "caf\xe9"}', "Save the file as UTF-8"),
         (b"[]", "not a JSON object"),
         (b'{"model": {}}', "lacks 'format'"),
         (json.dumps({**state, "position": 41}).encode(), "damaged"),

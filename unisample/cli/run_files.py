@@ -7,7 +7,7 @@ import json
 
 from unisample.errors import StateError, warn
 from unisample.files.plan import load_plan
-from unisample.files.text import FileError, read_text
+from unisample.files.text import SAVE_AS_UTF8, FileError, is_utf8, read_text
 from unisample.plans.batches import Batches
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
@@ -51,6 +51,8 @@ def _read_state(path: str) -> State:
         state = json.loads(text)
     except ValueError as error:
         raise FileError(f"{path}: this is not valid JSON: {error}. {_HOW}") from error
+    if not is_utf8(text):
+        raise FileError(f"{path}: a name in it is not UTF-8. {SAVE_AS_UTF8}.")
     if not isinstance(state, dict):
         raise FileError(f"{path}: this is not a JSON object, so it is no state. {_HOW}")
     return state

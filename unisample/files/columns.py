@@ -329,7 +329,7 @@ def _rows(path: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]
 def _cells(
     path: str, rows: Iterator[tuple[int, list[str]]], at: int, width: int
 ) -> tuple[list[str], Sequence[int]]:
-    cells, lines, last_title = [], [], ""
+    cells, lines, first_cell = [], [], ""
     for line, row in rows:
         if not any(map(str.strip, row)):
             continue
@@ -338,9 +338,9 @@ def _cells(
             raise FileError(f"{path}, line {line}: the row {problem}. Correct it.")
         cells.append(row[at].strip())
         lines.append(line)
-        last_title = row[0].strip()
-    if last_title.strip(" :").casefold() in _TOTALS and (at or cells.count(last_title) == 1):
+        first_cell = row[0].strip()
+    if first_cell.strip(" :").casefold() in _TOTALS and (at or cells.count(first_cell) == 1):
         raise FileError(
-            f"{path}, line {lines[-1]}: {last_title!r} looks like no sample. Remove the row."
+            f"{path}, line {lines[-1]}: {first_cell!r} looks like no sample. Remove the row."
         )
     return cells, lines

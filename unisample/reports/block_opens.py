@@ -11,8 +11,7 @@ from unisample.checks import Ints
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan, kept_samples
 from unisample.reports.run import Run
-from unisample.sampling.block_advice import too_often
-from unisample.sampling.block_readers import Processes, readers_met
+from unisample.sampling.block_advice import Processes, count_readers, reopening_warning
 
 _MOST_SAMPLES = 2**20
 _MOST_EPOCHS = 4
@@ -35,15 +34,19 @@ def block_use(run: Run, workers: int, epochs: int) -> list[BlockUse]:
     if not any(orders):
         return uses
     found = zip(
-        orders, readers_met(plan, processes, 0, 0), _opens(run, workers, epochs), strict=True
+        orders, count_readers(plan, processes, 0, 0), _opens(run, workers, epochs), strict=True
     )
-    for number, (order, met, opens) in enumerate(found):
-        if order is None or met is None:
+    for number, (order, count, opens) in enumerate(found):
+        if order is None or count is None:
             continue
         measured = opens if opens is not None and opens > _TOO_OFTEN else None
-        is_costly = met.strays or measured
-        warning = too_often(plan, number, order, processes, met, measured) if is_costly else None
-        uses[number] = BlockUse(opens, order.kept_open(met.readers), warning)
+        is_costly = count.strays or measured
+        warning = (
+            reopening_warning(plan, number, order, processes, count, measured)
+            if is_costly
+            else None
+        )
+        uses[number] = BlockUse(opens, order.kept_open(count.readers), warning)
     return uses
 
 

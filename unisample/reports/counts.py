@@ -25,7 +25,11 @@ _MOST_PASSES = 10_000
 def samples_between(plan: Plan, epoch: int, start: int, stop: int) -> list[int]:
     """Each source's samples between two of a sampler's positions. Other plans are one source."""
     if isinstance(plan, Mix):
-        firsts, lasts = (plan.course.moment(epoch, at).progress for at in (start, stop))
+        course = plan.course
+        if course.origin.when == (0, 0) and not any(source.whole for source in course.sources):
+            # Each draw is a sample then, and many sources' draws are counted in one call.
+            return [last - first for first, last in draws_between(plan, epoch, start, stop)]
+        firsts, lasts = (course.moment(epoch, at).progress for at in (start, stop))
         ends = enumerate(zip(firsts, lasts, strict=True))
         return [_of_source(plan, number, first, last) for number, (first, last) in ends]
     if not plan.has_whole_batches:
@@ -39,7 +43,7 @@ def samples_between(plan: Plan, epoch: int, start: int, stop: int) -> list[int]:
 
 
 def weighed_between(plan: Plan, epoch: int, start: int, stop: int) -> list[int]:
-    """The same in what the weights count, for a plan that no state has changed."""
+    """The same in what the weights count, for a run from its start."""
     if not isinstance(plan, Mix) or plan.by == "sample":
         return samples_between(plan, epoch, start, stop)
     size, draws = plan.course.batching.size, draws_between(plan, epoch, start, stop)
@@ -50,7 +54,7 @@ def weighed_between(plan: Plan, epoch: int, start: int, stop: int) -> list[int]:
 
 
 def draws_between(mix: Mix, epoch: int, start: int, stop: int) -> list[list[int]]:
-    """Each source's count of draws at two positions of a mix that no state has changed."""
+    """Each source's count of draws at two positions of a mix whose origin is the run's start."""
     positions = np.array([start, stop], dtype=np.int64)
     draws: list[list[int]] = mix.course.layout.draws_before(positions, epoch).tolist()
     return draws

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from unisample.checks import Ints
-from unisample.order.spans import spans
+from unisample.order.indexing import spans
 from unisample.plans.batches import Batches
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan, kept_samples

@@ -8,8 +8,8 @@ import numpy as np
 
 from unisample.checks import Floats
 from unisample.order import hashing
+from unisample.order.indexing import spans, starts_of
 from unisample.order.permutation import permute
-from unisample.order.spans import spans, starts_of
 from unisample.plans.buckets import Buckets
 from unisample.plans.chunk import Chunk
 from unisample.plans.mix import Mix

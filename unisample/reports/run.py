@@ -12,7 +12,7 @@ import numpy as np
 from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import OutOfRangeError, StateError, UnisampleWarning
-from unisample.order.rotation import seats
+from unisample.order.permutation import rotated_offsets
 from unisample.plans.buckets import Buckets
 from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
@@ -110,6 +110,13 @@ class Run:
                 f"epoch={epoch} is over: the state goes on in epoch {self.epoch}. "
                 "Pass that or a later one."
             )
+        if self.format and isinstance(self.plan, Mix):
+            course = self.plan.course
+            if epoch * course.full_length * course.unit > checks.LARGEST:
+                raise OutOfRangeError(
+                    f"epoch={epoch} lies past {checks.LARGEST:,} samples, the most that a mix "
+                    "counts. Pass an earlier epoch or step."
+                )
         return self.position if epoch == self.epoch else 0
 
     def steps(self, epoch: int, rank: int = 0) -> Steps:
@@ -155,7 +162,11 @@ class Run:
         count = min(most // size, steps.overall - (steps.last_step() != (0, 0)))
         # `Steps.numbers` gives one rank's, and there may be a hundred thousand ranks.
         at, ranks = np.divmod(np.arange(count * size, dtype=np.int64), size)
-        taken = seats(at, ranks, size, self.plan.seed, epoch) if self.rotate and count else ranks
+        taken = (
+            rotated_offsets(at, ranks, size, self.plan.seed, epoch)
+            if self.rotate and count
+            else ranks
+        )
         numbers: Ints = (at * size + taken).reshape(count, size)
         return numbers
 

@@ -139,13 +139,11 @@ def state_report(run: Run, epochs: int | None) -> StateReport:
 
 
 def _removed(source: SavedSource) -> SourceProgress:
-    place = source.place
-    known = SourceProgress(
-        source.name, source.size, place.number, place.taken, None, None, removed=True
-    )
+    at = source.progress
+    known = SourceProgress(source.name, source.size, at.number, at.taken, None, None, removed=True)
     if not counts_samples(source.order):
         return known
-    length = place.size if place.taken else source.size
+    length = at.size if at.taken else source.size
     return dataclasses.replace(known, pass_length=length, unit="samples")
 
 
