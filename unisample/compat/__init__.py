@@ -1,8 +1,8 @@
 """Other projects' signatures and configs, said in plans, samplers and loaders.
 
-There is a module for each project: `torch`, `paddle`, `paddleclas` and `torchdistill`.
+There is a package for each project: `torch`, `paddle`, `paddleclas` and `torchdistill`.
 """
 
-from unisample.compat.tags import Deferred, read_config
+from unisample.compat.config import Deferred, read_config
 
 __all__ = ["Deferred", "read_config"]

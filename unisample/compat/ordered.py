@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ class Order(ABC):
     def indices(self, epoch: int) -> Ints:
         """All `total` indices of an epoch."""
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """All that decides the order, beside its size and seed."""
         spread = {"num_replicas": self.replicas} if self.strided else {}
         return {"order": stored_name(self), "total_size": self.total, **spread}
@@ -67,7 +66,7 @@ class OrderPlan(Plan):
     def advice(self, world_size: int) -> str | None:
         return self.order.advice(world_size)
 
-    def fingerprint(self, epoch: int, position: int) -> dict[str, Any]:
+    def fingerprint(self, epoch: int, position: int) -> dict[str, object]:
         end = self.num_batches(epoch) if self.stream_length is None else self.stream_length
         evidence = self.order.evidence(epoch) if 0 < position < end else None
         drawn = {} if evidence is None else {"the epoch's order": shorten(evidence)}
@@ -86,7 +85,7 @@ class Ordered(OrderPlan, SamplePlan):
         self.order, self.shuffle = order, bool(order.settings().get("shuffle", True))
         if self.drop_last and order.total < self.batch_size * order.replicas:
             # The originals give an empty epoch here, which a sampler would refuse.
-            vars(self).update(stream_length=0, drop_last=False)
+            self.stream_length, self.drop_last = 0, False
 
     def samples(self, positions: Ints, epoch: int) -> Ints:
         order = self.order
@@ -98,7 +97,7 @@ class Ordered(OrderPlan, SamplePlan):
             positions = starts + places * order.replicas + ranks
         return self.cached("indices", lambda: order.indices(epoch), epoch)[positions]
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         interleaved = self.order.strided and self.order.replicas > 1
         cut = {"batch_size": self.batch_size} if interleaved else {}
         return {**self.order.settings(), **cut, "drop_last": self.drop_last}
@@ -115,5 +114,5 @@ class Sequential(Order):
     def indices(self, epoch: int) -> Ints:
         return np.arange(self.size, dtype=np.int64)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {**super().settings(), "shuffle": False}

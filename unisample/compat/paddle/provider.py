@@ -7,16 +7,18 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
+
+import numpy as np
 
 from unisample import api, checks
 from unisample.backends.discovery import load_backend
-from unisample.compat.registry import Registry
-from unisample.compat.section import Section
+from unisample.compat.config import Registry, Section
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.plans.mixing.source import Source
+from unisample.protocols import Collate, Dataset
 from unisample.streams.kinds import is_factory
 from unisample.streams.mix import StreamMix
 from unisample.streams.shard import Shard
@@ -25,7 +27,7 @@ _PROVIDERS = Registry("register_provider")
 _KEYS = ("provider", "data_ratio", "is_main_data", "args")
 
 
-def register_provider(provider: Any = None, key: str | None = None) -> Any:
+def register_provider(provider: object = None, key: str | None = None) -> Any:
     """Let configs name a provider. As a decorator it takes the name of the class or function.
 
     A class is made once for each config that names it, and a function is called for each pass.
@@ -79,11 +81,11 @@ class MultiDataProvider:
 
     def __init__(
         self,
-        sub_data_configs: Sequence[Mapping[str, Any]],
+        sub_data_configs: Sequence[Mapping[str, object]],
         batch_size: int,
         for_test: bool = False,
         *,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Collate | None = None,
         seed: int = 0,
         backend: str | None = "numpy",
     ) -> None:
@@ -133,7 +135,7 @@ class MultiDataProvider:
         )
 
 
-def _counted(collate: Callable[[list[Any]], Any], samples: list[Any]) -> list[Any]:
+def _counted(collate: Collate, samples: list[object]) -> list[object]:
     return [len(samples), collate(samples)]
 
 
@@ -143,43 +145,41 @@ class _Provider:
     def __init__(self, section: Section, key: int, may_be_empty: bool) -> None:
         self._name, self._key, self._may_be_empty = section.name("provider"), key, may_be_empty
         self._started, self._passes, self._shuffles = False, 0, 0
-        data, args = section.need("provider"), section.section("args").values
+        data, args = section.need("provider"), section.section("args")
         if isinstance(data, str):
             data = _PROVIDERS.find(self._name, data)
-        self._takes_shard = False
-        if isinstance(data, type) or is_factory(data):
-            self._takes_shard = not _accepts(data, args)
-            if self._takes_shard and (isinstance(data, type) or not _accepts(data, args, None)):
-                raise InvalidTypeError(
-                    f"{section.name('args')}={checks.show(args)} does not fit the provider's "
-                    f"parameters {inspect.signature(data)}. Give a value for each, by name."
-                )
-            if isinstance(data, type):
-                data, args = data(**args), {}
-        elif args:
+        self._args, self._takes_shard = args.values, False
+        if isinstance(data, type):
+            _check_args(data, args)
+            data, self._args = data(**args.values), {}
+        elif callable(data) and is_factory(data):
+            # A function that needs one more argument is a `StreamMix`'s, which takes a shard.
+            self._takes_shard = not _accepts(data, args.values)
+            _check_args(data, args, *[None] * self._takes_shard)
+        elif args.values:
             raise InvalidValueError(
-                f"{section.name('args')} is for a class or a function, and the provider is "
-                "neither. Leave it out."
+                f"{args.path} is for a class or a function, and the provider is neither. "
+                "Leave it out."
             )
-        self._data: Any = data if is_factory(data) else self._stream(data)
-        self._args = args
+        self._data = data if is_factory(data) else self._stream(data)
 
     def reset(self) -> None:
-        if self._has("reset"):
-            self._data.reset()
+        if (reset := self._method("reset")) is not None:
+            reset()
             self._started = False
 
     def shuffle(self) -> None:
         self._shuffles += 1
-        if self._has("shuffle"):
-            result = self._data.shuffle()
+        if (shuffle := self._method("shuffle")) is not None:
+            result = shuffle()
             if isinstance(result, type(self._data)):  # some return a shuffled copy
                 self._data = result
-        elif not (self._takes_shard or self._is_indexed()):
+        elif not (self._takes_shard or _is_indexed(self._data)):
             warn(f"{self._name} can't be shuffled. Give it a shuffle() method, or pass a list.")
 
-    def __iter__(self) -> Iterator[Any]:
-        may_be_used_up = self._passes == 0 and self._has("reset")  # by its owner, beforehand
+    def __iter__(self) -> Iterator[object]:
+        # Its owner may have used it up beforehand.
+        may_be_used_up = self._passes == 0 and self._method("reset") is not None
         samples = self._next_pass()
         if self._may_be_empty:
             return samples
@@ -193,7 +193,7 @@ class _Provider:
             "Make it give at least one sample each time, or leave it out."
         )
 
-    def _next_pass(self) -> Iterator[Any]:
+    def _next_pass(self) -> Iterator[object]:
         if self._started:
             self.reset()
         data = self._data
@@ -204,36 +204,50 @@ class _Provider:
             )
         self._started, self._passes = True, self._passes + 1
         key = hashing.extend(self._key, self._shuffles)
-        if is_factory(data):
+        if callable(data) and is_factory(data):
             shard = [Shard(0, 1, 0, self._passes - 1, key >> 33)] if self._takes_shard else []
             return iter(self._stream(data(*shard, **self._args)))
-        if self._shuffles and self._is_indexed() and not self._has("shuffle"):
+        if _is_indexed(data) and self._shuffles and self._method("shuffle") is None:
             return map(data.__getitem__, shuffled(checks.length(data), key).tolist())
-        if self._is_indexed() and not isinstance(data, Iterable):
+        if _is_indexed(data) and not isinstance(data, Iterable):
             return map(data.__getitem__, range(checks.length(data)))
         return iter(self._stream(data))
 
-    def _has(self, method: str) -> bool:
-        return callable(getattr(self._data, method, None))
+    def _method(self, name: str) -> Callable[[], object] | None:
+        method = getattr(self._data, name, None)
+        return method if callable(method) else None
 
-    def _is_indexed(self) -> bool:
-        # The frameworks' iterable datasets have a __getitem__ that only raises.
-        is_stream = any(base.__name__ == "IterableDataset" for base in type(self._data).__mro__)
-        has_both = hasattr(self._data, "__getitem__") and hasattr(self._data, "__len__")
-        return has_both and not is_stream
-
-    def _stream(self, data: Any) -> Iterable[Any]:
-        iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
-        if not iterable or isinstance(data, (str, bytes, Mapping)) or checks.is_integer(data):
+    def _stream(self, data: object) -> Iterable[object]:
+        if not _is_stream(data):
             raise InvalidTypeError(
                 f"{self._name} gives {checks.show(data)}, which is not a stream. Pass an iterable "
                 "of samples, a function that returns one, or a registered name."
             )
-        stream: Iterable[Any] = data
-        return stream
+        return data
 
 
-def _accepts(function: Any, keywords: Mapping[str, Any], *positional: Any) -> bool:
+def _is_stream(data: object) -> TypeGuard[Iterable[object]]:
+    is_iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    return is_iterable and not isinstance(data, (str, bytes, Mapping, np.integer))
+
+
+def _is_indexed(data: object) -> TypeGuard[Dataset[object]]:
+    # The frameworks' iterable datasets have a __getitem__ that only raises.
+    only_raises = any(base.__name__ == "IterableDataset" for base in type(data).__mro__)
+    return hasattr(data, "__getitem__") and hasattr(data, "__len__") and not only_raises
+
+
+def _check_args(provider: Callable[..., object], args: Section, *positional: object) -> None:
+    if not _accepts(provider, args.values, *positional):
+        raise InvalidTypeError(
+            f"{args.path}={checks.show(args.values)} does not fit the provider's parameters "
+            f"{inspect.signature(provider)}. Give a value for each, by name."
+        )
+
+
+def _accepts(
+    function: Callable[..., object], keywords: Mapping[str, object], *positional: object
+) -> bool:
     try:
         inspect.signature(function).bind(*positional, **keywords)
     except TypeError:

@@ -1,30 +1,27 @@
-"""Paddle's batch samplers."""
+"""Paddle's batch samplers, and their orders."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sized
-from typing import Any
+
+import numpy as np
 
 from unisample import checks, per_sample
+from unisample.checks import Ints
 from unisample.compat.foreign import ForeignOrder
 from unisample.compat.native import derived
-from unisample.compat.ordered import Ordered
-from unisample.compat.paddle.orders import PaddleDistributed, Unsharded
-from unisample.compat.placement import (
-    PlacedSampler,
-    Placement,
-    locator_on,
-    sampler_backend,
-)
+from unisample.compat.ordered import Order, Ordered
 from unisample.compat.ported import PortedBatchSampler
+from unisample.compat.ranks import RankPlan, ReplanningSampler, locator_on, sampler_backend
 from unisample.compat.torch.batch_sampler import following
 from unisample.compat.torch.samplers import RandomSampler
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.plans.batches import Batches
 from unisample.plans.foreign import is_sampler
 from unisample.plans.plan import Plan
 from unisample.sampling.sampler import Sampler
-from unisample.world import ALONE, World
+from unisample.world import ALONE, Locator, World
 
 
 class BatchSampler(PortedBatchSampler):
@@ -57,52 +54,61 @@ class BatchSampler(PortedBatchSampler):
         backend: str | None = None,
     ) -> None:
         arguments = {"dataset": dataset, "indices": indices, "sampler": sampler}
-        given = [name for name, value in arguments.items() if value is not None]
+        given = {name: value for name, value in arguments.items() if value is not None}
         if len(given) != 1:
             raise InvalidValueError(
                 f"BatchSampler got {' and '.join(given) or 'neither dataset nor indices'}. "
                 "Pass exactly one of dataset, indices and sampler."
             )
-        [name], backend = given, sampler_backend(backend, "paddle")
-        source: Any = arguments[name]
-        attributes: dict[str, Any] = {"shuffle": shuffle, "drop_last": drop_last}
-        if name != "dataset" and is_sampler(source):
-            if checks.flag("shuffle", shuffle):
-                raise InvalidValueError(
-                    "shuffle=True came with a sampler, which has its own order. Leave shuffle out."
-                )
-            if seed is not None:
-                raise InvalidValueError(
-                    f"seed={checks.show(seed)} came with a sampler, which has its own order. "
-                    "Seed the sampler instead."
-                )
-            is_ours = (
-                isinstance(source, RandomSampler)
-                and type(source).__iter__ is RandomSampler.__iter__
+        [(name, source)], backend = given.items(), sampler_backend(backend, "paddle")
+        if dataset is None and is_sampler(source):
+            _refuse_second_order(shuffle, seed)
+            batches = _batches_of_sampler(name, source, batch_size, drop_last)
+            self._follow(batches, backend, shuffle=shuffle, drop_last=drop_last, sampler=source)
+            return
+        if dataset is None and not hasattr(source, "__len__"):
+            raise InvalidTypeError(
+                f"{name}={checks.show(source)} has no length. "
+                "Pass a list, a tuple, an array or a sampler with __len__."
             )
-            order = source.order if is_ours else ForeignOrder(name, source, None)
-            core = Sampler(
-                following(Ordered(order, batch_size, drop_last), order, source), world_size=1
-            )
-            attributes["sampler"] = source
+        size = None if dataset is None else checks.size_of(name, dataset)
+        listed = per_sample.integers(name, source) if dataset is None else None
+        make = functools.partial(Unsharded, size, listed, batch_size, shuffle, drop_last)
+        if seed is None:
+            batches = order_for_each_rank(functools.partial(make, 0), locator_on(backend))
         else:
-            if name != "dataset" and not hasattr(source, "__len__"):
-                raise InvalidTypeError(
-                    f"{name}={checks.show(source)} has no length. "
-                    "Pass a list, a tuple, an array or a sampler with __len__."
-                )
-            size = checks.size_of(name, source) if name == "dataset" else None
-            listed = None if name == "dataset" else per_sample.integers(name, source)
-            make = functools.partial(Unsharded, size, listed, batch_size, shuffle, drop_last)
-            if seed is None:
-                core = PlacedSampler(functools.partial(_own_order, make), locator_on(backend))
-            else:
-                core = Sampler(make(seed, None), world_size=1)
-        self._follow(core, backend, **attributes)
+            batches = Sampler(make(seed, None), world_size=1)
+        self._follow(batches, backend, shuffle=shuffle, drop_last=drop_last)
 
 
-def _own_order(make: Callable[[int, int], Plan], world: World) -> Placement:
-    return Placement(make(0, world.rank), ALONE)
+def _refuse_second_order(shuffle: bool, seed: int | None) -> None:
+    if checks.flag("shuffle", shuffle):
+        raise InvalidValueError(
+            "shuffle=True came with a sampler, which has its own order. Leave shuffle out."
+        )
+    if seed is not None:
+        raise InvalidValueError(
+            f"seed={checks.show(seed)} came with a sampler, which has its own order. "
+            "Seed the sampler instead."
+        )
+
+
+def _batches_of_sampler(name: str, sampler: object, batch_size: int, drop_last: bool) -> Sampler:
+    order: Order
+    if isinstance(sampler, RandomSampler) and type(sampler).__iter__ is RandomSampler.__iter__:
+        order = sampler.order
+    else:
+        order = ForeignOrder(name, sampler, None)
+    return Sampler(following(Ordered(order, batch_size, drop_last), order, sampler), world_size=1)
+
+
+def order_for_each_rank(plan_of_rank: Callable[[int], Plan], locator: Locator) -> Sampler:
+    """A sampler that gives each rank the whole of a plan of its own."""
+    return ReplanningSampler(functools.partial(_whole_plan, plan_of_rank), locator)
+
+
+def _whole_plan(plan_of_rank: Callable[[int], Plan], world: World) -> RankPlan:
+    return RankPlan(plan_of_rank(world.rank), ALONE)
 
 
 class DistributedBatchSampler(PortedBatchSampler):
@@ -139,13 +145,75 @@ class DistributedBatchSampler(PortedBatchSampler):
     ) -> None:
         backend = sampler_backend(backend, "paddle")
         size, shuffle = checks.size_of("dataset", dataset), checks.flag("shuffle", shuffle)
-        place = functools.partial(_distributed, size, batch_size, shuffle, drop_last, seed)
-        core = PlacedSampler(place, locator_on(backend, rank, num_replicas))
-        self._follow(core, backend, dataset=dataset, shuffle=shuffle, drop_last=drop_last)
+        planner = functools.partial(_distributed_plan, size, batch_size, shuffle, drop_last, seed)
+        batches = ReplanningSampler(planner, locator_on(backend, rank, num_replicas))
+        self._follow(batches, backend, dataset=dataset, shuffle=shuffle, drop_last=drop_last)
 
 
-def _distributed(
+def _distributed_plan(
     size: int, batch_size: int, shuffle: bool, drop_last: bool, seed: int, world: World
-) -> Placement:
+) -> RankPlan:
     order = PaddleDistributed(size, world.size, shuffle, seed)
-    return Placement(Ordered(order, batch_size, drop_last), world)
+    return RankPlan(Ordered(order, batch_size, drop_last), world)
+
+
+def paddle_shuffled(indices: Ints, epoch: int) -> Ints:
+    """Paddle's shuffle, in place. NumPy has frozen the stream of `RandomState`."""
+    np.random.RandomState(epoch % 2**32).shuffle(indices)
+    return indices
+
+
+class PaddleDistributed(Order):
+    """`DistributedBatchSampler`'s: topped up first, and then shuffled by the epoch alone."""
+
+    _stored_name = "PaddleDistributed"
+    strided = False
+
+    def __init__(self, size: int, replicas: int, shuffle: bool, seed: int = 0) -> None:
+        super().__init__(size, -(-size // replicas) * replicas, replicas, seed)
+        self._shuffle = shuffle
+
+    def indices(self, epoch: int) -> Ints:
+        indices = np.resize(np.arange(self.size, dtype=np.int64), self.total)
+        return paddle_shuffled(indices, epoch) if self._shuffle else indices
+
+    def settings(self) -> dict[str, object]:
+        return {**super().settings(), "shuffle": self._shuffle}
+
+
+class Unsharded(Batches):
+    """`BatchSampler`'s: every rank draws all samples, and given `rank` in an order of its own.
+
+    The rank is no part of the saved state, so each rank can go on from any other's.
+    """
+
+    _stored_name = "Unsharded"
+
+    def __init__(
+        self,
+        data: Sized | int | None,
+        indices: Iterable[int] | None,
+        batch_size: int,
+        shuffle: bool,
+        drop_last: bool,
+        seed: int,
+        rank: int | None,
+    ) -> None:
+        super().__init__(
+            data, batch_size, indices=indices, shuffle=shuffle, drop_last=drop_last, seed=seed
+        )
+        self._rank = rank
+        if self.drop_last and self.stream_length < self.batch_size:
+            # The original gives an empty epoch here, which a sampler would refuse.
+            self.stream_length, self.drop_last = 0, False
+
+    def key(self, *words: int | str) -> int:
+        return super().key(*words, self._rank) if self._rank else super().key(*words)
+
+    def advice(self, world_size: int) -> str | None:
+        if world_size == 1 or not self.shuffle or self._rank is None:
+            return None
+        return (
+            f"Each rank shuffles a BatchSampler's plan differently, so the {world_size} ranks' "
+            "shares overlap. Pass world_size=1 to the loader, or use DistributedBatchSampler."
+        )

@@ -1,10 +1,9 @@
 """torchdistill's data loader configs, wrappers and registries, on any backend."""
 
-from unisample.compat.tags import read_config as load_yaml_file
-from unisample.compat.torchdistill.aspect_ratios import create_aspect_ratio_groups
-from unisample.compat.torchdistill.build import build_data_loader, build_data_loaders
-from unisample.compat.torchdistill.cache_file import load_cache, save_cache
-from unisample.compat.torchdistill.grouped import GroupedBatchSampler
+from unisample.compat.config import read_config as load_yaml_file
+from unisample.compat.torchdistill.cache import load_cache, save_cache
+from unisample.compat.torchdistill.config import build_data_loader, build_data_loaders
+from unisample.compat.torchdistill.grouped import GroupedBatchSampler, create_aspect_ratio_groups
 from unisample.compat.torchdistill.registries import (
     get_batch_sampler,
     get_collate_func,
@@ -14,12 +13,12 @@ from unisample.compat.torchdistill.registries import (
     register_dataset_wrapper,
     register_import,
 )
-from unisample.compat.torchdistill.split import split_dataset
-from unisample.compat.torchdistill.supplement import (
+from unisample.compat.torchdistill.wrappers import (
     BaseDatasetWrapper,
     CacheableDataset,
     default_idx2subpath,
 )
+from unisample.data.split import split_dataset
 
 __all__ = [
     "BaseDatasetWrapper",

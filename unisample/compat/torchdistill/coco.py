@@ -10,20 +10,24 @@ import numpy as np
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.collation import Collate
+from unisample.protocols import Array, Collate
 from unisample.tensors import tensor_as_array, tensor_types
 
 _IGNORED_LABEL = 255
 
+_Sample = Sequence[object]
+# One field of each sample: arrays, any framework's tensors, or anything else.
+_Field = tuple[Any, ...]
 
-def coco_collate_fn(samples: Sequence[Any]) -> tuple[Any, ...]:
+
+def coco_collate_fn(samples: Sequence[_Sample]) -> tuple[_Field, ...]:
     """A tuple for each field, with nothing stacked, as detection models take their images."""
     return tuple(zip(*samples, strict=True))
 
 
 def coco_seg_collate_fn(
-    samples: Sequence[Any], *, stack: Collate | None = None
-) -> tuple[Any, Any, tuple[Any, ...]]:
+    samples: Sequence[_Sample], *, stack: Collate | None = None
+) -> tuple[Any, Any, _Field]:
     """Images padded with 0, masks padded with 255, and a tuple of the samples' own dicts."""
     way_out = "Set requires_supp: true, or name coco_seg_eval_collate_fn."
     images, masks, supps = _fields(samples, ("image", "mask", "supp"), way_out)
@@ -31,7 +35,7 @@ def coco_seg_collate_fn(
 
 
 def coco_seg_eval_collate_fn(
-    samples: Sequence[Any], *, stack: Collate | None = None
+    samples: Sequence[_Sample], *, stack: Collate | None = None
 ) -> tuple[Any, Any]:
     """Images padded with 0, and masks padded with 255."""
     way_out = "Set requires_supp: false, or name coco_seg_collate_fn."
@@ -39,14 +43,14 @@ def coco_seg_eval_collate_fn(
     return _padded("image", images, 0, stack), _padded("mask", masks, _IGNORED_LABEL, stack)
 
 
-def stacking_with(collate_fn: Callable[..., Any] | None, stack: Collate) -> Collate | None:
+def stacking_with(collate_fn: Callable[..., object] | None, stack: Collate) -> Collate | None:
     """`collate_fn`; or if it pads, one whose arrays become tensors by a backend's `stack`."""
     if collate_fn is coco_seg_collate_fn or collate_fn is coco_seg_eval_collate_fn:
         return functools.partial(collate_fn, stack=stack)
     return collate_fn
 
 
-def _fields(samples: Sequence[Any], names: tuple[str, ...], way_out: str) -> tuple[Any, ...]:
+def _fields(samples: Sequence[_Sample], names: tuple[str, ...], way_out: str) -> tuple[_Field, ...]:
     for at, sample in enumerate(samples):
         if not isinstance(sample, (tuple, list)) or len(sample) != len(names):
             raise InvalidValueError(
@@ -56,7 +60,7 @@ def _fields(samples: Sequence[Any], names: tuple[str, ...], way_out: str) -> tup
     return coco_collate_fn(samples)
 
 
-def _padded(name: str, items: tuple[Any, ...], fill: int, stack: Collate | None) -> Any:
+def _padded(name: str, items: _Field, fill: int, stack: Collate | None) -> object:
     """One batch as high and as wide as its largest items, each in its top left corner."""
     if len(items) == 1 and not isinstance(items[0], (np.ndarray, *tensor_types())):
         return items  # such as a Pillow image, for a model that does its own preprocessing
@@ -70,7 +74,7 @@ def _padded(name: str, items: tuple[Any, ...], fill: int, stack: Collate | None)
     return batch if stack is None else stack(list(batch))
 
 
-def _as_array(name: str, item: object) -> np.ndarray[Any, Any]:
+def _as_array(name: str, item: object) -> Array:
     if isinstance(item, tensor_types()):
         return tensor_as_array(item)
     if not isinstance(item, np.ndarray):
@@ -81,7 +85,7 @@ def _as_array(name: str, item: object) -> np.ndarray[Any, Any]:
     return item
 
 
-def _batch_shape(name: str, items: Sequence[Any]) -> tuple[int, ...]:
+def _batch_shape(name: str, items: Sequence[Array]) -> tuple[int, ...]:
     shapes = [tuple(item.shape) for item in items]
     if len(set(map(len, shapes))) == 1 and len(shapes[0]) >= 2:
         largest = tuple(map(max, zip(*shapes, strict=True)))
@@ -95,7 +99,7 @@ def _batch_shape(name: str, items: Sequence[Any]) -> tuple[int, ...]:
     )
 
 
-def _filled(name: str, items: Sequence[Any], fill: int, batch: Any) -> Any:
+def _filled(name: str, items: Sequence[Array], fill: int, batch: Array) -> Array:
     is_ragged = any(item.shape[-2:] != batch.shape[-2:] for item in items)
     if is_ragged:
         if fill and str(batch.dtype).removeprefix("torch.") in ("bool", "int8"):

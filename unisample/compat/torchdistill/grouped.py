@@ -1,9 +1,9 @@
-"""Batches that each come from one group."""
+"""Batches that each come from one group, and groups of images with about the same shape."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ import numpy as np
 from unisample import checks
 from unisample.checks import Ints
 from unisample.compat.ordered import Order, OrderPlan
-from unisample.compat.placement import sampler_backend
 from unisample.compat.ported import PortedBatchSampler
+from unisample.compat.ranks import sampler_backend
 from unisample.compat.torch.batch_sampler import batches_over
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError
 from unisample.order.sorting import stable_order
 from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
+from unisample.protocols import Dataset
 
 
 class Grouped(OrderPlan):
@@ -50,7 +51,7 @@ class Grouped(OrderPlan):
             rows[ranks == rank] = self._table(rank, epoch)[steps[ranks == rank]]
         return Chunk(rows.ravel(), np.full(len(numbers), self.batch_size, dtype=np.int64))
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {**self.order.settings(), "group_ids": self._groups}
 
     def _table(self, rank: int, epoch: int) -> Ints:
@@ -99,8 +100,56 @@ class GroupedBatchSampler(PortedBatchSampler):
     ) -> None:
         groups = number_labels("group_ids", group_ids).numbers
         plan_of = functools.partial(Grouped, group_ids=groups, batch_size=batch_size)
-        core, backend = (
-            batches_over(sampler, len(groups), plan_of),
-            sampler_backend(backend, "torch"),
+        batches = batches_over(sampler, len(groups), plan_of)
+        self._follow(
+            batches, sampler_backend(backend, "torch"), sampler=sampler, group_ids=group_ids
         )
-        self._follow(core, backend, sampler=sampler, group_ids=group_ids)
+
+
+def create_aspect_ratio_groups(
+    dataset: Dataset[object], aspect_ratio_group_factor: int = 0
+) -> list[int]:
+    """Each image's group, by its width over its height.
+
+    With a factor k, the groups' 2k + 1 bounds go from 1/2 to 2 in equal ratios; with 0 the one
+    bound is 1. Sizes come from `dataset.get_height_and_width(i)` or COCO's annotations. Failing
+    those, every sample is loaded once, and its image is a PIL image or has channels first.
+
+    >>> images = [(np.zeros((3, 4, 9)), "wide"), (np.zeros((3, 9, 4)), "tall")]
+    >>> create_aspect_ratio_groups(images)
+    [1, 0]
+    """
+    factor = checks.integer("aspect_ratio_group_factor", aspect_ratio_group_factor)
+    bounds = 2 ** (np.arange(-factor, factor + 1) / max(factor, 1))
+    ratios = []
+    for index in range(checks.length(checks.dataset("dataset", dataset))):
+        height, width = _sides(dataset, index)
+        if not height:
+            raise InvalidValueError(f"Image {index} has the height 0. Remove it from the dataset.")
+        ratios.append(float(width) / float(height))
+    groups: list[int] = np.searchsorted(bounds, ratios, side="right").tolist()
+    return groups
+
+
+def _sides(dataset: Any, index: int) -> Sequence[float]:
+    """An image's height and width, from the first of several interfaces that a dataset has."""
+    if hasattr(dataset, "get_height_and_width"):
+        return tuple(dataset.get_height_and_width(index))
+    wrapped = getattr(dataset, "org_dataset", None)
+    if wrapped is not None and checks.length(wrapped) == checks.length(dataset):
+        return _sides(wrapped, index)
+    if hasattr(dataset, "dataset") and hasattr(dataset, "indices"):
+        return _sides(dataset.dataset, int(dataset.indices[index]))
+    if hasattr(dataset, "coco") and hasattr(dataset, "ids"):
+        entry = dataset.coco.imgs[dataset.ids[index]]
+        return entry["height"], entry["width"]
+    sample = dataset[index]
+    image = sample[0] if isinstance(sample, (tuple, list)) else sample
+    if hasattr(image, "height") and hasattr(image, "width"):
+        return image.height, image.width
+    if len(getattr(image, "shape", ())) < 2:
+        raise InvalidValueError(
+            f"Sample {index} begins with {checks.show(image)}, which has no height and width. "
+            "Give the dataset get_height_and_width(index), or pass group_ids."
+        )
+    return tuple(image.shape)[-2:]

@@ -5,8 +5,27 @@ import numpy as np
 import pytest
 
 import unisample as us
-from tests.compat.helpers import CONFIGS, epoch_of, flat
-from unisample.compat.paddleclas import build_loader, build_sampler, read_config
+from tests.compat.helpers import CONFIGS, People, epoch_of, flat
+from tests.compat.paddleclas.helpers import on_ranks, one
+from unisample.compat.paddleclas import (
+    build_loader,
+    build_sampler,
+    read_config,
+)
+
+
+def test_multi_scale(sections):
+    batches = list(one(People(), sections["MultiScale"]["sampler"]))
+    assert sorted(index for *_, index in flat(batches)) == list(range(96))
+    assert {(*batch[0][:2], len(batch)) for batch in batches[:-1]} == {
+        (64, 64, 8),
+        (96, 96, 3),
+        (128, 128, 2),
+    }
+    zero, other = on_ranks(People(), sections["MultiScale"]["sampler"])
+    assert [batch[0][:2] for batch in zero] == [batch[0][:2] for batch in other]
+    fixed = one(People(10), sections["OneScale"]["sampler"])
+    assert list(fixed) == [[(100, 50, i) for i in part] for part in (range(8), range(8, 10))]
 
 
 class Lines:

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import unisample as us
-from tests.compat.helpers import CONFIGS, People, epoch_of, flat, launch_as
+from tests.compat.helpers import People, epoch_of, flat, launch_as
 from unisample.compat import paddleclas
 from unisample.compat.paddleclas import (
     MixDataset,
@@ -13,17 +13,11 @@ from unisample.compat.paddleclas import (
     PKSampler,
     build_loader,
     build_sampler,
-    read_config,
     register_sampler,
 )
-from unisample.compat.paddleclas.registered import REGISTERED
+from unisample.compat.paddleclas.config import REGISTERED
 
 NAMES = "Train Plain Nameless PK MultiScale RandomIdentity Naive Domain Repeated Mix Text"
-
-
-@pytest.fixture(scope="module")
-def sections():
-    return read_config(CONFIGS / "paddleclas.yaml")["DataLoader"]
 
 
 @pytest.fixture(autouse=True)

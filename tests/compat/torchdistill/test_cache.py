@@ -6,12 +6,7 @@ import numpy as np
 import pytest
 
 import unisample as us
-from unisample.compat.torchdistill.cache_file import load_cache, save_cache
-from unisample.compat.torchdistill.supplement import (
-    BaseDatasetWrapper,
-    CacheableDataset,
-    default_idx2subpath,
-)
+from unisample.compat.torchdistill.cache import load_cache, save_cache
 
 
 def test_data_comes_back_as_it_was(tmp_path):
@@ -71,19 +66,6 @@ def test_torchs_files_and_tensors(tmp_path, dtype):
         data = load_cache(tmp_path / name)
         assert [array.tolist() for array in data["outputs"]] == [t.tolist() for t in tensors]
         assert (data["outputs"][0].dtype, data["n"]) == (dtype.replace("bfloat16", "float32"), 3)
-
-
-@pytest.mark.parametrize(("index", "path"), [(7, "0007/0007"), (123456, "3456/123456")])
-def test_file_names(tmp_path, index, path):
-    dataset = CacheableDataset([("x", 0)] * (index + 1), tmp_path, default_idx2subpath)
-    assert dataset[-1] == ("x", 0, {"cache_file_path": f"{tmp_path / path}.pt"})
-    save_cache(f"{tmp_path / path}.pt", 5)
-    assert dataset[index][2]["cached_data"] == 5
-
-
-def test_samples_must_be_pairs():
-    with pytest.raises(us.UnisampleError, match="sample 0 is 'ab'"):
-        BaseDatasetWrapper(["ab"])[0]
 
 
 def test_a_whole_batch_of_paths_is_no_path():

@@ -7,9 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from unisample import checks
-from unisample.compat.torchdistill.cache_file import load_cache
+from unisample.compat.torchdistill.cache import load_cache
 from unisample.data.view import View, read_many
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.protocols import Dataset, Key
+
+# A sample, its target and its extras, into which a subclass may put anything.
+Triple = tuple[Any, Any, dict[str, Any]]
 
 
 class BaseDatasetWrapper(View):
@@ -19,23 +23,23 @@ class BaseDatasetWrapper(View):
     ('image', 3, {})
     """
 
-    def __init__(self, org_dataset: Any) -> None:
+    def __init__(self, org_dataset: Dataset[object]) -> None:
         self.org_dataset = checks.dataset("org_dataset", org_dataset)
 
     def __len__(self) -> int:
         return checks.length(self.org_dataset)
 
-    def __getitem__(self, index: Any) -> tuple[Any, Any, dict[str, Any]]:
+    def __getitem__(self, index: Key) -> Triple:
         return self._triple(index, self.org_dataset[index])
 
-    def _sources(self) -> Sequence[Any]:
+    def _sources(self) -> Sequence[Dataset[object]]:
         return [self.org_dataset]
 
-    def _read_many(self, indices: Sequence[Any]) -> list[Any]:
+    def _read_many(self, indices: Sequence[Key]) -> list[Triple]:
         pairs = read_many(self.org_dataset, list(indices))
         return [self._triple(index, pair) for index, pair in zip(indices, pairs, strict=True)]
 
-    def _triple(self, index: Any, pair: Any) -> tuple[Any, Any, dict[str, Any]]:
+    def _triple(self, index: Key, pair: object) -> Triple:
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise InvalidValueError(
                 f"{type(self).__name__} needs (sample, target) pairs, and sample {index} is "
@@ -67,7 +71,7 @@ class CacheableDataset(BaseDatasetWrapper):
 
     def __init__(
         self,
-        org_dataset: Any,
+        org_dataset: Dataset[object],
         cache_dir_path: str | os.PathLike[str],
         idx2subpath_func: Callable[[int], str] | None = None,
         ext: str = ".pt",
@@ -89,11 +93,11 @@ class CacheableDataset(BaseDatasetWrapper):
             raise InvalidTypeError(f'ext={checks.show(ext)} is not a string. Pass one like ".pt".')
         self.idx2subpath_func, self.ext = idx2subpath_func or str, ext
 
-    def __getitem__(self, index: Any) -> tuple[Any, Any, dict[str, Any]]:
-        index = checks.index(index, len(self))
-        return self._with_cache(index, super().__getitem__(index))
+    def __getitem__(self, index: Key) -> Triple:
+        place = checks.index(index, len(self))
+        return self._with_cache(place, super().__getitem__(place))
 
-    def __getitems__(self, indices: Sequence[Any]) -> list[tuple[Any, Any, dict[str, Any]]]:
+    def __getitems__(self, indices: Sequence[Key]) -> list[Triple]:
         # Samples collate only if they have the same keys, and a teacher runs on whole batches.
         samples = super().__getitems__(indices)
         if not all("cached_data" in sample[2] for sample in samples):
@@ -101,12 +105,12 @@ class CacheableDataset(BaseDatasetWrapper):
                 sample[2].pop("cached_data", None)
         return samples
 
-    def _read_many(self, indices: Sequence[Any]) -> list[Any]:
+    def _read_many(self, indices: Sequence[Key]) -> list[Triple]:
         places = [checks.index(index, len(self)) for index in indices]
         triples = zip(places, super()._read_many(places), strict=True)
         return [self._with_cache(place, triple) for place, triple in triples]
 
-    def _with_cache(self, index: int, triple: Any) -> tuple[Any, Any, dict[str, Any]]:
+    def _with_cache(self, index: int, triple: Triple) -> Triple:
         sample, target, supp = triple
         path = os.path.join(self.cache_dir_path, self.idx2subpath_func(index) + self.ext)
         if os.path.exists(path):

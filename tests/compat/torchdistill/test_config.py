@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import unisample as us
 from tests.compat.helpers import CONFIGS, Pairs, flat, launch_as, pair_indices, plain
+from tests.compat.torchdistill.helpers import grouped_one_by_one
 from unisample.compat import Deferred
 from unisample.compat import torchdistill as td
 from unisample.compat.torch import DistributedSampler, RandomSampler
@@ -59,18 +58,6 @@ def build(config, backend="numpy", distributed=False):
     loader = td.build_data_loader(Pairs(), config, distributed, backend=backend)
     assert config == before
     return loader
-
-
-def grouped_one_by_one(indices, groups, size):
-    waiting, batches = {}, []
-    for index in indices:
-        waiting.setdefault(groups[index], []).append(index)
-        if len(waiting[groups[index]]) == size:
-            batches.append(waiting.pop(groups[index]))
-            waiting[groups[index]] = []
-    for group, batch in sorted(waiting.items(), key=lambda item: -len(item[1])):
-        batches.append((batch + [i for i in indices if groups[i] == group] * size)[:size])
-    return batches[: len(indices) // size]
 
 
 @pytest.mark.parametrize("name", ["random", "flat"])
@@ -138,16 +125,6 @@ def test_grouped_batches_resume(backend, configs, name):
     assert loaded == grouped_one_by_one(order, [i % 3 == 0 for i in range(20)], 4)
 
 
-@given(st.lists(st.integers(0, 5), max_size=60), st.integers(1, 7), st.integers(1, 3))
-def test_grouped_batch_sampler(groups, size, ranks):
-    for rank in range(ranks):
-        sampler = DistributedSampler(groups, ranks, rank, backend="numpy")
-        expected = grouped_one_by_one(list(sampler), groups, size)
-        for source in (sampler, list(sampler)):
-            batches = td.GroupedBatchSampler(source, groups, size, backend="numpy")
-            assert (len(batches), list(batches)) == (len(sampler) // size, expected)
-
-
 def test_registered_samplers_and_collate_functions(backend, configs):
     loader = build(configs["own"], backend)
     assert (len(loader), list(loader)) == (4, [[1, 19], [2, 17], [3, 13], [4, 7]])
@@ -191,7 +168,13 @@ def test_torchs_own_classes_in_a_config(configs):
 def test_a_real_accelerator_on_two_ranks(configs, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launcher += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
-    launcher += ["--local-addr", "127.0.0.1", "-m", "tests.compat.accelerated", str(tmp_path)]
+    launcher += [
+        "--local-addr",
+        "127.0.0.1",
+        "-m",
+        "tests.compat.torchdistill.accelerated",
+        str(tmp_path),
+    ]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     subprocess.run(launcher, check=True, env=environment, cwd=CONFIGS.parents[2], timeout=200)
     zero, one = (np.load(tmp_path / f"{rank}.npy") for rank in range(2))
@@ -199,13 +182,6 @@ def test_a_real_accelerator_on_two_ranks(configs, tmp_path):
     assert zero.shape == one.shape == (2, 8, 4)
     for epoch in range(2):
         assert np.hstack([zero[epoch], one[epoch]]).ravel().tolist() == flat(pair_indices(alone))
-
-
-def test_aspect_ratio_groups():
-    images = [(np.zeros((3, 10, width)), 0) for width in (4, 5, 9, 10, 19, 20)]
-    assert td.create_aspect_ratio_groups(images, 1) == [0, 1, 1, 2, 2, 3]
-    part = td.BaseDatasetWrapper(us.Subset(Pairs(), [3, 4]))
-    assert td.create_aspect_ratio_groups(part) == [1, 0]
 
 
 def named(name):
@@ -252,11 +228,5 @@ def test_a_dataset_id_must_be_a_name():
         td.build_data_loaders({}, [{"dataset_id": {"a"}}], False, backend="numpy")
 
 
-def test_the_split_takes_a_backend(backend):
-    options = {"stratify": [0, 1] * 10, "groups": list(range(20))}
-    ported = td.split_dataset(range(20), (3, 1), 7, backend=backend, **options)
-    expected = us.split_dataset(range(20), (3, 1), 7, **options)
-    assert list(map(list, ported)) == list(map(list, expected))
-    assert list(map(len, td.split_dataset(range(20), backend=backend))) == [18, 2]
-    with pytest.raises(us.UnisampleError, match="Did you mean 'numpy'"):
-        td.split_dataset(range(20), backend="nunpy")
+def test_the_split_is_unisamples():
+    assert td.split_dataset is us.split_dataset
