@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,20 +14,19 @@ from unisample import checks
 from unisample.backends.pooled import PooledLoader, in_background
 from unisample.backends.torch.sampler import BatchSampler, RankSampler
 from unisample.backends.torch.tensors import pin_memory
-from unisample.backends.torch.trainers import accelerate, lightning, lightning_fit
-from unisample.backends.torch.trainers.epochs import EpochsViaSampler
 from unisample.backends.torch.worker import Hooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.integrations.mixins import LoaderMixin
 from unisample.loading.feed import Feed
 from unisample.loading.tasks import Watcher
 from unisample.sampling.iterator import LoopIterator
 from unisample.workers.options import WorkerOptions
 
 
-class Loader(accelerate.Preparable, EpochsViaSampler, PooledLoader, DataLoader[Any]):
+class Loader(LoaderMixin, PooledLoader, DataLoader[Any]):
     """`options` may hold any of `DataLoader`'s, which is how Lightning builds a loader anew."""
 
-    def __init__(self, feed: Feed, generator: Any = None, **options: Any) -> None:
+    def __init__(self, feed: Feed, generator: object = None, **options: object) -> None:
         if not checks.switch("in_order", options.get("in_order", True)):
             raise InvalidValueError(
                 "in_order=False can't work: a saved state counts batches in the plan's order. "
@@ -41,27 +42,27 @@ class Loader(accelerate.Preparable, EpochsViaSampler, PooledLoader, DataLoader[A
         # Not the dataset: the base class would refuse a batch sampler if that is also iterable.
         super().__init__(Dataset(), None, num_workers=feed.num_workers, generator=generator, **own)
         ranks = RankSampler(feed.sampler)
-        batches = None if feed.is_stream else lightning.given(options) or BatchSampler.of(ranks)
-        vars(self).update(sampler=ranks, batch_sampler=batches, collate_fn=feed.collate_fn)
-        # DeepSpeed's "auto" reads it.
-        vars(self)["batch_size"] = (
-            feed.dataset if feed.is_stream else feed.sampler.plan
-        ).batch_size
+        if (batches := self._given_batch_sampler(options)) is None:
+            batches = feed.as_batch_sampler(lambda _sampler: BatchSampler.of(ranks))
+        # `DataLoader` refuses to set these after its constructor. DeepSpeed reads `batch_size`.
+        vars(self).update(sampler=ranks, batch_sampler=batches, batch_size=feed.sampler.batch_size)
+        self.collate_fn = feed.collate_fn
         self._follow(feed, options, Hooks())
 
-    def _loop(self, *watchers: Watcher) -> LoopIterator:
+    def _loop(self, watchers: Sequence[Watcher]) -> LoopIterator:
         workers, convert = self._workers(self._first_seed), None
-        if self.pin_memory and (device := _accelerator()) is None:
+        device = _accelerator() if self.pin_memory else None
+        if self.pin_memory and device is None:
             warn("pin_memory=True does nothing: torch has no accelerator to pin for. Leave it out.")
-        elif self.pin_memory and workers is not None:
+        elif device is not None and workers is not None:
             start = functools.partial(_start_pinning, device, device.current_device())
             workers = in_background(workers, pin_memory, 1, start)
-        elif self.pin_memory:
+        elif device is not None:
             convert = pin_memory
-        batches = self.feed.loop(workers, convert, [*watchers, *lightning.watchers(self)])
-        return lightning_fit.follow(self, batches)
+        return self.feed.loop(workers, convert, watchers)
 
     def _first_seed(self) -> int:
+        """The first worker's seed, as torch's loader draws it, but not from the global generator."""
         if (generator := self.generator) is None:
             generator = torch.Generator().set_state(torch.get_rng_state())
             generator.manual_seed(self._seed_from(_draw(generator)))
@@ -73,12 +74,12 @@ def _draw(generator: torch.Generator) -> int:
     return int(empty.random_(generator=generator))
 
 
-def _start_pinning(device: Any, index: int, _worker: int) -> None:
+def _start_pinning(device: ModuleType, index: int, _worker: int) -> None:
     torch.set_num_threads(1)  # for this thread alone
     device.set_device(index)  # or it would open a context on device 0
 
 
-def _accelerator() -> Any:
+def _accelerator() -> ModuleType | None:
     """The module of the device that memory can be pinned for, such as `torch.cuda`, or None."""
     device = torch.get_device_module() if hasattr(torch, "accelerator") else torch.cuda
     return device if device not in (torch.cpu, torch.mps) and device.is_available() else None

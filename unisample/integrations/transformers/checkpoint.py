@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import io
 import math
-import os
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from accelerate.utils import gather_object
+from transformers import TrainingArguments
 
 from unisample.errors import StateError
-from unisample.integrations.transformers.count import Count
-from unisample.integrations.transformers.loader import TrainingLoader
+from unisample.integrations.transformers.loader import TrainerEpochs, TrainingLoader
+from unisample.protocols import State
 from unisample.sampling.steps import Steps, Tail
 
 FILE_NAME, FORMAT = "unisample_state.pt", 1
+
+
+class _GlobalBatch(NamedTuple):
+    """What an update is made of. The file holds it as a list."""
+
+    batch_size: int
+    processes: int
+    accumulation: int
+
+    @classmethod
+    def of(cls, loader: TrainingLoader, args: TrainingArguments) -> _GlobalBatch:
+        return cls(loader.batch_size or 1, loader.core.world.size, args.gradient_accumulation_steps)
 
 
 def drawn_by_all(loader: TrainingLoader) -> list[int]:
@@ -28,22 +40,22 @@ def drawn_by_all(loader: TrainingLoader) -> list[int]:
     return total
 
 
-def save(loader: TrainingLoader, args: Any, folder: str) -> None:
-    """Write the file. Every process must call it, since callable streams have a state on each."""
+def save(loader: TrainingLoader, args: TrainingArguments, folder: str) -> None:
+    """Write the file. Every process must call it, since each may have a state of its own."""
     by_rank = dict(gather_object([(loader.core.world.rank, loader.state_dict())]))
-    is_per_rank = loader.feed.is_stream and loader.dataset.setup.sharded
+    ranks = range(1 if loader.core.has_one_state else len(by_rank))
     drawn = drawn_by_all(loader)
     content = {
         "format": FORMAT,
-        "states": [by_rank[rank] for rank in range(len(by_rank) if is_per_rank else 1)],
+        "states": [by_rank[rank] for rank in ranks],
         "drawn": drawn,
-        "global_batch": _global_batch(loader, args),
+        "global_batch": list(_GlobalBatch.of(loader, args)),
     }
     if loader.is_detached:
         content["detached"] = True
-    if loader.allows_changes:
-        names = [source.name for source in loader.core.plan.sources]
-        content["drawn_by_name"] = dict(zip(names, drawn, strict=True)) | loader.drawn_by_removed
+    if loader.core.allows_changes:
+        by_name = dict(zip(loader.source_names, drawn, strict=True))
+        content["drawn_by_name"] = by_name | loader.drawn_by_removed
     torch.save(content, buffer := io.BytesIO())
     try:
         torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
@@ -53,79 +65,84 @@ def save(loader: TrainingLoader, args: Any, folder: str) -> None:
             "Return only numbers, strings, tensors, and lists or dicts of those."
         ) from error
     if args.should_save:
-        os.makedirs(folder, exist_ok=True)
+        Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, FILE_NAME).write_bytes(buffer.getvalue())
 
 
-def load(loader: TrainingLoader, args: Any, folder: str, global_step: int) -> None:
+def load(loader: TrainingLoader, args: TrainingArguments, folder: str, global_step: int) -> None:
     """Put the loader where the checkpoint was, unless the trainer's count would lose samples."""
+    content = _read(folder)
+    states = content["states"]
+    state = states[min(loader.core.world.rank, len(states) - 1)]
+    loader.load_state_dict(state)
+    _load_drawn(loader, content)
+    loader.is_detached = content.get("detached", False)
+    if (epochs := loader.epochs) is None:
+        return
+    saved, now = _GlobalBatch(*content["global_batch"]), _GlobalBatch.of(loader, args)
+    left = loader.core.remaining()
+    ours = (state["epoch"], epochs.length - left) if left else (state["epoch"] + 1, 0)
+    trainers = epochs.place(global_step)
+    if loader.core.allows_changes:
+        loader.is_detached |= trainers != ours or bool(loader.core.changes)
+    if loader.is_detached:
+        is_resized = trainers != ours and math.prod(saved) != math.prod(now)
+        _check_epochs(loader.core.coming(), loader.core.tail, epochs, global_step, is_resized)
+    elif trainers != ours:
+        raise StateError(
+            f"The trainer takes step {global_step} for batch {trainers[1]} of epoch {trainers[0]}, "
+            f"and the checkpoint's samples end at batch {ours[1]} of epoch {ours[0]}. "
+            + _way_out(saved, now)
+        )
+
+
+def _read(folder: str) -> State:
     if not (path := Path(folder, FILE_NAME)).is_file():
         raise StateError(
             f"The checkpoint {folder} has no {FILE_NAME}, so no PlanTrainer saved it. To take its "
             "weights and start the trainer's epoch afresh, set ignore_data_skip=True."
         )
-    content = torch.load(path, weights_only=True)
+    content: State = torch.load(path, weights_only=True)
     if content["format"] > FORMAT:
         raise StateError(f"{path} has the newer format {content['format']}. Upgrade unisample.")
-    rank, states = loader.core.world.rank, content["states"]
-    loader.load_state_dict(state := states[min(rank, len(states) - 1)])
-    _load_drawn(loader, content)
-    loader.is_detached = content.get("detached", False)
-    if (count := loader.count) is None:
-        return
-    left, saved, now = loader.core.remaining(), content["global_batch"], _global_batch(loader, args)
-    own = (state["epoch"], count.length - left) if left else (state["epoch"] + 1, 0)
-    epoch, done = count.place(global_step)
-    is_off = (epoch, done) != own
-    if loader.allows_changes:
-        loader.is_detached |= is_off or bool(loader.core.changes)
-    if loader.is_detached:
-        is_resized = is_off and math.prod(saved) != math.prod(now)
-        _check_epochs(loader.core.coming(), loader.core.tail, count, global_step, is_resized)
-    elif is_off:
-        raise StateError(
-            f"The trainer takes step {global_step} for batch {done} of epoch {epoch}, and the "
-            f"checkpoint's samples end at batch {own[1]} of epoch {own[0]}. {_way_out(saved, now)}"
-        )
+    return content
 
 
-def _load_drawn(loader: TrainingLoader, content: dict[str, Any]) -> None:
+def _load_drawn(loader: TrainingLoader, content: State) -> None:
     drawn = content["drawn"]
     if "drawn_by_name" in content:
         by_name = dict(content["drawn_by_name"])
-        drawn = [by_name.pop(source.name, 0) for source in loader.core.plan.sources]
+        drawn = [by_name.pop(name, 0) for name in loader.source_names]
         loader.drawn_by_removed = by_name
     loader.drawn[:] = drawn if loader.core.world.rank == 0 else 0
 
 
-def _check_epochs(coming: Steps, tail: Tail, count: Count, step: int, is_resized: bool) -> None:
+def _check_epochs(
+    coming: Steps, tail: Tail, epochs: TrainerEpochs, global_step: int, is_resized: bool
+) -> None:
     """Refuse `num_train_epochs` where the trainer would make the wrong number of steps of it."""
-    if count.epochs is None:
+    if epochs.wanted is None:
         return
     later = Steps(coming.plan, coming.world, tail, coming.epoch + 1).count
-    batches = coming.count + math.ceil((count.epochs - coming.epoch - 1) * later)
-    needed = count.step_after(step, max(batches, 0))
-    planned = math.ceil(count.epochs * count.step_after(0, count.length))
+    batches = coming.count + math.ceil((epochs.wanted - coming.epoch - 1) * later)
+    needed = epochs.step_after(global_step, max(batches, 0))
+    planned = math.ceil(epochs.wanted * epochs.step_after(0, epochs.length))
     if batches > 0 and (is_resized or needed > planned):
         raise StateError(
-            f"The trainer takes num_train_epochs={count.epochs:g} for {planned} steps, and from "
+            f"The trainer takes num_train_epochs={epochs.wanted:g} for {planned} steps, and from "
             f"this checkpoint the plan reaches that epoch's end at step {needed}. "
             f"Set max_steps={needed}."
         )
 
 
-def _global_batch(loader: TrainingLoader, args: Any) -> list[int]:
-    return [loader.batch_size or 1, loader.core.world.size, args.gradient_accumulation_steps]
-
-
-def _way_out(saved: list[int], now: list[int]) -> str:
+def _way_out(saved: _GlobalBatch, now: _GlobalBatch) -> str:
     if saved == now:
         return "An epoch was cut short. Set ignore_data_skip=True to start this one afresh."
-    steps, rest = divmod(int(np.prod(saved)), now[0] * now[1])
+    accumulation, rest = divmod(math.prod(saved), now.batch_size * now.processes)
     as_it_was = (
-        f"batch_size={saved[0]} on {saved[1]} process(es) with "
-        f"gradient_accumulation_steps={saved[2]}"
+        f"batch_size={saved.batch_size} on {saved.processes} process(es) with "
+        f"gradient_accumulation_steps={saved.accumulation}"
     )
-    if rest or steps == now[2]:
+    if rest or accumulation == now.accumulation:
         return f"Keep batch_size times processes, and the accumulation, as they were: {as_it_was}."
-    return f"It was saved at {as_it_was}. Set gradient_accumulation_steps={steps}."
+    return f"It was saved at {as_it_was}. Set gradient_accumulation_steps={accumulation}."

@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.integrations.transformers import checkpoint, options, trl
-from unisample.integrations.transformers.count import Count
-from unisample.integrations.transformers.loader import TrainingLoader
+from unisample.integrations.transformers import arguments, checkpoint, trl
+from unisample.integrations.transformers.loader import TrainerEpochs, TrainingLoader
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
+from unisample.protocols import Collate
 from unisample.streams.mix import StreamMix
 
 
@@ -34,7 +34,7 @@ class PlanTrainer(Trainer):
         **kwargs: the trainer's. The workers and the collator come from these.
     """
 
-    args: Any
+    args: TrainingArguments
 
     def __init__(
         self,
@@ -69,11 +69,11 @@ class PlanTrainer(Trainer):
             self.train_dataset = dataset
         elif trl.is_trl(self):
             trl.check_rows_kept(given, self.train_dataset)
-        options.check_arguments(self.args, train_plan, self.train_dataset, self.data_collator)
+        arguments.check(self.args, train_plan, self.train_dataset, self.data_collator)
         # First, or the loaded state would undo what another callback does as training begins.
-        self.callback_handler.callbacks.insert(0, _Following(self))
+        self.callback_handler.callbacks.insert(0, _KeepInStep(self))
         # So that a plan which does not fit, or a bad option, is refused now.
-        self._make_loader(range(self._size()) if not is_stream else dataset, None)
+        self._make_loader(dataset if is_stream else range(self._size()), None)
 
     def get_train_dataloader(self) -> Any:
         """`unisample.loader` over the dataset and collator that the trainer's own would have."""
@@ -84,7 +84,7 @@ class PlanTrainer(Trainer):
         """The same loader, which its state has put there."""
         return dataloader
 
-    def get_total_train_batch_size(self, args: Any) -> int:
+    def get_total_train_batch_size(self, args: TrainingArguments) -> int:
         """The samples in an update, by the plan's batch size."""
         batches: int = super().get_total_train_batch_size(args) // args.train_batch_size
         return batches * (self.train_plan.batch_size or 1)
@@ -105,10 +105,12 @@ class PlanTrainer(Trainer):
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         """As the trainer's. Beside the loss it logs `share/NAME`, each source's share so far."""
-        plan = self.train_plan
-        if isinstance(plan, (Mix, StreamMix)) and {"loss", "learning_rate"} <= logs.keys():
+        if (
+            isinstance(self.train_plan, (Mix, StreamMix))
+            and {"loss", "learning_rate"} <= logs.keys()
+        ):
             loader = self._training_loader()
-            names = [source.name or number for number, source in enumerate(plan.sources)]
+            names = [name or number for number, name in enumerate(loader.source_names)]
             drawn = [*checkpoint.drawn_by_all(loader), *loader.drawn_by_removed.values()]
             for name, count in zip([*names, *loader.drawn_by_removed], drawn, strict=True):
                 logs[f"share/{name}"] = count / (sum(drawn) or 1)
@@ -124,7 +126,7 @@ class PlanTrainer(Trainer):
             # Every rank runs it again, since a sharded model needs them all. Each needs its own
             # mean, which the trainer then weighs by that rank's real samples.
             real = min(max(step.remainder - self.args.process_index * size, 1), size)
-            kept = {name: _first(value, real, size) for name, value in inputs.items()}
+            kept = {name: _first_rows(value, real, size) for name, value in inputs.items()}
             own, self.args = self.args, copy.copy(self.args)
             self.args.average_tokens_across_devices = False
             try:
@@ -142,12 +144,12 @@ class PlanTrainer(Trainer):
         parts = dataset.values() if isinstance(dataset, Mapping) else [dataset]  # a DatasetDict
         return sum(map(checks.length, parts))
 
-    def _make_loader(self, dataset: Any, collate_fn: Any) -> TrainingLoader:
+    def _make_loader(self, dataset: object, collate_fn: Collate | None) -> TrainingLoader:
         own = {"collate_fn": collate_fn, **self._loader_options}
-        return options.make_loader(self.args, self.train_plan, dataset, own)
+        return arguments.make_loader(self.args, self.train_plan, dataset, own)
 
 
-class _Following(TrainerCallback):
+class _KeepInStep(TrainerCallback):
     """Keeps the loader and the trainer in step.
 
     It loads the loader's state once the trainer has its own, and has done with its peeks.
@@ -156,7 +158,9 @@ class _Following(TrainerCallback):
     def __init__(self, trainer: PlanTrainer) -> None:
         self._trainer = trainer
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         loader, folder = kwargs["train_dataloader"], self._trainer._resumed_from
         if not isinstance(loader, TrainingLoader):
             raise InvalidTypeError(
@@ -164,10 +168,10 @@ class _Following(TrainerCallback):
                 "get_train_dataloader to PlanTrainer, and name that first among the base classes."
             )
         loader.drawn[:] = 0
-        if not loader.endless:
-            epochs = None if args.max_steps > 0 else args.num_train_epochs
-            loader.count = Count(len(loader), args.gradient_accumulation_steps, epochs)
-            epoch, done = loader.count.place(state.global_step)
+        if not loader.is_endless:
+            wanted = None if args.max_steps > 0 else args.num_train_epochs
+            loader.epochs = TrainerEpochs(len(loader), args.gradient_accumulation_steps, wanted)
+            epoch, done = loader.epochs.place(state.global_step)
             if args.ignore_data_skip:
                 loader.set_epoch(epoch)  # now, so that a callback's skip counts from there
             else:
@@ -175,26 +179,31 @@ class _Following(TrainerCallback):
         if folder is not None and not args.ignore_data_skip:
             checkpoint.load(loader, args, folder, state.global_step)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         if kwargs["train_dataloader"].is_finished:  # as the trainer does at its own last step
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         loader = kwargs["train_dataloader"]
         loader.done_before = 0
         control.should_training_stop |= loader.is_finished
 
 
-def _by_name(kind: type, args: tuple[Any, ...]) -> dict[str, Any]:
+def _by_name(kind: type, args: tuple[object, ...]) -> dict[str, object]:
     """Positional arguments, by the names that the trainer behind `PlanTrainer` has for them."""
     bases = kind.__mro__[kind.__mro__.index(PlanTrainer) + 1 :]
-    signatures = (inspect.signature(base) for base in bases)
-    return (
-        next(s for s in signatures if "train_dataset" in s.parameters).bind_partial(*args).arguments
-    )
+    signatures = map(inspect.signature, bases)
+    trainers = next(each for each in signatures if "train_dataset" in each.parameters)
+    return trainers.bind_partial(*args).arguments
 
 
-def _first(value: Any, count: int, size: int) -> Any:
-    has_rows = isinstance(value, list) or (torch.is_tensor(value) and value.ndim)
-    return value[:count] if has_rows and len(value) == size else value
+def _first_rows(value: object, count: int, size: int) -> object:
+    """The start of a batch's field, if that has a row for each of its `size` samples."""
+    if isinstance(value, list) or (isinstance(value, torch.Tensor) and value.ndim):
+        return value[:count] if len(value) == size else value
+    return value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 from unisample import checks
 from unisample.data.concat import Concat
@@ -21,7 +20,7 @@ def is_trl(trainer: object) -> bool:
     return any(kind.__module__.startswith("trl.") for kind in type(trainer).__mro__)
 
 
-def dataset_for(dataset: Any, args: Any) -> Any:
+def dataset_for(dataset: object, args: object) -> object:
     """What TRL can be given, with the same rows in the same places."""
     for name in ("packing", "shuffle_dataset"):
         if getattr(args, name, False):
@@ -43,7 +42,7 @@ def dataset_for(dataset: Any, args: Any) -> Any:
     return datasets.Dataset.from_list(batch[:1])
 
 
-def check_rows_kept(before: Any, after: Any) -> None:
+def check_rows_kept(before: object, after: object) -> None:
     """Refuse a dataset of which TRL has dropped rows."""
     if (old := checks.length(before)) != (new := checks.length(after)):
         raise InvalidValueError(
@@ -52,13 +51,14 @@ def check_rows_kept(before: Any, after: Any) -> None:
         )
 
 
-def _table(dataset: Any, kinds: set[str]) -> Any:
+def _table(dataset: object, kinds: set[str]) -> object:
     if not (isinstance(dataset, (Concat, Subset)) and passes_samples_on(dataset)):
         return dataset
     import datasets
 
-    parts = [_table(source, kinds) for source in dataset._sources()]
-    if not all(isinstance(part, datasets.Dataset) for part in parts):
+    sources = [_table(source, kinds) for source in dataset._sources()]
+    parts: list[datasets.Dataset] = [each for each in sources if isinstance(each, datasets.Dataset)]
+    if len(parts) < len(sources):
         return dataset  # for TRL to refuse
     if isinstance(dataset, Subset):
         return parts[0].select(dataset.indices)

@@ -7,17 +7,21 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from transformers import TrainingArguments
+
 from unisample import api, checks
 from unisample.backends.torch import backend
 from unisample.errors import InvalidValueError, UnisampleWarning, warn
 from unisample.integrations.transformers.loader import TrainingLoader
+from unisample.loading.feed import Feed
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
-from unisample.sampling.steps import Steps
+from unisample.sampling.sampler import Sampler
+from unisample.sampling.steps import Steps, Tail
 from unisample.streams.mix import StreamMix
 
 # The arguments that would choose the batches, each with the value that chooses nothing.
-_THE_PLANS = {
+_CHOOSING = {
     "auto_find_batch_size": False,
     "batch_sampler": "batch_sampler",
     "group_by_length": False,
@@ -28,9 +32,11 @@ _DEFAULT_BATCH_SIZE = 8
 _MOST_EPOCHS = 10_000
 
 
-def check_arguments(args: Any, plan: Plan | StreamMix, dataset: Any, collator: Any) -> None:
+def check(
+    args: TrainingArguments, plan: Plan | StreamMix, dataset: object, collator: object
+) -> None:
     """Refuse what the trainer was given, where the plan would overrule it."""
-    for name, neutral in _THE_PLANS.items():
+    for name, neutral in _CHOOSING.items():
         if getattr(args, name, neutral) != neutral:
             raise InvalidValueError(
                 f"{name}={getattr(args, name)!r} would choose the batches, which train_plan "
@@ -49,9 +55,9 @@ def check_arguments(args: Any, plan: Plan | StreamMix, dataset: Any, collator: A
                 "The trainer takes each batch to be from one dataset of its DatasetDict. Pass "
                 'a Mix of those datasets, in their order, with by="batch".'
             )
-    if getattr(collator, "seed", None):
+    if seed := getattr(collator, "seed", None):
         warn(
-            f"The collator's seed={collator.seed} gives it a generator of its own, "
+            f"The collator's seed={seed} gives it a generator of its own, "
             "which no checkpoint holds, so its masks differ after a resume. Leave seed out."
         )
     if args.data_seed not in (None, plan.seed):
@@ -61,7 +67,7 @@ def check_arguments(args: Any, plan: Plan | StreamMix, dataset: Any, collator: A
 
 
 def make_loader(
-    args: Any, plan: Plan | StreamMix, dataset: Any, own: Mapping[str, Any]
+    args: TrainingArguments, plan: Plan | StreamMix, dataset: Any, own: Mapping[str, object]
 ) -> TrainingLoader:
     """The loader that the trainer's arguments describe. The options in `own` come first."""
     options: dict[str, Any] = {
@@ -82,13 +88,12 @@ def make_loader(
         raise InvalidValueError(
             'tail="exact" gives the ranks unequal steps, and training would hang. Leave it out.'
         )
-    endless = _needs_to_be_endless(feed.sampler, plan, args)
-    backends = {name: value for name, value in options.items() if name in backend.options}
+    for_torch = {name: value for name, value in options.items() if name in backend.options}
     mix = plan if isinstance(plan, (Mix, StreamMix)) else None
-    return TrainingLoader(feed, mix, endless, **backends)
+    return TrainingLoader(feed, mix, _is_endless(feed, plan, args), **for_torch)
 
 
-def _tail(plan: Plan | StreamMix, drop_last: bool) -> str | None:
+def _tail(plan: Plan | StreamMix, drop_last: bool) -> Tail | None:
     """One that gives all ranks equal steps. Callable streams without a length have no last."""
     if drop_last or plan.drop_last:
         return "drop"
@@ -96,23 +101,32 @@ def _tail(plan: Plan | StreamMix, drop_last: bool) -> str | None:
     return None if is_open else "pad"
 
 
-def _needs_to_be_endless(sampler: Any, plan: Plan | StreamMix, args: Any) -> bool:
-    if isinstance(plan, StreamMix):
-        if not sampler.has_length and args.max_steps <= 0:
+def _is_endless(feed: Feed, plan: Plan | StreamMix, args: TrainingArguments) -> bool:
+    """Whether the epochs have no one length that the trainer could count by."""
+    if not feed.sampler.has_length:
+        if args.max_steps <= 0:
             raise InvalidValueError(
-                f"A StreamMix with until={plan.until!r} has no length. Set max_steps, or pass a "
-                "number of samples as until."
+                f"A StreamMix with until={feed.dataset.until!r} has no length. Set max_steps, or "
+                "pass a number of samples as until."
             )
-        return not sampler.has_length
-    lengths, total, wanted = set(), 0, args.max_steps * args.gradient_accumulation_steps
-    for epoch in range(_MOST_EPOCHS):
-        lengths.add(count := Steps(plan, sampler.world, sampler.tail, epoch).count)
-        total += count
-        if total >= wanted if wanted > 0 else epoch + 1 >= args.num_train_epochs:
-            break
-    if len(lengths) > 1 and args.max_steps <= 0:
+        return True
+    lengths = feed.as_batch_sampler(lambda sampler: _epoch_lengths(sampler, args)) or []
+    do_differ = len(set(lengths)) > 1
+    if do_differ and args.max_steps <= 0:
+        steps = math.ceil(sum(lengths) / args.gradient_accumulation_steps)
         raise InvalidValueError(
             f"The epochs of this {type(plan).__name__} differ in length, which the trainer can't "
-            f"count by. Set max_steps={math.ceil(total / args.gradient_accumulation_steps)}."
+            f"count by. Set max_steps={steps}."
         )
-    return len(lengths) > 1
+    return do_differ
+
+
+def _epoch_lengths(sampler: Sampler, args: TrainingArguments) -> list[int]:
+    """The batches in each epoch that the run reaches."""
+    lengths, total, wanted = [], 0, args.max_steps * args.gradient_accumulation_steps
+    for epoch in range(_MOST_EPOCHS):
+        lengths.append(Steps(sampler.plan, sampler.world, sampler.tail, epoch).count)
+        total += lengths[-1]
+        if (total >= wanted) if wanted > 0 else (len(lengths) >= args.num_train_epochs):
+            break
+    return lengths

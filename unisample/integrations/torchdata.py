@@ -1,21 +1,24 @@
-"""torchdata's `StatefulDataLoader`, which saves an iterator's state beside the sampler's."""
+"""torchdata's `StatefulDataLoader`, which saves an iterator's state beside the sampler's.
+
+It does not tell a sampler that it reads ahead. So this file finds its iterator on the call stack,
+and reads that one's private `_num_workers`.
+"""
 
 from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Generator, Mapping
 
-from unisample.backends.torch.trainers import callers
 from unisample.errors import warn
+from unisample.integrations.call_stack import callers
 from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.sampler import Sampler
 
 
 def reads_ahead() -> bool:
     """Whether the caller is a `StatefulDataLoader` with workers."""
-    frames = callers("torchdata.stateful_dataloader.stateful_dataloader")
+    frames = callers(["torchdata.stateful_dataloader.stateful_dataloader"])
     return any(getattr(frame.f_locals.get("self"), "_num_workers", 0) for frame in frames)
 
 
@@ -27,20 +30,21 @@ def warn_of_delay(method: str) -> None:
     )
 
 
-class Batches(itertools.chain[list[int]]):
-    """One loop over a sampler."""
+class StatefulLoop(itertools.chain[list[int]]):
+    """One loop over a sampler. It is a `chain`, so that a step costs no call in Python."""
 
-    _loop: Any
+    _batches: Generator[list[int], None, None]
     _core: Sampler
 
     @classmethod
-    def of(cls, core: Sampler) -> Batches:
-        batches = cls(loop := iter(core))
-        batches._loop, batches._core = loop, core
-        return batches
+    def over(cls, core: Sampler) -> StatefulLoop:
+        batches = core.deliver(iter, is_bare=True)
+        loop = cls(batches)
+        loop._batches, loop._core = batches, core
+        return loop
 
     def state_dict(self) -> dict[str, bool]:
-        return {"begun": inspect.getgeneratorstate(self._loop) != inspect.GEN_CREATED}
+        return {"begun": inspect.getgeneratorstate(self._batches) != inspect.GEN_CREATED}
 
     def load_state_dict(self, state: Mapping[str, bool]) -> None:
         # torchdata prefetches from the iterator of a finished epoch, and then throws it away.
@@ -48,4 +52,4 @@ class Batches(itertools.chain[list[int]]):
         core = self._core
         was_finished = isinstance(core, ChangingSampler) and core._is_extended
         if state["begun"] and (was_finished or core.epoch != core.state_dict()["epoch"]):
-            self._loop.close()
+            self._batches.close()

@@ -1,0 +1,78 @@
+"""Lightning and Fabric. This file is the callback, which an entry point gives to every `Trainer`.
+
+Most of those never meet a loader of ours. So the callback only notes that a `fit` is running, has
+no state for a checkpoint, and imports nothing more of unisample. The loaders look for their `fit`
+in `loops.py`; `rebuilding.py` has what happens before any hook, and Fabric.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback, Trainer
+
+    from unisample.protocols import State
+
+# Each trainer that is in `fit`, with the loaders' states in the checkpoint that it resumes from.
+fits: weakref.WeakKeyDictionary[Trainer, list[State]] = weakref.WeakKeyDictionary()
+
+
+def callback_for_lightning() -> Callback:
+    """The entry point in the group `lightning.pytorch.callbacks_factory`."""
+    return _callback("lightning.pytorch")
+
+
+def callback_for_pytorch_lightning() -> Callback:
+    """The entry point in the group `pytorch_lightning.callbacks_factory`."""
+    return _callback("pytorch_lightning")
+
+
+class _Hooks:
+    """A trainer that is given a used list of callbacks has these twice, which changes nothing."""
+
+    package: str
+
+    def setup(self, trainer: Trainer, module: object, stage: str) -> None:
+        if stage == "fit":
+            fits[trainer] = []
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: object, checkpoint: Mapping[str, Any]
+    ) -> None:
+        fit_loop = checkpoint.get("loops", {}).get("fit_loop", {})
+        fits[trainer] = fit_loop.get("state_dict", {}).get("combined_loader", [])
+
+    def on_train_epoch_start(self, trainer: Trainer, module: object) -> None:
+        fits[trainer] = []  # the states are not for a loader that a later epoch makes
+
+    def on_predict_start(self, trainer: Trainer, module: object) -> None:
+        # The torch adapter imports it, and without that there is no sampler of ours.
+        if (loops := sys.modules.get(f"{__name__}.loops")) is not None:
+            loops.check_predict(trainer)
+
+    def teardown(self, trainer: Trainer, module: object, stage: str) -> None:
+        if stage == "fit":
+            fits.pop(trainer, None)
+
+    def on_exception(self, trainer: Trainer, module: object, exception: BaseException) -> None:
+        fits.pop(trainer, None)
+
+    def __reduce__(self) -> tuple[Callable[[str], Callback], tuple[str]]:
+        return _callback, (self.package,)  # strategies that spawn pickle the trainer
+
+
+def _callback(package: str) -> Callback:
+    return _callback_class(package)()
+
+
+@functools.cache
+def _callback_class(package: str) -> type:
+    """The two packages have a `Callback` each, and a program may have only one of them."""
+    base = importlib.import_module(package).Callback
+    return type("UnisampleCallback", (_Hooks, base), {"package": package, "__module__": __name__})

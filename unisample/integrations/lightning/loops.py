@@ -1,0 +1,265 @@
+"""Lightning's `fit` and `predict`, for a loader or a sampler that they use.
+
+`fit` counts epochs and steps itself, and knows of no skip or change. Its epochs stay the plan's: one
+that a skip has passed over is empty, and within an epoch its count is moved to the plan's place.
+
+No hook comes between the loading of a state and the first batch, or lets a callback move the count.
+So this file holds these private names of Lightning's loops:
+
+- `_combined_loader`, with its `_iterator.iterators`: the loaders, and the open loops over them.
+- `_data_fetcher`, with `iterator`, `fetched`, `length` and `prefetch_batches`: what reads them.
+- `_restarting`, since the public setter ignores false under `max_steps`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Generator, Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from unisample.errors import InvalidValueError, StateError, warn
+from unisample.integrations.lightning import fits
+from unisample.integrations.lightning.rebuilding import Rebuildable
+from unisample.loading.tasks import Watcher
+from unisample.protocols import SavedState, State, is_stateful
+from unisample.sampling.base import BaseSampler
+from unisample.sampling.changing import ChangingSampler
+from unisample.sampling.iterator import LoopIterator
+from unisample.sampling.sampler import Sampler
+from unisample.sampling.state import format_of
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
+_Batches = Generator[object, None, None]
+
+
+class _Loader(Protocol):
+    """The torch adapter's loader. Its `batch_sampler` is None where there are no indices."""
+
+    @property
+    def core(self) -> BaseSampler: ...
+
+    @property
+    def batch_sampler(self) -> object: ...
+
+    def load_state_dict(self, state: SavedState) -> None: ...
+
+
+def is_behind(core: BaseSampler, epoch: int) -> bool:
+    """Whether `fit` names an epoch that its loader has left. It warns where it can't wait."""
+    if (trainer := _trainer_of(core)) is None:
+        return False
+    if _has_left(core, epoch):
+        if getattr(trainer.train_dataloader, "core", None) is core:
+            return True
+        warn(
+            f"Lightning goes back to epoch {epoch}, which this sampler has left, so samples come "
+            "again. Give fit a single us.loader, and no bare sampler."
+        )
+    elif core.allows_changes and epoch and _place(core) == (0, 0):
+        warn(
+            f"Lightning starts this sampler at epoch {epoch} without a state, so under "
+            "allow_changes=True all earlier changes are lost. Give fit a us.loader, and the same "
+            "one in every epoch."
+        )
+    return False
+
+
+def follow(loader: _Loader, loop: LoopIterator) -> LoopIterator:
+    """A loop that has not begun, made to keep `fit` in step if that turns out to read it."""
+    if (trainer := _trainer_of(loader.core)) is None:
+        return loop
+    fetcher, combined = trainer.fit_loop._data_fetcher, trainer.fit_loop._combined_loader
+    if fetcher.iterator is None:  # `fit` has just set its loaders up
+        _resume(trainer, loader)
+
+    def batches() -> _Batches:
+        if itself() not in combined._iterator.iterators:  # a loop of the user's, in a hook
+            yield from loop.results
+        elif trainer.train_dataloader is loader and loader.batch_sampler is not None:
+            yield from _in_step(trainer, loader.core, loop.results)
+        else:
+            # Where it finds no length, Lightning reads one batch ahead, to know which is the last.
+            loader.core.is_read_ahead = _fetches_for_each_step(trainer) and fetcher.length is None
+            yield from loop.results
+
+    followed = LoopIterator(batches(), loader.core.__len__)
+    itself = weakref.ref(followed)  # in a cycle, a loop that is dropped would keep its workers
+    return followed
+
+
+def check_predict(trainer: Trainer) -> None:
+    """Warn of each sampler that would not give `predict` every sample once."""
+    for loader in trainer.predict_loop._combined_loader.flattened:
+        if isinstance(core := _core_of(loader), Sampler):
+            core.warn_if_inexact("predict")
+
+
+def predict_watchers(loader: _Loader) -> list[Watcher]:
+    """`predict` wraps the batch sampler, and its writers read the indices from the wrapper."""
+    wrapper = loader.batch_sampler
+    if wrapper is None or isinstance(wrapper, Rebuildable):
+        return []
+    seen: list[object] = []
+    setattr(wrapper, "seen_batch_indices", seen)  # noqa: B010
+    return [lambda indices, _is_last: seen.append(indices)]
+
+
+def _trainer_of(core: BaseSampler) -> Trainer | None:
+    """The trainer that is training on this sampler now."""
+    for trainer in list(fits):
+        fit_loop = trainer.fit_loop
+        if not trainer.training or None in (fit_loop._data_fetcher, fit_loop._combined_loader):
+            continue
+        if any(_core_of(loader) is core for loader in fit_loop._combined_loader.flattened):
+            return trainer
+    return None
+
+
+def _core_of(loader: object) -> object:
+    """Our sampler in any loader, looked for in the two places where Lightning sets the epoch."""
+    for holder in (loader, getattr(loader, "batch_sampler", None)):
+        if isinstance(core := getattr(getattr(holder, "sampler", None), "core", None), BaseSampler):
+            return core
+    return None
+
+
+def _resume(trainer: Trainer, loader: _Loader) -> None:
+    """Check the state that Lightning has loaded, or load the one that it has only saved."""
+    fit_loop = trainer.fit_loop
+    if fit_loop.restarting and fits[trainer]:
+        fits[trainer] = []
+        _check_loaded(trainer, loader)
+    if not _is_between_epochs(trainer):
+        return
+    # Under `max_steps` it would go on in the finished epoch's count, and so end the next epoch
+    # before its first batch.
+    fit_loop._restarting = fit_loop.epoch_loop.restarting = False
+    stateful = [each for each in fit_loop._combined_loader.flattened if is_stateful(each)]
+    for each, state in zip(stateful, fits[trainer], strict=False):
+        if each is loader and {"format", "epoch"} <= state.keys():
+            _load_between_epochs(loader, state, _epoch(trainer), is_alone=len(stateful) == 1)
+
+
+def _load_between_epochs(loader: _Loader, state: State, epoch: int, *, is_alone: bool) -> None:
+    """Load a state if it says more than the epoch does. Otherwise another plan may follow."""
+    core = loader.core
+    if loader.batch_sampler is None:
+        try:
+            loader.load_state_dict(state)
+        except StateError as error:
+            warn(
+                f"This StreamMix starts epoch {epoch} as if it had read all earlier ones whole, "
+                f"since the checkpoint's state does not load. {error}"
+            )
+    elif core.allows_changes or format_of(state) > 1 or (is_alone and state["epoch"] >= epoch):
+        loader.load_state_dict(state)
+    if not _has_left(core, epoch):
+        core.set_epoch(epoch)  # now, so that a skip in `on_train_start` counts from there
+
+
+def _check_loaded(trainer: Trainer, loader: _Loader) -> None:
+    """Lightning ends a resumed epoch by its own count of steps, which other devices upset."""
+    core, epoch = loader.core, _epoch(trainer)
+    is_alone = not isinstance(trainer.train_dataloader, (list, tuple, Mapping))
+    if not (is_alone and trainer.limit_train_batches == 1.0 and core.has_length):
+        return
+    progress = trainer.fit_loop.epoch_loop.batch_progress
+    done, left = progress.current.ready, core.remaining()
+    has_indices = loader.batch_sampler is not None
+    if has_indices and _is_between_epochs(trainer):
+        was_finished = isinstance(core, ChangingSampler) and core._is_extended
+        if left and not was_finished and (saved := _place(core)[0]) < epoch:
+            warn(
+                f"Lightning has ended epoch {saved} with {left} steps left, and passes over them. "
+                "To keep them, resume from a checkpoint that was saved by every_n_train_steps."
+            )
+        return
+    if _has_left(core, epoch):
+        return
+    if core.allows_changes:  # `_in_step` puts the count right, if Lightning asks for another batch
+        loses_samples = left > 0 and done >= len(core) and not progress.is_last_batch
+    elif left:
+        loses_samples = done > len(core) - left
+    else:  # it would take those steps off the next epoch
+        loses_samples = done < len(core) and (progress.is_last_batch or not has_indices)
+    if loses_samples:
+        raise InvalidValueError(
+            f"The checkpoint is {done} steps into its epoch, and on {core.world.size} device(s) "
+            f"its samples make {len(core) - left}, so Lightning would leave some out. Set the "
+            "plan's batch_size so that it times the devices stays as it was, or resume from a "
+            "checkpoint that was saved by epoch, and not by every_n_train_steps."
+        )
+
+
+def _in_step(trainer: Trainer, core: BaseSampler, batches: _Batches) -> _Batches:
+    """Lightning validates, and steps an epoch's schedulers, only at the count that it expects."""
+    with contextlib.closing(batches):
+        if _has_left(core, _epoch(trainer)):
+            _warn_of_early_end(trainer)
+            return
+        if trainer.limit_train_batches != 1.0 or not _fetches_for_each_step(trainer):
+            yield from batches
+            return
+        length = trainer.num_training_batches if core.allows_changes else len(core)
+        left = 0
+        for batch in batches:
+            left = core.remaining()
+            if left >= length:
+                raise InvalidValueError(
+                    f"Epoch {core.epoch} now has {len(core)} steps, and Lightning would stop after "
+                    f"{length}. Pass an int as until, or set reload_dataloaders_every_n_epochs=1."
+                )
+            _set_count(trainer, length - left - 1, length)
+            yield batch
+    if left:
+        _warn_of_early_end(trainer)
+
+
+def _set_count(trainer: Trainer, done: int, length: int) -> None:
+    """Make `fit` take the batch that it is fetching to follow `done` others, of `length`."""
+    fetcher, count = (
+        trainer.fit_loop._data_fetcher,
+        trainer.fit_loop.epoch_loop.batch_progress.current,
+    )
+    fetcher.fetched, fetcher.length = done, length
+    skipped = done - count.ready
+    count.ready += skipped
+    count.started += skipped
+    count.processed += skipped
+    count.completed += skipped
+
+
+def _warn_of_early_end(trainer: Trainer) -> None:
+    warn(
+        f"The loader has passed over the last batch of epoch {_epoch(trainer)}, so Lightning ends "
+        "that without its validation, and without a step of schedulers that go by epoch. To keep "
+        "them, skip up to the last batch, and the rest in on_train_epoch_start."
+    )
+
+
+def _fetches_for_each_step(trainer: Trainer) -> bool:
+    """False for a `training_step` that takes the iterator, and may fetch any number of batches."""
+    return hasattr(trainer.fit_loop._data_fetcher, "prefetch_batches")
+
+
+def _epoch(trainer: Trainer) -> int:
+    """The one that `fit` passes to `set_epoch`. After a restart `current_epoch` may lag behind."""
+    return int(trainer.fit_loop.epoch_progress.current.processed)
+
+
+def _is_between_epochs(trainer: Trainer) -> bool:
+    epochs = trainer.fit_loop.epoch_progress.current
+    return bool(epochs.ready == epochs.started == epochs.processed)
+
+
+def _has_left(core: BaseSampler, epoch: int) -> bool:
+    """Whether a skip or a loaded state has put a sampler of indices into a later epoch."""
+    return core.is_resumed() and core.coming() is not None and _place(core)[0] > epoch
+
+
+def _place(core: BaseSampler) -> tuple[int, object]:
+    state = core.state_dict()
+    return state["epoch"], state["position"]
