@@ -1,6 +1,7 @@
 """`PlanTrainer` and the plain `Trainer`, on two processes and on one. One launch serves all."""
 
 import importlib
+import inspect
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import unisample as us
 from tests.distributed.launchers import launch, reports
 from tests.strategies import batches_of
+from tests.workers.processes import output_of
 
 pytestmark = pytest.mark.needs("transformers")
 STREAMS = ["plain", "plain sized", "callable", "callable sized"]
@@ -17,14 +19,14 @@ WORKING = ["loader", "unprepared", "twice", "bare", "bare twice"]
 
 @pytest.fixture(scope="module")
 def runs():
-    return importlib.import_module("tests.integrations.runs")
+    return importlib.import_module("tests.integrations.transformers_runs")
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     """The folder of the checkpoints that two processes have saved."""
     folder = tmp_path_factory.mktemp("transformers")
-    launch("torch", 2, folder, Path(__file__).with_name("runs.py"))
+    launch("torch", 2, folder, Path(__file__).with_name("transformers_runs.py"))
     return folder
 
 
@@ -257,3 +259,25 @@ def test_the_example_trains_and_resumes(tmp_path):
     assert "Resuming from" in output
     assert output.splitlines()[-1] == unbroken
     assert "prose 75%, code 25%" in unbroken
+
+
+def test_the_private_names_that_we_use_are_there():
+    from transformers import Trainer
+
+    epoch = getattr(Trainer, "_run_epoch", Trainer._inner_training_loop)
+    read = {"resume_from_checkpoint", "epoch", "epochs_trained", "num_update_steps_per_epoch"}
+    code = inspect.unwrap(epoch).__code__
+    assert read <= {*code.co_varnames, *code.co_cellvars}
+    assert "dataloader" in inspect.signature(Trainer.evaluation_loop).parameters
+    assert "_internal_call" in inspect.signature(Trainer.save_model).parameters
+
+
+def test_a_loader_on_torch_imports_no_trainer(tmp_path):
+    source = """
+        import sys
+        import unisample as us
+
+        list(us.loader(range(4), us.Batches(4, 2), backend="torch"))
+        print("imported:", {"accelerate", "lightning", "transformers"} & sys.modules.keys())
+    """
+    assert "imported: set()" in output_of(tmp_path, source)

@@ -62,7 +62,7 @@ class Loader(LoaderMixin, PooledLoader, DataLoader[Any]):
         return self.feed.loop(workers, convert, watchers)
 
     def _first_seed(self) -> int:
-        """The first worker's seed, as torch's loader draws it, but not from the global generator."""
+        """The first worker's seed, drawn as torch's loader does. The global generator stays."""
         if (generator := self.generator) is None:
             generator = torch.Generator().set_state(torch.get_rng_state())
             generator.manual_seed(self._seed_from(_draw(generator)))

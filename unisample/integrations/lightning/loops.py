@@ -1,7 +1,7 @@
 """Lightning's `fit` and `predict`, for a loader or a sampler that they use.
 
-`fit` counts epochs and steps itself, and knows of no skip or change. Its epochs stay the plan's: one
-that a skip has passed over is empty, and within an epoch its count is moved to the plan's place.
+`fit` counts epochs and steps itself, and knows of no skip or change. Its epochs stay the plan's.
+One that a skip has passed over is empty, and within an epoch its count moves to the plan's place.
 
 No hook comes between the loading of a state and the first batch, or lets a callback move the count.
 So this file holds these private names of Lightning's loops:

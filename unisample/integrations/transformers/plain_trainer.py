@@ -55,7 +55,7 @@ def check_resume() -> None:
 
 
 def check_evaluation(core: BaseSampler) -> Accelerator | None:
-    """If the trainer evaluates on this sampler, refuse unequal batches, and give its accelerator."""
+    """If a trainer evaluates on this sampler, give its accelerator. Refuse unequal batches."""
     frame = _trainers_loop()
     if frame is None or frame.f_code.co_name != _EVALUATION or is_in_callback():
         return None

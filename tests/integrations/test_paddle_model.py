@@ -4,7 +4,7 @@ import pytest
 
 import unisample as us
 from tests.backends.native import expected
-from tests.trainers.paddle_fit import DATASET, PLAN, fit, fit_both_ways, make_model
+from tests.integrations.paddle_fit import DATASET, PLAN, fit, fit_both_ways, make_model
 
 pytestmark = pytest.mark.needs("paddle")
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.backends.native import expected
 from tests.distributed.launchers import ROOT, launch, reports
-from tests.trainers import two_ranks
-from tests.trainers.two_ranks import PLAN
+from tests.integrations import two_ranks
+from tests.integrations.loaders import PLAN, loader, outcome, sized
 from tests.workers.processes import output_of
 
 pytestmark = pytest.mark.needs("torch", "trainers")
@@ -13,11 +13,11 @@ pytestmark = pytest.mark.needs("torch", "trainers")
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    from tests.trainers import recording
+    from tests.integrations import lightning_runs
 
     folder = tmp_path_factory.mktemp("trainers")
-    saving = recording.checkpoints(folder / "alone", every_n_train_steps=4)
-    recording.fit(two_ranks.loader, max_epochs=1, callbacks=[saving])
+    saving = lightning_runs.checkpoints(folder / "alone", every_n_train_steps=4)
+    lightning_runs.fit(loader, max_epochs=1, callbacks=[saving])
     launch("torch", 2, folder, two_ranks.__file__)
     return folder
 
@@ -97,7 +97,7 @@ def test_lightning_resumes_in_mid_epoch_and_at_an_epochs_end(ranks):
 
 
 def test_lightning_on_more_devices_is_refused_and_the_way_out_works(ranks):
-    halved = two_ranks.sized(2)
+    halved = sized(2)
     for rank, found in enumerate(ranks):
         refusal, batches = found["lightning"]["from one device"]
         assert "Set the plan's batch_size" in refusal
@@ -106,12 +106,10 @@ def test_lightning_on_more_devices_is_refused_and_the_way_out_works(ranks):
 
 
 def test_lightning_on_fewer_devices_loses_nothing_or_is_refused(saved):
-    from tests.trainers import recording
+    from tests.integrations import lightning_runs
 
     def resumed(name):
-        return two_ranks.outcome(
-            lambda: recording.fit(two_ranks.loader, saved / name, max_epochs=3)
-        )
+        return outcome(lambda: lightning_runs.fit(loader, saved / name, max_epochs=3))
 
     whole = [batch for epoch in range(3) for batch in expected(epoch, PLAN)]
     assert (resumed("middle/11.ckpt"), resumed("end/16.ckpt")) == (whole[22:], whole[32:])
@@ -128,14 +126,14 @@ def test_made_before_lightning_has_started_its_processes(tmp_path):
         sys.path.insert(0, {str(ROOT)!r})
         import torch, unisample as us
         from tests.distributed.launchers import report
-        from tests.trainers import recording
+        from tests.integrations.lightning_runs import fit
         from unisample.compat.torch import DistributedSampler
 
         sampler = DistributedSampler(range(8), shuffle=False)
         ported = torch.utils.data.DataLoader(range(8), 2, sampler=sampler)
         plain = us.loader(range(8), us.Batches(8, 2), backend="numpy", collate_fn=torch.tensor)
         early = [len(ported), len(plain), next(iter(plain)).tolist()]
-        seen = [recording.fit(lambda: each, devices=2, max_epochs=1) for each in (ported, plain)]
+        seen = [fit(lambda: each, devices=2, max_epochs=1) for each in (ported, plain)]
         report(torch.distributed.get_rank(), [early, *seen])
         torch.distributed.barrier()
     """

@@ -15,7 +15,7 @@ from trl import SFTConfig, SFTTrainer
 
 import unisample as us
 from tests.distributed.launchers import report
-from tests.integrations.runs import arguments, finish
+from tests.integrations.transformers_runs import arguments, finish
 from unisample.integrations.transformers import PlanTrainer
 
 PARTS = {"first": range(24), "second": range(24, 40)}

@@ -1,13 +1,24 @@
 """accelerate in one process."""
 
+import inspect
 import random
 
 import pytest
 
 import unisample as us
 from tests.backends.native import Made, expected
+from tests.integrations.loaders import (
+    PLAN,
+    bare,
+    by_hand,
+    changing_bare,
+    changing_loader,
+    lists,
+    loader,
+    reweigh,
+    skip,
+)
 from tests.sampling.test_iterator import caught, failing
-from tests.trainers.two_ranks import PLAN, bare, lists, loader
 from unisample.testing.subject import loop, plain
 
 pytestmark = pytest.mark.needs("torch", "trainers")
@@ -128,3 +139,44 @@ def test_even_batches_follows_the_tail():
     assert (sampler.even_batches, loader(tail="exact").batch_sampler.even_batches) == (True, False)
     with pytest.raises(us.UnisampleError, match='tail="exact"'):
         sampler.even_batches = False
+
+
+def test_accelerate_saves_skips_and_changes(accelerator, tmp_path):
+    prepared, ends = accelerator.prepare(changing_loader()), []
+    at = {1: skip(2), 2: reweigh, 4: skip(6)}
+
+    def act(step):
+        def after(batches):
+            ends.append(batches.end_of_dataloader)
+            at.get(step, id)(batches)
+            accelerator.save_state(tmp_path / str(step))
+
+        return after
+
+    run = by_hand(prepared, {step: act(step) for step in range(1, 8)})[0]
+    assert run == by_hand(changing_loader(), at)[0]
+    assert ends == [False, False, True, False, False, False, True]
+    for step in (2, 4):
+        accelerator.load_state(tmp_path / str(step))
+        later = {key - step: action for key, action in at.items()}
+        assert by_hand(prepared, later)[0] == run[step:]
+
+
+def test_accelerates_count_of_loops_does_not_undo_a_skip(accelerator):
+    own, run = changing_bare(), by_hand(changing_loader())[0]
+    prepared = accelerator.prepare(own)
+    assert lists(prepared) == run[:5]
+    own.batch_sampler.skip(7)
+    assert lists(prepared) + lists(prepared) == run[12:]
+
+
+def test_the_private_names_that_we_use_are_there():
+    from accelerate import Accelerator, data_loader
+    from accelerate.state import GradientState
+
+    assert '"_is_accelerate_prepared"' in inspect.getsource(Accelerator.prepare_data_loader)
+    assert "device_placement" in inspect.signature(Accelerator.prepare_data_loader).parameters
+    assert "num_batches" in inspect.signature(data_loader.skip_first_batches).parameters
+    assert {"_add_dataloader", "_remove_dataloader"} <= {*dir(GradientState)}
+    assert {"BatchSamplerShard", "DataLoaderDispatcher", "SkipBatchSampler"} <= {*dir(data_loader)}
+    assert "set_epoch(self.iteration)" in inspect.getsource(data_loader.DataLoaderShard.__iter__)

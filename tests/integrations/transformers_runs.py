@@ -15,7 +15,7 @@ from transformers import (
 
 import unisample as us
 from tests.distributed.launchers import report
-from tests.trainers.two_ranks import outcome
+from tests.integrations.loaders import outcome
 from unisample.integrations.transformers import PlanTrainer
 
 

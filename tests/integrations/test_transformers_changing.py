@@ -14,7 +14,7 @@ FIRST = {"web": 0, "code": 40, "math": 70}
 
 @pytest.fixture(scope="module")
 def runs():
-    return importlib.import_module("tests.integrations.runs")
+    return importlib.import_module("tests.integrations.transformers_runs")
 
 
 def mix(runs, batch_size=4, until=32, **weights):

@@ -14,13 +14,13 @@ pytestmark = pytest.mark.needs("transformers", "trl")
 
 @pytest.fixture(scope="module")
 def combined():
-    return importlib.import_module("tests.integrations.combined")
+    return importlib.import_module("tests.integrations.transformers_subclasses")
 
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("combined")
-    launch("torch", 2, folder, Path(__file__).with_name("combined.py"))
+    launch("torch", 2, folder, Path(__file__).with_name("transformers_subclasses.py"))
     return reports(folder, 2)
 
 

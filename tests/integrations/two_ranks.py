@@ -5,38 +5,7 @@ import warnings
 
 import unisample as us
 from tests.distributed.launchers import report
-
-PLAN = us.Batches(64, 4, shuffle=True, seed=5)
-UNEVEN = us.Batches(17, 4)
-
-
-def loader(plan=PLAN, **options):
-    return us.loader(range(plan.size), plan, backend="torch", **options)
-
-
-def bare(plan=PLAN, **options):
-    import torch
-
-    sampler = us.batch_sampler(plan, backend="torch", **options)
-    return torch.utils.data.DataLoader(range(plan.size), batch_sampler=sampler)
-
-
-def sized(batch_size):
-    return us.Batches(64, batch_size, shuffle=True, seed=5)
-
-
-def lists(batches):
-    return [batch.tolist() for batch in batches]
-
-
-def outcome(run):
-    """The result, or the text of unisample's error or warning."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", us.UnisampleWarning)
-        try:
-            return run()
-        except (us.UnisampleError, us.UnisampleWarning) as error:
-            return str(error)
+from tests.integrations.loaders import UNEVEN, bare, lists, loader, outcome, sized
 
 
 def with_accelerate():
@@ -88,10 +57,10 @@ def with_accelerate():
 
 
 def with_lightning():
-    from tests.trainers import recording
+    from tests.integrations import lightning_runs
 
-    fit = functools.partial(recording.fit, devices=2, max_epochs=3)
-    predict = functools.partial(recording.predict, devices=2)
+    fit = functools.partial(lightning_runs.fit, devices=2, max_epochs=3)
+    predict = functools.partial(lightning_runs.predict, devices=2)
     found = {}
     for name, make in {"loader": loader, "bare": bare}.items():
         for hook in (False, True):
@@ -102,15 +71,15 @@ def with_lightning():
     found["another world"] = outcome(lambda: fit(lambda: bare(rank=0, world_size=1)))
 
     working = functools.partial(loader, num_workers=1)
-    fit(working, callbacks=[recording.checkpoints("middle", every_n_train_steps=11)])
-    fit(loader, callbacks=[recording.checkpoints("end")])
-    fit(loader, callbacks=[recording.checkpoints("last", every_n_train_steps=8)])
+    fit(working, callbacks=[lightning_runs.checkpoints("middle", every_n_train_steps=11)])
+    fit(loader, callbacks=[lightning_runs.checkpoints("end")])
+    fit(loader, callbacks=[lightning_runs.checkpoints("last", every_n_train_steps=8)])
     found["middle"], found["end"] = fit(working, "middle/11.ckpt"), fit(loader, "end/16.ckpt")
     found["from one device"] = [
         outcome(lambda size=size: fit(lambda: loader(sized(size)), "alone/4.ckpt"))
         for size in (4, 2)
     ]
-    found["mean"] = recording.mean(loader(us.Batches(13, 4), tail="exact"), devices=2)
+    found["mean"] = lightning_runs.mean(loader(us.Batches(13, 4), tail="exact"), devices=2)
     return found
 
 
