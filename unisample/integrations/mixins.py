@@ -108,7 +108,10 @@ class BatchSamplerMixin(rebuilding.Rebuildable, accelerate.EvenBatches, _HasSamp
 
 
 class LoaderMixin(accelerate.Preparable, _HasSampler):
-    """For the loader, whose `_loop` gives the batches as if there were no trainer."""
+    """For the loader."""
+
+    batch_sampler: Any  # None for a stream
+    _given_batch_sampler = staticmethod(rebuilding.given_batch_sampler)
 
     # `DataLoader` promises an iterator of its own private class.
     def __iter__(self) -> Any:
@@ -122,5 +125,3 @@ class LoaderMixin(accelerate.Preparable, _HasSampler):
         accelerator = plain_trainer.check_evaluation(self.core)
         if accelerator is not None and not self._is_prepared:
             accelerator.prepare_data_loader(self)  # or the metrics would count the padding
-
-    _given_batch_sampler = staticmethod(rebuilding.given_batch_sampler)

@@ -8,8 +8,7 @@ from torch.utils import data
 
 from unisample.backends.options import TorchOptions, names_of
 from unisample.backends.torch.collate import collate
-from unisample.backends.torch.loader import Loader
-from unisample.backends.torch.sampler import BatchSampler, RankSampler
+from unisample.backends.torch.loader import BatchSampler, Loader, RankSampler
 from unisample.backends.torch.tensors import from_array
 from unisample.backends.torch.worker import Hooks
 from unisample.loading.collation import Tensors

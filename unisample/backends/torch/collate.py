@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -23,13 +23,18 @@ from unisample.loading.collate import (
 from unisample.loading.collate import collate as stack_any
 from unisample.loading.dtypes import in_one_of
 from unisample.loading.rows import StowedRow, take_rows
-from unisample.loading.structure import Array
+from unisample.protocols import Array
+
+# One field of each sample. The first one's type has chosen the function that it is passed to.
+_Fields = Sequence[Any]
+# torch's table of collate functions by type, which it passes to each as `collate_fn_map`.
+_Functions = dict[type | tuple[type, ...], Callable[..., object]]
 
 _ARRAYS = {np.ndarray, np.memmap}
 _TAKEN_OVER = (torch.Tensor, *_ARRAYS, tuple, list, dict, int)
 
 
-def collate(samples: list[Any]) -> Any:
+def collate(samples: list[Any]) -> object:
     """What `default_collate` gives, and for what it refuses, what other backends give."""
     functions = {**private.collate.default_collate_fn_map, **quicker_functions()}
     functions[_Unknown] = _collate_unknown
@@ -40,14 +45,18 @@ def collate(samples: list[Any]) -> Any:
     return private.collate.collate(samples, collate_fn_map=functions)
 
 
-def quicker_functions() -> dict[Any, Any]:
+def quicker_functions() -> _Functions:
     """Entries for `default_collate_fn_map`; none if the user's would miss what they take over."""
     for kind, function in private.collate.default_collate_fn_map.items():
         is_known = getattr(function, "__module__", None) in (private.collate.__name__, __name__)
         if not is_known and any(issubclass(k, kind) for k in _TAKEN_OVER):
             return {}
-    stacks = {torch.Tensor: _stack_tensors, np.ndarray: _stack_arrays, StowedRow: _stack_arrays}
-    return {**stacks, list: _transpose_lists}
+    return {
+        torch.Tensor: _stack_tensors,
+        np.ndarray: _stack_arrays,
+        StowedRow: _stack_arrays,
+        list: _transpose_lists,
+    }
 
 
 class _Unknown(ABC):  # noqa: B024
@@ -59,8 +68,8 @@ class _Unknown(ABC):  # noqa: B024
         return not is_torchs and form_of(kind) is not None and not issubclass(kind, Number)
 
 
-def _collate_unknown(batch: Any, *, collate_fn_map: Any) -> Any:
-    def again(samples: list[Any], _name: str = "") -> Any:
+def _collate_unknown(batch: _Fields, *, collate_fn_map: _Functions) -> object:
+    def again(samples: Sequence[object], _name: str = "") -> object:
         return private.collate.collate(samples, collate_fn_map=collate_fn_map)
 
     if form_of(type(batch[0])) == "a dataclass":
@@ -68,7 +77,7 @@ def _collate_unknown(batch: Any, *, collate_fn_map: Any) -> Any:
     return torch.as_tensor(in_one_of(DTYPES, stack_any(batch), "torch"))
 
 
-def _as_row(field: Any) -> Array | None:
+def _as_row(field: object) -> Array | None:
     if type(field) not in (torch.Tensor, *_ARRAYS) or not quicker_functions():
         return None
     try:
@@ -77,7 +86,7 @@ def _as_row(field: Any) -> Array | None:
         return None
 
 
-def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
+def _stack_tensors(batch: _Fields, *, collate_fn_map: _Functions | None = None) -> object:
     if set(map(type, batch)) != {torch.Tensor}:  # the sources of a mix may differ in this
         others = np.ndarray, _Unknown
         batch = [from_array(stack_any([r]))[0] if isinstance(r, others) else r for r in batch]
@@ -90,7 +99,7 @@ def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
     return torch.stack(batch)  # in a worker torch's own would take shared memory of its own
 
 
-def _transpose_lists(batch: Any, *, collate_fn_map: Any) -> Any:
+def _transpose_lists(batch: _Fields, *, collate_fn_map: _Functions) -> object:
     """Rows of token ids become one tensor for each place, which torch makes number by number."""
     if type(first := batch[0]) is list and len(first) > 8 and set(map(type, first)) == {int}:
         with contextlib.suppress(ValueError):  # rows of different lengths
@@ -100,7 +109,7 @@ def _transpose_lists(batch: Any, *, collate_fn_map: Any) -> Any:
     return private.collate.collate(batch, collate_fn_map=others)
 
 
-def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
+def _stack_arrays(batch: _Fields, *, collate_fn_map: _Functions | None = None) -> object:
     kinds, first = set(map(type, batch)), batch[0]
     whole = stack_alike(batch) if kinds <= _ARRAYS else None
     if kinds == {StowedRow}:

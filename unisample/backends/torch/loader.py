@@ -1,29 +1,51 @@
-"""A feed as a `torch.utils.data.DataLoader`."""
+"""A sampler and a feed as torch's `DistributedSampler`, `BatchSampler` and `DataLoader`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils import data
 
 from unisample import checks
 from unisample.backends.pooled import PooledLoader, in_background
-from unisample.backends.torch.sampler import BatchSampler, RankSampler
 from unisample.backends.torch.tensors import pin_memory
 from unisample.backends.torch.worker import Hooks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
-from unisample.integrations.mixins import LoaderMixin
+from unisample.integrations.mixins import BatchSamplerMixin, LoaderMixin, SamplerMixin
 from unisample.loading.feed import Feed
 from unisample.loading.tasks import Watcher
+from unisample.protocols import Key
+from unisample.sampling import resumable
 from unisample.sampling.iterator import LoopIterator
-from unisample.workers.options import WorkerOptions
+from unisample.workers.job import WorkerOptions
 
 
-class Loader(LoaderMixin, PooledLoader, DataLoader[Any]):
+class RankSampler(SamplerMixin, data.DistributedSampler[Key]):
+    """The `.sampler` that trainers look for: it is sharded already, and it takes `set_epoch`."""
+
+    is_a_loaders_sampler = True
+    rank = property(lambda self: self.core.world.rank)
+    num_replicas = property(lambda self: self.core.world.size)
+
+    def __len__(self) -> int:
+        return self.core.steps().samples()
+
+    def __iter__(self) -> Iterator[Key]:
+        """This rank's indices in the current or coming epoch. It moves nothing on."""
+        self.begin_loop()
+        return itertools.chain.from_iterable(self.core.steps())
+
+
+class BatchSampler(BatchSamplerMixin, resumable.BatchSampler, data.BatchSampler):
+    """Yields this rank's batches of a plan. `BatchSampler.of` makes one."""
+
+
+class Loader(LoaderMixin, PooledLoader, data.DataLoader[Any]):
     """`options` may hold any of `DataLoader`'s, which is how Lightning builds a loader anew."""
 
     def __init__(self, feed: Feed, generator: object = None, **options: object) -> None:
@@ -40,7 +62,9 @@ class Loader(LoaderMixin, PooledLoader, DataLoader[Any]):
         own = {n: v for n, v in WorkerOptions.among(options)._asdict().items() if options.get(n)}
         own["pin_memory"] = checks.switch("pin_memory", options.get("pin_memory"))
         # Not the dataset: the base class would refuse a batch sampler if that is also iterable.
-        super().__init__(Dataset(), None, num_workers=feed.num_workers, generator=generator, **own)
+        super().__init__(
+            data.Dataset(), None, num_workers=feed.num_workers, generator=generator, **own
+        )
         ranks = RankSampler(feed.sampler)
         if (batches := self._given_batch_sampler(options)) is None:
             batches = feed.as_batch_sampler(lambda _sampler: BatchSampler.of(ranks))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 
 from unisample.backends.torch import private
 from unisample.loading.dtypes import COMMON_DTYPES, in_one_of
-from unisample.loading.structure import Array, map_leaves
+from unisample.loading.structure import map_leaves
+from unisample.protocols import Array
 
 DTYPES = COMMON_DTYPES | {np.dtype(f"uint{n}") for n in (16, 32, 64) if hasattr(torch, f"uint{n}")}
 
@@ -20,13 +20,13 @@ def from_array(array: Array) -> torch.Tensor:
     return torch.from_numpy(np.array(in_one_of(DTYPES, array, "torch"), order="C"))
 
 
-def pin_memory(batch: Any) -> Any:
+def pin_memory(batch: object) -> object:
     """What torch's loader pins, and the tensors in dataclasses, which it passes over."""
-    pin: Callable[[Any], Any] = private.pin_memory
+    pin: Callable[[object], object] = private.pin_memory
     return pin(batch) if hasattr(batch, "pin_memory") else map_leaves(pin(batch), torch.Tensor, pin)
 
 
-def reduce_tensor(tensor: torch.Tensor) -> Any:
+def reduce_tensor(tensor: torch.Tensor) -> object:
     """Pickle a tensor as the bytes that it spans, which the transport need not copy."""
     if tensor.requires_grad and not tensor.is_leaf:
         raise RuntimeError("a tensor in it is part of a gradient graph, so detach() it")
@@ -40,10 +40,17 @@ def reduce_tensor(tensor: torch.Tensor) -> Any:
     return _rebuild, (data, own.dtype, own.shape, own.stride(), tensor.requires_grad, vars(tensor))
 
 
-def _rebuild(data: Array, dtype: Any, shape: Any, strides: Any, grad: bool, more: Any) -> Any:
+def _rebuild(
+    data: Array,
+    dtype: torch.dtype,
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    grad: bool,
+    attributes: dict[str, object],
+) -> torch.Tensor:
     flat = torch.from_numpy(data) if data.size else torch.empty(0, dtype=dtype, device="cpu")
     tensor = flat.view(dtype).as_strided(shape, strides).detach().requires_grad_(grad)
-    vars(tensor).update(more)
+    vars(tensor).update(attributes)
     return tensor
 
 

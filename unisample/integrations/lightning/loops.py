@@ -137,7 +137,9 @@ def _resume(trainer: Trainer, loader: _Loader) -> None:
     # Under `max_steps` it would go on in the finished epoch's count, and so end the next epoch
     # before its first batch.
     fit_loop._restarting = fit_loop.epoch_loop.restarting = False
-    stateful = [each for each in fit_loop._combined_loader.flattened if is_stateful(each)]
+    stateful: list[object] = [
+        each for each in fit_loop._combined_loader.flattened if is_stateful(each)
+    ]
     for each, state in zip(stateful, fits[trainer], strict=False):
         if each is loader and {"format", "epoch"} <= state.keys():
             _load_between_epochs(loader, state, _epoch(trainer), is_alone=len(stateful) == 1)

@@ -15,6 +15,7 @@ from torch.utils.data import DistributedSampler
 from unisample.errors import InvalidValueError, warn
 from unisample.integrations.call_stack import callers
 from unisample.sampling.resumable import Resumable
+from unisample.sampling.sampler import Sampler
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -34,7 +35,8 @@ class Rebuildable(Resumable):
     Those don't name the plan, so each batch sampler has a class of its own, which holds it.
     """
 
-    _ranks: Any
+    core: Sampler
+    _ranks: Any  # the adapter's `RankSampler`
     _of: Callable[[object], Rebuildable]
 
     @classmethod

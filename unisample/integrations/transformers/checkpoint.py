@@ -16,6 +16,7 @@ from transformers import TrainingArguments
 from unisample.errors import StateError
 from unisample.integrations.transformers.loader import TrainerEpochs, TrainingLoader
 from unisample.protocols import State
+from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.steps import Steps, Tail
 
 FILE_NAME, FORMAT = "unisample_state.pt", 1
@@ -83,11 +84,11 @@ def load(loader: TrainingLoader, args: TrainingArguments, folder: str, global_st
     left = loader.core.remaining()
     ours = (state["epoch"], epochs.length - left) if left else (state["epoch"] + 1, 0)
     trainers = epochs.place(global_step)
-    if loader.core.allows_changes:
+    if isinstance(loader.core, ChangingSampler):
         loader.is_detached |= trainers != ours or bool(loader.core.changes)
-    if loader.is_detached:
+    if loader.is_detached and (coming := loader.core.coming()) is not None:
         is_resized = trainers != ours and math.prod(saved) != math.prod(now)
-        _check_epochs(loader.core.coming(), loader.core.tail, epochs, global_step, is_resized)
+        _check_epochs(coming, loader.core.tail, epochs, global_step, is_resized)
     elif trainers != ours:
         raise StateError(
             f"The trainer takes step {global_step} for batch {trainers[1]} of epoch {trainers[0]}, "

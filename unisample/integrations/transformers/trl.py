@@ -5,9 +5,7 @@ from __future__ import annotations
 import itertools
 
 from unisample import checks
-from unisample.data.concat import Concat
-from unisample.data.subset import Subset
-from unisample.data.view import passes_samples_on
+from unisample.data.views import Concat, Subset, passes_samples_on
 from unisample.errors import InvalidValueError
 from unisample.streams.mix import StreamMix
 
