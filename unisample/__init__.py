@@ -50,10 +50,10 @@ if TYPE_CHECKING:
     from unisample.api import batch_sampler as batch_sampler
     from unisample.api import loader as loader
     from unisample.backends.discovery import available_backends as available_backends
-    from unisample.data.concat import Concat as Concat
     from unisample.data.packed import Packed as Packed
     from unisample.data.split import split_dataset as split_dataset
-    from unisample.data.subset import Subset as Subset
+    from unisample.data.views import Concat as Concat
+    from unisample.data.views import Subset as Subset
     from unisample.errors import StateError as StateError
     from unisample.errors import UnisampleError as UnisampleError
     from unisample.errors import UnisampleWarning as UnisampleWarning
@@ -79,7 +79,7 @@ if TYPE_CHECKING:
     from unisample.sampling.resumable import Loader as Loader
     from unisample.streams.mix import StreamMix as StreamMix
     from unisample.streams.shard import Shard as Shard
-    from unisample.streams.worker_stream import StreamBatch as StreamBatch
+    from unisample.streams.worker import StreamBatch as StreamBatch
 else:
     __all__ = list(_HOMES)
 

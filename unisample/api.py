@@ -11,11 +11,11 @@ from unisample.backends.discovery import load_backend, lookup_of
 from unisample.backends.frameworks import seed_frameworks
 from unisample.backends.protocol import Backend
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
-from unisample.loading.collation import Collation, Sources
+from unisample.loading.collator import Collator, Sources
 from unisample.loading.feed import Feed
-from unisample.loading.rows import rows_for
-from unisample.loading.samples import SampleReader
+from unisample.loading.reading import SampleReader
 from unisample.loading.seeding import seed_generators
+from unisample.loading.stacking import rows_for
 from unisample.loading.stream_tasks import StreamTasks
 from unisample.loading.tasks import PlanTasks, Tasks
 from unisample.plans.mix import Mix
@@ -31,18 +31,18 @@ from unisample.sampling.resumable import BatchSampler, Loader
 from unisample.sampling.steps import Tail
 from unisample.streams.mix import StreamMix
 from unisample.streams.sampler import StreamSampler
-from unisample.workers.options import refuse_unused
+from unisample.workers.job import refuse_unused
 from unisample.world import Locator
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from unisample.backends.jittor.loader import Loader as JittorLoader
+    from unisample.backends.jittor.adapter import Loader as JittorLoader
     from unisample.backends.options import JittorOptions, PaddleOptions, TorchOptions
-    from unisample.backends.paddle.loader import Loader as PaddleLoader
-    from unisample.backends.paddle.sampler import BatchSampler as PaddleBatchSampler
+    from unisample.backends.paddle import BatchSampler as PaddleBatchSampler
+    from unisample.backends.paddle import Loader as PaddleLoader
+    from unisample.backends.torch.loader import BatchSampler as TorchBatchSampler
     from unisample.backends.torch.loader import Loader as TorchLoader
-    from unisample.backends.torch.sampler import BatchSampler as TorchBatchSampler
 
     _AnyPlan = Plan | StreamMix | Iterable[object] | None
 
@@ -209,14 +209,14 @@ def loader(
     drawn = dataset if plan is None and isinstance(dataset, StreamMix) else plan
     tasks: Tasks
     if isinstance(drawn, StreamMix):
-        tasks, collation = _stream_tasks(dataset, drawn, adapter, options, loading)
+        tasks, collator = _stream_tasks(dataset, drawn, adapter, options, loading)
         dataset = drawn
     else:
-        tasks, collation = _plan_tasks(dataset, drawn, adapter, options, loading)
+        tasks, collator = _plan_tasks(dataset, drawn, adapter, options, loading)
 
     seeding = functools.partial(seed_generators, functools.partial(seed_frameworks, adapter.seed))
     seed = seeding if checks.flag("seed_workers", seed_workers) else None
-    feed = Feed(dataset, tasks, num_workers, threads, collation, seed)
+    feed = Feed(dataset, tasks, num_workers, threads, collator, seed)
     made: Loader = adapter.loader(feed, **backend_options)
     Loader.register(type(made))
     # Training code looks for its own sampler on a loader. A framework's class refuses `setattr`.
@@ -234,10 +234,10 @@ class _Loading(NamedTuple):
     sources: Sources | None
     max_errors: int
 
-    def collation(self, dataset: object, adapter: Backend, source_count: int) -> Collation:
+    def collator(self, dataset: object, adapter: Backend, source_count: int) -> Collator:
         tensors = getattr(adapter, "tensors", None)
         default = adapter.collate
-        return Collation(self.collate_fn, dataset, default, tensors, self.sources, source_count)
+        return Collator(self.collate_fn, dataset, default, tensors, self.sources, source_count)
 
 
 def _sampler_options(
@@ -254,7 +254,7 @@ def _sampler_options(
 
 def _plan_tasks(
     data: object, given: object, adapter: Backend, options: SamplerOptions, loading: _Loading
-) -> tuple[PlanTasks, Collation]:
+) -> tuple[PlanTasks, Collator]:
     if given is None:
         raise InvalidTypeError("plan is missing. Pass one, such as Batches(dataset, batch_size).")
     dataset = checks.dataset("dataset", data)
@@ -271,16 +271,16 @@ def _plan_tasks(
             f"The dataset has {size} samples, but the plan is for {plan.size}. "
             "Build the plan from this dataset; for a Mix, pass plan.dataset."
         )
-    collation = loading.collation(dataset, adapter, len(mix.sources) if mix else 0)
-    reader = SampleReader(dataset, None if sources == "parts" else rows_for(collation.collate_fn))
+    collator = loading.collator(dataset, adapter, len(mix.sources) if mix else 0)
+    reader = SampleReader(dataset, None if sources == "parts" else rows_for(collator.collate_fn))
     source_of = mix.source_of if sources and mix else None
     sampler.note_readers(1 if loading.threads else loading.num_workers or 1)
-    return PlanTasks(sampler, reader, source_of, loading.max_errors), collation
+    return PlanTasks(sampler, reader, source_of, loading.max_errors), collator
 
 
 def _stream_tasks(
     dataset: object, mix: StreamMix, adapter: Backend, options: SamplerOptions, loading: _Loading
-) -> tuple[StreamTasks, Collation]:
+) -> tuple[StreamTasks, Collator]:
     options.refuse_batching()
     if dataset is not None and dataset is not mix:
         raise InvalidValueError("A StreamMix brings its own samples. Call loader(mix).")
@@ -294,7 +294,7 @@ def _stream_tasks(
         raise InvalidValueError("allow_changes=True needs a Mix, not a StreamMix. Leave it out.")
     if options.rotate and mix.setup.sharded:
         raise InvalidValueError(
-            "rotate=True has nothing to deal: with a callable source each rank mixes all sources "
+            "rotate=True has no use here: with a callable source each rank mixes all sources "
             "for itself. Leave it out."
         )
     sampler = StreamSampler(
@@ -306,8 +306,8 @@ def _stream_tasks(
         num_workers=loading.num_workers,
         threads=loading.threads,
     )
-    collation = loading.collation(dataset, adapter, len(mix.sources))
-    return StreamTasks(sampler, loading.num_workers), collation
+    collator = loading.collator(dataset, adapter, len(mix.sources))
+    return StreamTasks(sampler, loading.num_workers), collator
 
 
 def _check_options(names: list[str], known: Collection[str]) -> None:

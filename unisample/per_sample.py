@@ -16,7 +16,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.protocols import Array as Array  # SHIM
+from unisample.protocols import Array
 from unisample.tensors import tensor_as_array
 
 # The least normal float32. Jittor makes the processor take smaller ones for 0.

@@ -185,7 +185,7 @@ def test_rounding_in_floats_gets_a_warning_and_both_ways_out_work():
     assert list(map(len, us.split_dataset(range(90), [63, 27], 0))) == [63, 27]
 
 
-class Adopting:
+class ConvertingCollate:
     """It pickles as Hugging Face's streaming datasets do, so a plain copy shares its attributes."""
 
     transform = None
@@ -204,7 +204,7 @@ class Adopting:
 
 
 def test_a_transform_does_not_reach_the_original_through_its_state():
-    dataset = Adopting()
+    dataset = ConvertingCollate()
     dataset.transform = None
     first, second = us.split_dataset(dataset, (2, 2), 0, [{"transform": str}, {}])
     assert (type(first[0]), type(second[0]), dataset.transform) == (str, int, None)

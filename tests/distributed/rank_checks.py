@@ -160,7 +160,7 @@ def main(backend):
     found["accumulated"] = framework.train(pairs, parallel=False)
 
     if backend == "paddle":
-        from tests.trainers.paddle_fit import fit_both_ways
+        from tests.integrations.paddle_fit import fit_both_ways
 
         found["fit"] = fit_both_ways()
     report(rank, found)

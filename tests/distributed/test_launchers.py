@@ -11,7 +11,7 @@ import unisample as us
 from tests.distributed import rank_checks
 from tests.distributed.launchers import FRAMEWORKS, Launch, free_port, launch, reports
 from tests.distributed.rank_checks import MIX
-from tests.trainers import paddle_fit
+from tests.integrations import paddle_fit
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 from unisample.errors import UnisampleError
 from unisample.loading.collate import collate, map_arrays
-from unisample.loading.rows import Rows, allocator, rows_for, would_stow
+from unisample.loading.stacking import Rows, allocator, rows_for, would_stow
 from unisample.loading.structure import convert
 
 Point = collections.namedtuple("Point", "x y")

@@ -2,9 +2,13 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 import unisample as us
 from tests.strategies import flat, sampler
+from unisample.sampling.steps import rank_batches
+from unisample.world import World
 
 
 def on_ranks(plan, world, tail=None):
@@ -75,3 +79,13 @@ def test_any_step_can_be_had_alone(plan):
 def test_bad_input(plan, options, message):
     with pytest.raises(us.UnisampleError, match=message):
         us.batch_sampler(plan, backend="numpy", **options)
+
+
+@given(st.integers(1, 40), st.integers(1, 5), st.integers(1, 6), st.booleans())
+def test_a_stream_is_cut_as_a_sampler_cuts_a_plan(size, batch_size, ranks, drop_last):
+    assume(not drop_last or size >= batch_size * ranks)
+    plan = us.Batches(size, batch_size, drop_last=drop_last)
+    for rank in range(ranks):
+        batches = rank_batches(iter(range(size)), batch_size, drop_last, World(rank, ranks))
+        expected = us.batch_sampler(plan, backend="numpy", rank=rank, world_size=ranks)
+        assert list(batches) == list(expected)

@@ -11,8 +11,7 @@ from unisample.loading.feed import Feed, Workers, closing
 from unisample.order import hashing
 from unisample.sampling.iterator import attempt
 from unisample.sampling.resumable import Loader
-from unisample.workers.job import WorkerHooks
-from unisample.workers.options import WorkerOptions, refuse_unused
+from unisample.workers.job import WorkerHooks, WorkerOptions, refuse_unused
 from unisample.workers.pool import WorkerPool
 
 # The feed is made of these, and would not notice a change.

@@ -15,7 +15,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
-from unisample.files.yaml import read_yaml
+from unisample.files.documents import read_yaml
 
 _SCALARS = (str, int, float, type(None))
 

@@ -16,7 +16,7 @@ from unisample.data.labels import number_labels
 from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
 from unisample.data.views import Subset, shallow_copy
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest, warn
-from unisample.order.sorting import stable_order
+from unisample.order.indexing import stable_order
 from unisample.order.weights import whole_weights
 from unisample.protocols import Dataset
 from unisample.world import Locator, World, look_around

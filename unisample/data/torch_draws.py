@@ -13,7 +13,7 @@ import numpy as np
 from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidValueError
-from unisample.order.sorting import stable_order
+from unisample.order.indexing import stable_order
 from unisample.protocols import Array
 
 # From this size on, torch shuffles by another method.

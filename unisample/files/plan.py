@@ -32,12 +32,11 @@ from unisample.plans.distinct import Distinct
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.plans.mixing.spec import RULES
-from unisample.plans.multi_label import label_names
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.pk import PK
 from unisample.plans.plan import Plan
 from unisample.plans.repeated import Repeated
-from unisample.plans.weighted import Weighted
+from unisample.plans.weighted import Weighted, label_names
 
 VERSION = 1
 

@@ -26,7 +26,7 @@ from unisample.loading.tasks import Watcher
 from unisample.plans.plan import Plan
 from unisample.protocols import Dataset, Key
 from unisample.sampling.base import BaseSampler
-from unisample.sampling.iterator import Failed, LoopIterator, attempt
+from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps, Tail
@@ -302,7 +302,7 @@ class _Relay:
         yield from [None] * self._count
         loop: Any = iter(self._loader)
         for result in loop.results:
-            if not (type(result) is Failed and result.is_empty):
+            if not (type(result) is NoBatch and result.is_empty):
                 yield result
 
     def _start(self) -> tuple[int, int] | None:
@@ -323,7 +323,7 @@ class _RelayedDataset:
         return self._dataset[key]
 
     def __getitems__(self, batch: object) -> object:
-        if type(batch) is Failed:
+        if type(batch) is NoBatch:
             batch.raise_once()
         return batch
 

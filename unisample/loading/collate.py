@@ -10,7 +10,7 @@ import numpy as np
 
 from unisample.checks import show
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.rows import StowedRow, empty_batch, take_rows
+from unisample.loading.stacking import StowedRow, empty_batch, take_rows
 from unisample.loading.structure import (
     NUMERIC_KINDS,
     FieldPath,

@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from unisample.loading.collation import Collation
-from unisample.loading.failure import Failure
+from unisample.loading.collator import Collator
 from unisample.loading.fetch import Fetch
+from unisample.loading.pickled_error import PickledError
 from unisample.loading.tasks import Reseed, Tasks, Watcher
-from unisample.sampling.iterator import Failed, LoopIterator, attempt
+from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.sampler import Sampler
 
 _T = TypeVar("_T")
@@ -38,13 +38,13 @@ class Feed:
         tasks: Tasks,
         num_workers: int,
         threads: bool,
-        collation: Collation,
+        collator: Collator,
         reseed: Reseed,
     ) -> None:
         self.dataset, self.num_workers, self.threads = dataset, num_workers, threads
         self.sampler, self.is_stream, self._tasks = tasks.sampler, tasks.is_stream, tasks
-        self.collate_fn = collation.collate_fn
-        self.fetch = Fetch(tasks.read, collation, reseed, threads)
+        self.collate_fn = collator.collate_fn
+        self.fetch = Fetch(tasks.read, collator, reseed, threads)
 
     @property
     def skipped(self) -> list[tuple[int, BaseException]]:
@@ -81,9 +81,11 @@ class Feed:
         def answers(tasks: Iterable[Any]) -> Generator[tuple[Any, Any], None, None]:
             with closing((workers or self.here)(tasks)) as results:
                 for result in results:
-                    batch, outcome = (result, None) if type(result) is Failed else result
+                    batch, outcome = (result, None) if type(result) is NoBatch else result
                     if outcome is not None and (failure := outcome.failure) is not None:
-                        batch = Failed(failure.error()) if type(failure) is Failure else failure
+                        batch = (
+                            NoBatch(failure.error()) if type(failure) is PickledError else failure
+                        )
                     elif convert is not None:
                         batch = attempt(convert, batch)
                     yield batch, outcome and outcome.progress

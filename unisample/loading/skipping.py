@@ -8,19 +8,19 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from unisample.data.view import index_of, inner_key
+from unisample.data.views import index_of, inner_key
 from unisample.errors import warn
-from unisample.loading.failure import Failure, add_note
-from unisample.loading.rows import Rows, would_stow
-from unisample.loading.samples import SampleReader
+from unisample.loading.pickled_error import PickledError, add_note
+from unisample.loading.reading import SampleReader
+from unisample.loading.stacking import BatchStack, would_stow
 from unisample.loading.structure import map_leaves
 from unisample.plans.plan import MOST_SUBSTITUTES, Plan
 from unisample.protocols import Key
-from unisample.sampling.iterator import Failed
+from unisample.sampling.iterator import NoBatch
 
 _T = TypeVar("_T")
 # For each sample of a batch that failed, by its index: why, and the one in its place, if any.
-Failures = dict[int, tuple[Failure, int | None]]
+FailedSamples = dict[int, tuple[PickledError, int | None]]
 
 
 class SkippingReader:
@@ -29,19 +29,19 @@ class SkippingReader:
     def __init__(self, reader: SampleReader, plan: Plan | None) -> None:
         self._reader, self._plan = reader, plan
 
-    def __call__(self, keys: Sequence[Key], epoch: int) -> tuple[list[object], Failures]:
+    def __call__(self, keys: Sequence[Key], epoch: int) -> tuple[list[object], FailedSamples]:
         reader = self._reader
         if reader.in_bulk:
             with contextlib.suppress(Exception):
                 return _decoded(reader.dataset.__getitems__(list(keys))), {}
-        failures: Failures = {}
+        failures: FailedSamples = {}
         kept: list[Key] = []
         samples, rows = [], None
-        # Rows are for a batch whose size is known.
+        # BatchStack are for a batch whose size is known.
         as_array = None if self._plan is None else reader.as_array
         for key, sample in self._each(keys, epoch, failures):
             if not kept and as_array and would_stow(sample, as_array):
-                rows = Rows(len(keys), as_array)
+                rows = BatchStack(len(keys), as_array)
             samples.append(sample if rows is None else rows.stow(sample, len(kept)))
             kept.append(key)
         if reader.in_bulk and failures and kept:
@@ -51,7 +51,7 @@ class SkippingReader:
         return samples, failures
 
     def _each(
-        self, keys: Sequence[Key], epoch: int, failures: Failures
+        self, keys: Sequence[Key], epoch: int, failures: FailedSamples
     ) -> Iterator[tuple[Key, object]]:
         """The key and the sample of each one that the batch will hold. It fills `failures`."""
         for key in keys:
@@ -59,7 +59,7 @@ class SkippingReader:
                 try:
                     found = key, _decoded(self._reader.one(key))
                 except Exception as error:
-                    failures[index] = Failure(error), None
+                    failures[index] = PickledError(error), None
             if index in failures:
                 if self._plan is None:
                     continue
@@ -68,7 +68,7 @@ class SkippingReader:
             yield found
 
     def _substitute(
-        self, plan: Plan, key: Key, keys: Sequence[Key], epoch: int, failures: Failures
+        self, plan: Plan, key: Key, keys: Sequence[Key], epoch: int, failures: FailedSamples
     ) -> tuple[Key, object]:
         """The key and the sample of the first substitute that can be read."""
         index = index_of(key)
@@ -93,13 +93,13 @@ class Skipped:
 
     def __init__(self, limit: int, epoch: int) -> None:
         self._limit, self.epoch = limit, epoch
-        self._failures: dict[int, Failure] = {}
+        self._failures: dict[int, PickledError] = {}
 
     def listed(self) -> list[tuple[int, BaseException]]:
         """Each one's index and error."""
         return [(index, failure.error()) for index, failure in self._failures.items()]
 
-    def admit(self, failures: Failures) -> Failed | None:
+    def admit(self, failures: FailedSamples) -> NoBatch | None:
         """Count a batch's failures, and warn of each; or give the one that is too many."""
         for index, (failure, substitute) in failures.items():
             if index in self._failures:
@@ -112,7 +112,7 @@ class Skipped:
                     "epoch. loader.skipped lists the others. Mend them, or make a loader "
                     "with a higher one.",
                 )
-                return Failed(error)
+                return NoBatch(error)
             self._failures[index] = failure
             fate = "left out" if substitute is None else f"replaced by sample {substitute}"
             warn(
@@ -123,7 +123,7 @@ class Skipped:
         return None
 
 
-def without_left_out(failures: Failures, keys: list[Key], values: list[_T]) -> list[_T]:
+def without_left_out(failures: FailedSamples, keys: list[Key], values: list[_T]) -> list[_T]:
     """The values, one for each key, less those of the samples that were left out."""
     left_out = {index for index, (_, substitute) in failures.items() if substitute is None}
     return [value for key, value in zip(keys, values, strict=True) if index_of(key) not in left_out]

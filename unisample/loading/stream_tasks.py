@@ -9,16 +9,16 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from unisample.loading.batch_info import BatchInfo, current_batch
 from unisample.loading.skipping import Skipped
-from unisample.loading.tasks import Read, Reseed, TaskReader, Watcher
-from unisample.sampling.iterator import Failed
+from unisample.loading.tasks import Reseed, TaskReader, TaskSamples, Watcher
+from unisample.sampling.iterator import NoBatch
 from unisample.streams.loop import Answers
 from unisample.streams.sampler import StreamSampler
 from unisample.streams.worker import Progress, StreamTask, StreamWorker
 
-# A batch, or a `Failed` in its place, and what came back beside it.
+# A batch, or a `NoBatch` in its place, and what came back beside it.
 _Answer = tuple[object, Progress | None]
 # A step that has been read, and waits to be collated.
-_Step = tuple[Read, BatchInfo]
+_Step = tuple[TaskSamples, BatchInfo]
 # A step that only takes a thread's turn.
 _IDLE: _Step = ((None, None, None), BatchInfo(0, 0))
 # How many steps the loop's thread reads at once for each thread that collates.
@@ -50,7 +50,7 @@ class StreamTasks:
 
         with contextlib.closing(sampler.deliver(answers_noting_counts)) as batches:
             for batch in batches:
-                if type(batch) is not Failed:
+                if type(batch) is not NoBatch:
                     for watcher in watchers:
                         watcher(counts, sampler.has_length and not sampler.remaining())
                 yield batch
@@ -82,7 +82,7 @@ class StreamTasks:
 
         with contextlib.closing(answers(steps())) as results:
             for batch, progress in results:
-                if progress is not None or type(batch) is Failed:
+                if progress is not None or type(batch) is NoBatch:
                     unanswered -= 1
                     yield batch, progress
 
@@ -93,7 +93,7 @@ class _ReadStep:
     def __init__(self, worker: StreamWorker) -> None:
         self._worker = worker
 
-    def __call__(self, task: StreamTask, reseed: Reseed) -> Read:
+    def __call__(self, task: StreamTask, reseed: Reseed) -> TaskSamples:
         return _hand_over(_read_step(self._worker, task, reseed), None)
 
     def __copy__(self) -> _ReadStep:
@@ -107,7 +107,7 @@ def _read_step(worker: StreamWorker, task: StreamTask, reseed: Reseed) -> _Step:
     return (batch, sources, progress), BatchInfo(task.epoch, progress.key if progress else 0)
 
 
-def _hand_over(step: _Step, _reseed: Reseed) -> Read:
+def _hand_over(step: _Step, _reseed: Reseed) -> TaskSamples:
     read, info = step
     # Only the collate_fn gets a `batch_info`: a source is read across batches, and again to resume.
     current_batch.set(info)

@@ -9,7 +9,7 @@ from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
-from unisample.protocols import Array as Array  # SHIM
+from unisample.protocols import Array
 
 # The keys and positions that lead from a sample to one of its fields.
 FieldPath = tuple[object, ...]

@@ -8,14 +8,14 @@ import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from unisample.data.view import sizes
+from unisample.data.views import sizes
 from unisample.errors import warn
 from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
-from unisample.loading.samples import SampleReader
+from unisample.loading.reading import SampleReader
 from unisample.loading.skipping import Skipped, SkippingReader, without_left_out
 from unisample.order import hashing
 from unisample.plans.batches import Batches
-from unisample.sampling.iterator import Failed, attempt
+from unisample.sampling.iterator import NoBatch, attempt
 from unisample.sampling.route import Route
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
@@ -27,9 +27,9 @@ Reseed = Callable[[int], None] | None
 # stream it is told how many samples each source gave.
 Watcher = Callable[[list[Any], bool], object]
 # A task's samples, if it has any; their sources; and what its sampler wants to hear back.
-Read = tuple[list[Any] | None, list[int] | None, object]
+TaskSamples = tuple[list[Any] | None, list[int] | None, object]
 # It also sets `current_batch`.
-TaskReader = Callable[[Any, Reseed], Read]
+TaskReader = Callable[[Any, Reseed], TaskSamples]
 
 
 class Tasks(Protocol):
@@ -85,8 +85,8 @@ class PlanTasks:
                     if failures:
                         indices = without_left_out(failures, indices, indices)
                         too_many = attempt(skipped.admit, failures)
-                        batch = too_many or (batch if indices else Failed())
-                    for watcher in watchers if type(batch) is not Failed else ():
+                        batch = too_many or (batch if indices else NoBatch())
+                    for watcher in watchers if type(batch) is not NoBatch else ():
                         watcher(indices, route.taken + 1 == steps.count)
                     yield batch
 
@@ -128,12 +128,12 @@ class PlanTasks:
             )
 
 
-def _read_indices(reader: SampleReader, task: PlanTask, reseed: Reseed) -> Read:
+def _read_indices(reader: SampleReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
     _begin(task, reseed)
     return reader(task.indices), task.sources, None
 
 
-def _read_skipping(reader: SkippingReader, task: PlanTask, reseed: Reseed) -> Read:
+def _read_skipping(reader: SkippingReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
     _begin(task, reseed)
     samples, failures = reader(task.indices, task.epoch)
     if not failures:

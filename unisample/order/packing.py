@@ -14,9 +14,8 @@ import numpy as np
 
 from unisample.checks import Ints
 from unisample.order import hashing
+from unisample.order.indexing import spans, stable_order, starts_of
 from unisample.order.permutation import shuffled
-from unisample.order.sorting import stable_order
-from unisample.order.spans import spans, starts_of
 
 
 class Packing(NamedTuple):

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
-from unisample.data.view import packing_of
+from unisample.data.views import packing_of
 from unisample.errors import InvalidValueError
 from unisample.order.permutation import permute
 from unisample.plans.blocks import RUN, BlockOrder, Blocks, flag_or_blocks

@@ -18,7 +18,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
-from unisample.data.keys import number_keys
+from unisample.data.labels import number_keys
 from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
 from unisample.order.indexing import spans, stable_order, starts_of

@@ -11,8 +11,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
-from unisample.data.concat import Concat
-from unisample.data.view import packing_of
+from unisample.data.views import Concat, packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.plans.blocks import RUN, BlockOrder, Blocks
 from unisample.plans.buckets import Buckets
@@ -211,15 +210,6 @@ class Mix(Plan):
         )
         return {**super().fingerprint(epoch, position), "schedule": shorten(summary)}
 
-    def workings(self) -> Course:  # SHIM
-        return self.course  # SHIM
-
-    mix = property(lambda self: self)  # SHIM
-    _passes = property(lambda self: self.course.passes)  # SHIM
-    moment = property(lambda self: self.course.moment)  # SHIM
-    origin = property(lambda self: self.course.origin)  # SHIM
-    length = property(lambda self: self.course.length)  # SHIM
-
     def __repr__(self) -> str:
         runs = f", by='batch', run_length={self.run_length}" if self.by == "batch" else ""
         changes = f", schedule at {checks.show(list(self.schedule)[1:])}"
@@ -251,10 +241,7 @@ class Mix(Plan):
     def _notes(self, epoch: int, position: int) -> State:
         course = self.course
         notes = self.cached("names", lambda: course.spec.names(self.sizes))
-        if course.origin.when > (
-            0,
-            0,
-        ):  # which in format 1 comes only from `carrying_rounding_from`
+        if course.origin.when > (0, 0):  # in format 1, only after `carrying_rounding_from`
             return {**notes, "rounding": list(course.origin.when)}
         reached = epoch * course.full_length + position
         is_corrected = len(course.spec.schedule) > 1 and course.layout.corrects_before(reached)

@@ -13,8 +13,8 @@ from unisample import checks
 from unisample.checks import Ints
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.order import hashing
+from unisample.order.indexing import spans
 from unisample.order.permutation import permute
-from unisample.order.spans import spans
 from unisample.plans.blocks import BlockOrder
 from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten, stored_name, summarise

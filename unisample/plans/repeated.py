@@ -9,7 +9,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
-from unisample.data.view import packing_of
+from unisample.data.views import packing_of
 from unisample.order.permutation import permute
 from unisample.plans.plan import Plan, SamplePlan
 from unisample.protocols import SavedState, State

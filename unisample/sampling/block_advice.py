@@ -268,6 +268,3 @@ def _whole_steps(mix: Mix, number: int, processes: int) -> int | None:
     if mix.by != "sample" or not mix.course.sources[number].carries or not length % step:
         return None
     return -(-length // step) * step
-
-
-too_often = reopening_warning  # SHIM

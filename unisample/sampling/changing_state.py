@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from unisample import checks
-from unisample.data.view import packing_of
+from unisample.data.views import packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError
 from unisample.order.shares import ONE
 from unisample.plans.blocks import BlockOrder
@@ -48,10 +48,6 @@ class SavedSource(NamedTuple):
     weight: int | None
     progress: PassProgress
     error: int
-
-    @property  # SHIM
-    def place(self) -> PassProgress:  # SHIM
-        return self.progress  # SHIM
 
 
 class Saved(NamedTuple):

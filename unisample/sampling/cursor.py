@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from unisample import checks
 from unisample.errors import InvalidValueError, StateError, warn
-from unisample.sampling.iterator import Failed
+from unisample.sampling.iterator import NoBatch
 
 _T = TypeVar("_T")
 _ENDLESS_AND_EMPTY = (
@@ -197,7 +197,7 @@ class Cursor:
                 if loop.is_replaced:
                     loop.is_replaced, loop.is_stale = False, True
                     self._warn_once(_LOADED_INSIDE)
-                if has_failed := type(batch) is Failed:
+                if has_failed := type(batch) is NoBatch:
                     self._failed = loop
                     yield batch  # it counts as passed only once the caller goes on
                     self._failed = None

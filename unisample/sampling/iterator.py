@@ -1,7 +1,7 @@
 """What `iter(loader)` gives: a loop that goes on after an exception.
 
 An exception ends every generator that it passes through. So a batch's exception travels through
-those of a loop as a value, a `Failed`, and only the iterator at the very outside raises it.
+those of a loop as a value, a `NoBatch`, and only the iterator at the very outside raises it.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 _U = TypeVar("_U")
 
 
-class Failed:
+class NoBatch:
     """Stands in a batch's place. Without an error, the step has nothing to deliver."""
 
     def __init__(self, error: BaseException | None = None) -> None:
@@ -31,14 +31,14 @@ class Failed:
             raise self._errors.pop()
 
 
-def attempt(function: Callable[[_T], _U], value: _T | Failed) -> _U | Failed:
-    """`function(value)`, or a `Failed` if that raises or the value is one."""
-    if isinstance(value, Failed):
+def attempt(function: Callable[[_T], _U], value: _T | NoBatch) -> _U | NoBatch:
+    """`function(value)`, or a `NoBatch` if that raises or the value is one."""
+    if isinstance(value, NoBatch):
         return value
     try:
         return function(value)
     except Exception as error:
-        return Failed(error)
+        return NoBatch(error)
 
 
 class LoopIterator(Iterator[Any]):
@@ -58,7 +58,7 @@ class LoopIterator(Iterator[Any]):
             except BaseException as error:
                 self._ended_by = self._ended_by or type(error).__name__
                 raise
-            if type(result) is not Failed:
+            if type(result) is not NoBatch:
                 return result
             try:
                 result.raise_once()

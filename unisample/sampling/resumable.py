@@ -10,8 +10,7 @@ from unisample import checks
 from unisample.errors import InvalidValueError
 from unisample.plans.plan import Plan
 from unisample.protocols import SavedState, State
-from unisample.sampling.base import BaseSampler
-from unisample.sampling.base import Weights as Weights  # SHIM
+from unisample.sampling.base import BaseSampler, Weights
 
 if TYPE_CHECKING:
     from unisample.sampling.sampler import Sampler

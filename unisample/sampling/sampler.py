@@ -8,8 +8,7 @@ from typing import Any, TypeVar, cast
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
-from unisample.plans.changed_mix import ChangedMix, Origin
-from unisample.plans.mix import Mix
+from unisample.plans.mix import Mix, carrying_rounding_from
 from unisample.plans.plan import Plan
 from unisample.protocols import SavedState, State
 from unisample.sampling import block_state
@@ -147,11 +146,7 @@ class Sampler(FixedSettings, BaseSampler):
         """A small JSON object, the same on every rank, that says how far the run has come."""
         epoch, position = self._reached()
         plan, position = self._drawn, position or 0
-        origin = {}
-        if isinstance(plan, ChangedMix):
-            origin = {"rounding": list(plan.origin[:2])}
-            plan = plan.mix
-        fingerprint = plan.fingerprint(epoch, position) | plan._notes(epoch, position) | origin
+        fingerprint = plan.fingerprint(epoch, position) | plan._notes(epoch, position)
         blocks = block_state.note(plan)
         return write_state(fingerprint | blocks, epoch, position, plan.fingerprint(0, 0) | blocks)
 
@@ -256,7 +251,7 @@ class Sampler(FixedSettings, BaseSampler):
             isinstance(plan, Mix) and (rounding or "rounding" in notes)
         ):
             return place, None if plan is self.plan else plan
-        return place, _after_uncarried_rounding(plan, rounding or place)
+        return place, carrying_rounding_from(plan, *_rounding_place(rounding or place))
 
     def _setting(self, name: str, default: object) -> object:
         return getattr(self.plan, name, None)
@@ -290,12 +285,8 @@ class Sampler(FixedSettings, BaseSampler):
             warn(advice)
 
 
-def _after_uncarried_rounding(mix: Mix, place: object) -> ChangedMix:
-    """An earlier release let a schedule's rounding build up until `place`. Its sources go on from
-    where that left them.
-    """
-    if not isinstance(place, Sequence) or len(place) != 2:
-        raise damaged("rounding", place)
-    epoch, position = (whole_number("rounding", number) for number in place)
-    moment = ChangedMix(mix, Origin.first(mix), tolerance=math.inf).moment(epoch, position)
-    return ChangedMix(mix, moment._replace(errors=(0,) * len(mix.sources)))
+def _rounding_place(saved: object) -> tuple[int, int]:
+    """The epoch and the position up to which a release let a schedule's rounding build up."""
+    if not isinstance(saved, Sequence) or len(saved) != 2:
+        raise damaged("rounding", saved)
+    return whole_number("rounding", saved[0]), whole_number("rounding", saved[1])

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
 from unisample import checks
 from unisample.errors import InvalidValueError, OutOfRangeError
-from unisample.order.rotation import seats
+from unisample.order.permutation import rotated_offsets
 from unisample.plans.chunk import Chunk
 from unisample.plans.plan import Plan, batches_from
 from unisample.world import World
@@ -40,7 +41,7 @@ def epoch_length(plan: Plan, epoch: int) -> int:
     return plan.num_batches(epoch) if plan.has_whole_batches else plan.stream_length or 0
 
 
-def deal(left: int, world: World, tail: Tail) -> tuple[range, int | None]:
+def share_last_step(left: int, world: World, tail: Tail) -> tuple[range, int | None]:
     """A rank's part of the `left` samples or batches of a last step, and its spare one, if any."""
     if tail == "drop":
         return range(0), None
@@ -80,7 +81,7 @@ class Steps:
         self._lead = position % self._unit
         self._kept = self._end - (self._end - self._lead) % self._piece
         self._whole, left = divmod(max(0, self._kept - position), self._unit * world.size)
-        self._own, self._spare = deal(left // self._piece, world, tail)
+        self._own, self._spare = share_last_step(left // self._piece, world, tail)
         self.count = self._whole + (bool(self._own) or self._spare is not None)
         self.overall = self._whole + (left > 0 and tail != "drop")
 
@@ -108,7 +109,7 @@ class Steps:
         firsts = steps * ranks + self._position // self._unit
         if not self._rotates:
             return firsts + rank
-        turned = seats(firsts // ranks, rank, ranks, self.plan.seed, self.epoch)
+        turned = rotated_offsets(firsts // ranks, rank, ranks, self.plan.seed, self.epoch)
         return firsts + np.where(steps < self._whole, turned, rank)
 
     def samples(self) -> int:
@@ -170,3 +171,26 @@ class Steps:
         starts, lengths = np.array(windows, dtype=np.int64).T
         indices = plan.arrange(plan.windows(starts, lengths, self.epoch))
         return Chunk(indices, lengths.sum(keepdims=True))
+
+
+_T = TypeVar("_T")
+
+
+def rank_batches(
+    items: Iterable[_T], batch_size: int, drop_last: bool, world: World
+) -> Iterator[list[_T]]:
+    """What a sampler of `Batches` would give this rank. `batch_size` is per rank.
+
+    >>> [list(rank_batches("abcdefg", 2, False, World(rank, 2))) for rank in (0, 1)]
+    [[['a', 'b'], ['e', 'f']], [['c', 'd'], ['g', 'a']]]
+    """
+    stream, start = iter(items), world.rank * batch_size
+    step = list(islice(stream, batch_size * world.size))
+    spares = step[: world.size - 1]
+    while len(step) == batch_size * world.size:
+        yield step[start : start + batch_size]
+        step.clear()  # so that two steps of samples are never held at once
+        step.extend(islice(stream, batch_size * world.size))
+    if step and not drop_last:
+        own, spare = share_last_step(len(step), world, "pad")
+        yield step[own.start : own.stop] + ([] if spare is None else [spares[spare % len(spares)]])

@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from unisample.sampling.iterator import Failed
+from unisample.sampling.iterator import NoBatch
 from unisample.streams.comparison import Comparison
 from unisample.streams.state import RankState
 from unisample.streams.worker import StreamTask, WorkerStart
 
-# Gives each task's batch, or a `Failed`, and what comes back beside it, in the tasks' order. Plans
+# Gives each task's batch, or a `NoBatch`, and what comes back beside it, in the tasks' order. Plans
 # and streams each have their own kind of task.
 Answers = Callable[[Iterable[Any]], Generator[tuple[Any, Any], None, None]]
 
@@ -68,7 +68,7 @@ class StreamLoop:
         ended: set[int] = set()
         with contextlib.closing(answers(self._tasks())) as results:
             for turn, (batch, progress) in itertools.islice(enumerate(results), start.worker, None):
-                has_failed = type(batch) is Failed
+                has_failed = type(batch) is NoBatch
                 if progress is None:  # a source has failed, and the worker has lost its place
                     batch.raise_once()
                 self._comparison.add(progress.reports)

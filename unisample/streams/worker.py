@@ -20,7 +20,7 @@ from unisample.order import hashing
 from unisample.order.permutation import rotated_offsets
 from unisample.plans.batches import Batches
 from unisample.plans.mixing.spec import MixSpec
-from unisample.sampling.steps import Steps, Tail, deal
+from unisample.sampling.steps import Steps, Tail, share_last_step
 from unisample.streams.mixer import Draw, EpochSize, Mixer
 from unisample.streams.reader import Part, SourceReader
 from unisample.streams.state import Edition, MixState, SourceState
@@ -203,7 +203,9 @@ class StreamWorker:
             number = np.array([(mixer.taken // setup.batch_size - world.size) // world.size])
             offsets = rotated_offsets(number, *world, setup.seed, task.epoch)
             world = World(int(offsets[0]), world.size)
-        own, spare = deal(len(step) // self._piece, world, "exact" if is_whole else self._tail)
+        own, spare = share_last_step(
+            len(step) // self._piece, world, "exact" if is_whole else self._tail
+        )
         draws = step[own.start * self._piece : own.stop * self._piece]
         if spare is not None:
             draws += self._padding(task, worker, place, spare)

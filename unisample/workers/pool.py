@@ -13,8 +13,8 @@ from typing import Generic, Protocol, TypeVar
 
 from unisample import checks
 from unisample.errors import WorkerError
-from unisample.loading.failure import Failure
-from unisample.sampling.iterator import Failed
+from unisample.loading.pickled_error import PickledError
+from unisample.sampling.iterator import NoBatch
 from unisample.workers.job import GRACE, Job, Result, Task, WorkerHooks, WorkerOptions
 
 _Task_contra = TypeVar("_Task_contra", contravariant=True)
@@ -38,7 +38,7 @@ class WorkerGroup(Protocol[_Task_contra, _Result_co]):
     def send(self, number: int, task: _Task_contra) -> None:
         """Give a worker a task. This never waits."""
 
-    def receive(self, number: int, timeout: float) -> _Result_co | Failed:
+    def receive(self, number: int, timeout: float) -> _Result_co | NoBatch:
         """A worker's next result. A `timeout` of 0 is none."""
 
     def abandon(self) -> None:
@@ -77,14 +77,14 @@ class WorkerPool(Generic[Task, Result]):
 
     def map(
         self, tasks: Iterable[Task], *, seed: Callable[[], int] | None = None
-    ) -> Generator[Result | Failed, None, None]:
+    ) -> Generator[Result | NoBatch, None, None]:
         """Give `work(task)` for each task, in order. Task `k` goes to worker `k % num_workers`.
 
         At most `prefetch_factor * num_workers` tasks are taken beyond the results given. A loop
         that starts while another is unfinished gets workers of its own. If this loop starts
         processes, number `i` seeds `random` and `numpy.random` with `seed() + i`, or afresh.
 
-        An `Exception` from `work` is given as a `Failed`. A worker that dies, is stuck or can't
+        An `Exception` from `work` is given as a `NoBatch`. A worker that dies, is stuck or can't
         start raises an error, which ends the loop and its workers, persistent ones too.
         """
         options, count = self.options, self.num_workers
@@ -185,21 +185,21 @@ class Bundled(Generic[Task, Result]):
     def __init__(self, work: Callable[[Task], Result]) -> None:
         self._work = work
 
-    def __call__(self, tasks: list[Task]) -> list[Result | Failure]:
-        results: list[Result | Failure] = []
+    def __call__(self, tasks: list[Task]) -> list[Result | PickledError]:
+        results: list[Result | PickledError] = []
         for task in tasks:
             try:
                 results.append(self._work(task))
             except Exception as error:
-                results.append(Failure(error))
+                results.append(PickledError(error))
         return results
 
 
 def map_bundled(
-    pool: WorkerPool[list[Task], list[Result | Failure]],
+    pool: WorkerPool[list[Task], list[Result | PickledError]],
     tasks: Iterable[Task],
     seed: Callable[[], int],
-) -> Generator[Result | Failed, None, None]:
+) -> Generator[Result | NoBatch, None, None]:
     """`pool.map` for `Bundled` work: several tasks share a message while they are very small.
 
     A batch of tiny samples takes less time to make than to send. Bundles read further ahead than
@@ -220,7 +220,7 @@ def map_bundled(
         while True:
             began, waiting = time.perf_counter(), []
             for reply in islice(replies, count):
-                if isinstance(reply, Failed):  # it could not be sent, and may hold many batches
+                if isinstance(reply, NoBatch):  # it could not be sent, and may hold many batches
                     reply.raise_once()
                 else:
                     waiting.append(reply)
@@ -238,6 +238,6 @@ def map_bundled(
                 size = max(1, min(fits, 2 * taken, LARGEST_BUNDLE))
 
 
-def _take_first(bundle: list[Result | Failure]) -> Result | Failed:
+def _take_first(bundle: list[Result | PickledError]) -> Result | NoBatch:
     result = bundle.pop(0)
-    return Failed(result.error()) if isinstance(result, Failure) else result
+    return NoBatch(result.error()) if isinstance(result, PickledError) else result

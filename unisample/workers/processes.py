@@ -27,10 +27,10 @@ from typing import Any, Generic, NamedTuple, NoReturn
 import numpy as np
 
 from unisample.errors import InvalidTypeError, UnsendableError, WorkerError
-from unisample.loading.failure import Failure, add_note
-from unisample.loading.rows import allocator
+from unisample.loading.pickled_error import PickledError, add_note
+from unisample.loading.stacking import allocator
 from unisample.order import hashing
-from unisample.sampling.iterator import Failed
+from unisample.sampling.iterator import NoBatch
 from unisample.workers import signals
 from unisample.workers.channel import Channel
 from unisample.workers.job import (
@@ -55,7 +55,7 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 class _BrokenWorker(NamedTuple):
     """The reply of a worker that could not start, or was told to exit. It ends the loop."""
 
-    cause: Failure
+    cause: PickledError
 
 
 class _Worker:
@@ -144,7 +144,7 @@ class WorkerProcesses(Generic[Task, Result]):
         worker.owed += 1
         worker.channel.send(b"", pickled)
 
-    def receive(self, number: int, timeout: float) -> Result | Failed:
+    def receive(self, number: int, timeout: float) -> Result | NoBatch:
         for worker in self._workers:
             worker.receiver.give_back()
         worker = self._workers[number]
@@ -152,14 +152,14 @@ class WorkerProcesses(Generic[Task, Result]):
             message = worker.channel.take() or self._wait(number, timeout)
             worker.owed -= 1
             worker.has_replied = True
-            reply: Result | Failure | _BrokenWorker = worker.receiver.load(*message)
+            reply: Result | PickledError | _BrokenWorker = worker.receiver.load(*message)
             if not worker.unwanted:
                 break
             worker.unwanted -= 1
         if isinstance(reply, _BrokenWorker):
             self.stop()
             raise reply.cause.error()
-        return Failed(reply.error()) if isinstance(reply, Failure) else reply
+        return NoBatch(reply.error()) if isinstance(reply, PickledError) else reply
 
     def abandon(self) -> None:
         for worker in self._workers:
@@ -317,7 +317,7 @@ def _worker_main(
         _prepare(job, WorkerInfo(number, count, seed, job.dataset))
     except BaseException as error:
         add_note(error, f"Raised while worker {number} was starting.")
-        reply = pickle.dumps(_BrokenWorker(Failure(error)))
+        reply = pickle.dumps(_BrokenWorker(PickledError(error)))
         while _next_message(channel):
             channel.send(b"", reply)
         return
@@ -330,9 +330,9 @@ def _answer(work: Callable[[Task], object], task: bytearray, sender: Sender) -> 
     try:
         box = [work(pickle.loads(task))]
     except Exception as error:
-        box = [Failure(error)]
+        box = [PickledError(error)]
     except BaseException as error:
-        box = [_BrokenWorker(Failure(error))]
+        box = [_BrokenWorker(PickledError(error))]
     try:
         sender.send(box)
     except Exception as error:
@@ -341,7 +341,7 @@ def _answer(work: Callable[[Task], object], task: bytearray, sender: Sender) -> 
             "Return only what can be pickled from the dataset and the collate_fn."
         )
         problem.__cause__ = error
-        sender.send([Failure(problem)])
+        sender.send([PickledError(problem)])
 
 
 def _next_message(channel: Channel) -> bytearray:

@@ -15,7 +15,7 @@ from concurrent import futures
 from concurrent.futures import Future
 from typing import Generic
 
-from unisample.sampling.iterator import Failed, attempt
+from unisample.sampling.iterator import NoBatch, attempt
 from unisample.workers.job import GRACE, Job, Result, Task, WorkerInfo, current_worker, timed_out
 
 # Seconds. A thread that is still inside a framework when the interpreter ends would abort it.
@@ -27,7 +27,7 @@ class WorkerThread(threading.Thread, Generic[Task, Result]):
 
     def __init__(self, job: Job[Task, Result], info: WorkerInfo) -> None:
         super().__init__(name=f"unisample-{info.id}", daemon=True)
-        self.inbox: queue.SimpleQueue[tuple[Task, Future[Result | Failed]] | None]
+        self.inbox: queue.SimpleQueue[tuple[Task, Future[Result | NoBatch]] | None]
         self.inbox = queue.SimpleQueue()
         self._job, self._info = job, info
 
@@ -65,7 +65,7 @@ class WorkerThreads(Generic[Task, Result]):
     """A `WorkerGroup`. Not an executor, whose threads would hold up the exit if one were stuck."""
 
     def __init__(self, job: Job[Task, Result], count: int, seed: int) -> None:
-        self._pending: list[deque[Future[Result | Failed]]] = [deque() for _ in range(count)]
+        self._pending: list[deque[Future[Result | NoBatch]]] = [deque() for _ in range(count)]
         self._threads: list[WorkerThread[Task, Result]] = []
         self._finalizer = weakref.finalize(self, _stop, self._threads, _AT_EXIT)
         for number in range(count):
@@ -79,11 +79,11 @@ class WorkerThreads(Generic[Task, Result]):
         return self._finalizer.alive and self._threads[0].is_alive()  # a fork takes none along
 
     def send(self, number: int, task: Task) -> None:
-        future: Future[Result | Failed] = Future()
+        future: Future[Result | NoBatch] = Future()
         self._pending[number].append(future)
         self._threads[number].inbox.put((task, future))
 
-    def receive(self, number: int, timeout: float) -> Result | Failed:
+    def receive(self, number: int, timeout: float) -> Result | NoBatch:
         future = self._pending[number].popleft()
         try:
             error = future.exception(timeout or None)

@@ -7,7 +7,7 @@ from unisample.backends.jittor.adapter import Hooks
 from unisample.backends.jittor.torch_api import *  # noqa: F403
 from unisample.backends.options import JittorOptions, names_of
 from unisample.loading.collate import collate
-from unisample.loading.collation import Tensors
+from unisample.loading.collator import Tensors
 from unisample.world.groups import jittor_group
 
 __all__ = ["backend"]

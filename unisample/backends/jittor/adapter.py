@@ -21,7 +21,6 @@ from unisample.backends.options import JittorOptions
 from unisample.backends.pooled import PooledLoader
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.collate import collate
-from unisample.loading.dtypes import with_plain_bools
 from unisample.loading.feed import Feed
 from unisample.loading.seeding import unseeded_draw
 from unisample.loading.structure import map_arrays
@@ -31,6 +30,7 @@ from unisample.sampling import resumable
 from unisample.sampling.cursor import never_empty
 from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.sampler import Sampler
+from unisample.tensors import with_plain_bools
 from unisample.workers.job import Reduced, Reducers, WorkerInfo, WorkerOptions, refuse_unused
 from unisample.workers.pool import WorkerPool
 from unisample.workers.threads import WorkerThread

@@ -19,8 +19,7 @@ from unisample.backends.options import PaddleOptions, names_of
 from unisample.backends.pooled import PooledLoader, in_background
 from unisample.errors import InvalidValueError, UnisampleError
 from unisample.loading.collate import collate
-from unisample.loading.collation import Tensors
-from unisample.loading.dtypes import COMMON_DTYPES, in_one_of
+from unisample.loading.collator import Tensors
 from unisample.loading.feed import Feed
 from unisample.loading.seeding import seed_numpy_as_frameworks_do
 from unisample.loading.structure import map_arrays, map_leaves
@@ -28,6 +27,7 @@ from unisample.plans.plan import Plan
 from unisample.protocols import Array
 from unisample.sampling import resumable
 from unisample.sampling.sampler import Sampler
+from unisample.tensors import COMMON_DTYPES, in_one_of
 from unisample.workers.job import Reduced, Reducers, WorkerInfo, WorkerOptions
 from unisample.world.groups import paddle_group
 

@@ -11,7 +11,7 @@ from unisample.backends.torch.collate import collate
 from unisample.backends.torch.loader import BatchSampler, Loader, RankSampler
 from unisample.backends.torch.tensors import from_array
 from unisample.backends.torch.worker import Hooks
-from unisample.loading.collation import Tensors
+from unisample.loading.collator import Tensors
 from unisample.sampling.sampler import Sampler
 from unisample.world.groups import torch_group
 

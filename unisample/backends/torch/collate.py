@@ -21,9 +21,9 @@ from unisample.loading.collate import (
     stack_alike,
 )
 from unisample.loading.collate import collate as stack_any
-from unisample.loading.dtypes import in_one_of
-from unisample.loading.rows import StowedRow, take_rows
+from unisample.loading.stacking import StowedRow, take_rows
 from unisample.protocols import Array
+from unisample.tensors import in_one_of
 
 # One field of each sample. The first one's type has chosen the function that it is passed to.
 _Fields = Sequence[Any]

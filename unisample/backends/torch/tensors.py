@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from unisample.backends.torch import private
-from unisample.loading.dtypes import COMMON_DTYPES, in_one_of
 from unisample.loading.structure import map_leaves
 from unisample.protocols import Array
+from unisample.tensors import COMMON_DTYPES, in_one_of
 
 DTYPES = COMMON_DTYPES | {np.dtype(f"uint{n}") for n in (16, 32, 64) if hasattr(torch, f"uint{n}")}
 

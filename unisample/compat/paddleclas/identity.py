@@ -12,11 +12,10 @@ from unisample.checks import Floats, Ints
 from unisample.compat.paddle.samplers import BatchSampler, DistributedBatchSampler
 from unisample.compat.paddleclas.base import ClasSampler, Options, literal
 from unisample.compat.ranks import RankPlan, ReplanningSampler
-from unisample.data.concat import Concat
 from unisample.data.labels import Labels, number_labels
-from unisample.data.subset import Subset
+from unisample.data.views import Concat, Subset
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
-from unisample.order.sorting import stable_order
+from unisample.order.indexing import stable_order
 from unisample.plans.chunk import Chunk
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source

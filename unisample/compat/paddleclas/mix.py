@@ -25,7 +25,7 @@ from unisample.compat.paddleclas.config import (
     with_literals,
 )
 from unisample.compat.ranks import RankPlan
-from unisample.data.concat import Concat
+from unisample.data.views import Concat
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.chunk import Chunk

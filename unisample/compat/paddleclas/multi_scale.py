@@ -13,8 +13,8 @@ from unisample.checks import Floats, Ints
 from unisample.compat.paddleclas.base import ClasSampler, Options, literal
 from unisample.compat.ranks import Planner, RankPlan, ReplanningSampler
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.order.indexing import spans, starts_of
 from unisample.order.permutation import permute, shuffled
-from unisample.order.spans import spans, starts_of
 from unisample.plans.chunk import Chunk
 from unisample.plans.multi_scale import MultiScale
 from unisample.plans.plan import Plan, SamplePlan

@@ -8,8 +8,8 @@ from typing import Any
 
 from unisample.compat.foreign import ForeignOrder
 from unisample.compat.ordered import Order, Ordered
-from unisample.compat.placement import PlacedSampler, Placement, sampler_backend
 from unisample.compat.ported import PortedBatchSampler
+from unisample.compat.ranks import RankPlan, ReplanningSampler, sampler_backend
 from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.samplers import DistributedSampler
 from unisample.plans.plan import Plan, linked
@@ -43,9 +43,11 @@ class BatchSampler(PortedBatchSampler):
         self._follow(core, backend, sampler=sampler, drop_last=drop_last)
 
 
-def batches_over(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan]) -> PlacedSampler:
+def batches_over(
+    sampler: Any, size: int | None, plan_of: Callable[[Order], Plan]
+) -> ReplanningSampler:
     """The core for a plan over an index sampler's order."""
-    return PlacedSampler(functools.partial(_place, sampler, size, plan_of), locator_of(sampler))
+    return ReplanningSampler(functools.partial(_place, sampler, size, plan_of), locator_of(sampler))
 
 
 def locator_of(sampler: Any) -> Locator:
@@ -54,9 +56,9 @@ def locator_of(sampler: Any) -> Locator:
     return sampler._locator if is_ours else Locator(0, 1)
 
 
-def _place(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], _: World) -> Placement:
+def _place(sampler: Any, size: int | None, plan_of: Callable[[Order], Plan], _: World) -> RankPlan:
     order, world = order_of("sampler", sampler, size, None)
-    return Placement(following(plan_of(order), order, sampler), world or ALONE)
+    return RankPlan(following(plan_of(order), order, sampler), world or ALONE)
 
 
 def following(plan: Plan, order: Order, sampler: Any) -> Plan:

@@ -11,7 +11,7 @@ from unisample import checks
 from unisample.backends.discovery import load_backend
 from unisample.compat.native import become, has_own_iter, native_class, plain_class, state_of
 from unisample.compat.ordered import Order, Ordered
-from unisample.compat.placement import sampler_backend
+from unisample.compat.ranks import sampler_backend
 from unisample.plans.foreign import Batched, LinkedBatches
 from unisample.plans.links import EpochLink
 from unisample.plans.plan import Plan, linked

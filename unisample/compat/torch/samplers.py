@@ -12,7 +12,7 @@ import numpy as np
 from unisample import checks
 from unisample.compat.native import derived, has_own_iter
 from unisample.compat.ordered import Order, Sequential
-from unisample.compat.placement import PlacedSampler, Placement, locator_on, sampler_backend
+from unisample.compat.ranks import RankPlan, ReplanningSampler, locator_on, sampler_backend
 from unisample.compat.torch.generator import GeneratorLink, given_seed
 from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.orders import TorchDistributed, TorchRandom
@@ -192,10 +192,10 @@ class DistributedSampler(Located, IndexSampler, metaclass=_WithLoadersSampler):
         if options.locator[:2] != (None, None) or not self._has_its_order:
             return super()._sampler_in_batches(batch_size, drop_last, options)
         place = functools.partial(self._place, batch_size, drop_last, options.tail)
-        return PlacedSampler(place, self._locator)
+        return ReplanningSampler(place, self._locator)
 
-    def _place(self, size: int, drop_last: bool, tail: Tail | None, world: World) -> Placement:
-        return Placement(self.batches(size, drop_last), world, tail)
+    def _place(self, size: int, drop_last: bool, tail: Tail | None, world: World) -> RankPlan:
+        return RankPlan(self.batches(size, drop_last), world, tail)
 
     @property
     def _has_its_order(self) -> bool:

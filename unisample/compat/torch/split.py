@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from unisample import checks
-from unisample.compat.placement import backend_group
+from unisample.compat.ranks import backend_group
 from unisample.compat.torch.generator import given_seed
 from unisample.data.split import check_lengths, split_dataset, split_seed
-from unisample.data.subset import Subset
 from unisample.data.torch_draws import torch_counts
+from unisample.data.views import Subset
 
 
 def random_split(

@@ -16,8 +16,7 @@ from unisample.compat.ranks import sampler_backend
 from unisample.compat.torch.batch_sampler import batches_over
 from unisample.data.labels import number_labels
 from unisample.errors import InvalidValueError
-from unisample.order.sorting import stable_order
-from unisample.order.spans import spans, starts_of
+from unisample.order.indexing import spans, stable_order, starts_of
 from unisample.plans.chunk import Chunk
 from unisample.protocols import Dataset
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.compat.torchdistill.cache import load_cache
-from unisample.data.view import View, read_many
+from unisample.data.views import View, read_many
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.protocols import Dataset, Key
 

@@ -46,14 +46,6 @@ class Moment(NamedTuple):
     progress: tuple[PassProgress, ...]
     errors: tuple[int, ...]
 
-    @property  # SHIM
-    def places(self) -> tuple[PassProgress, ...]:  # SHIM
-        return self.progress  # SHIM
-
-    @staticmethod  # SHIM
-    def first(mix: object) -> Moment:  # SHIM
-        return mix.course.origin  # type: ignore  # SHIM
-
     @property
     def when(self) -> tuple[int, int]:
         """Its epoch and its position, by which moments are ordered."""
@@ -105,9 +97,6 @@ class Course:
             starts = tuple(map(_at_epoch_start, origin.progress, sources))
             origin = origin._replace(end=self.full_length, progress=starts)
         self.origin: Moment = origin
-
-    def __iter__(self):  # type: ignore  # noqa  # SHIM
-        return iter((self.layout, self.passes, self.sources))  # SHIM
 
     def starting_at(self, origin: Moment, tolerance: float = TOLERANCE) -> Course:
         """The same mix's course from another origin."""

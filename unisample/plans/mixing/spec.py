@@ -12,7 +12,6 @@ from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.fingerprint import shorten
 from unisample.plans.mixing.source import Source
-from unisample.plans.mixing.source import check_sources as check_sources  # SHIM
 
 Rule = Literal["main", "shortest", "longest", "each_once"]
 Schedule = Mapping[int, Sequence[float]] | Mapping[float, Sequence[float]]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from unisample import checks
 from unisample.data.packed import Packed
-from unisample.data.view import parts_of
+from unisample.data.views import parts_of
 from unisample.errors import warn
 from unisample.plans.mixing.spec import MixSpec
 

@@ -14,7 +14,7 @@ from unisample.backends.jittor.adapter import to_var
 from unisample.backends.jittor.torch_api.error_types import also
 from unisample.data.views import Concat, Subset, reads_in_bulk
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.structure import Array
+from unisample.protocols import Array
 
 _T_co = TypeVar("_T_co", covariant=True)
 

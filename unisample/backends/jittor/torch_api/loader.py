@@ -28,12 +28,12 @@ from unisample.backends.jittor.torch_api.pipeline import (
 from unisample.backends.jittor.torch_api.reading import KeyReader, StreamReader, cut, until_all_end
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.loading.collate import collate
-from unisample.loading.collation import Adopting, Tensors, own_collate
+from unisample.loading.collator import ConvertingCollate, Tensors, own_collate
 from unisample.loading.structure import convert, map_arrays
 from unisample.order import hashing
 from unisample.plans.plan import count_batches
 from unisample.sampling.cursor import Cursor
-from unisample.sampling.iterator import Failed, attempt
+from unisample.sampling.iterator import NoBatch, attempt
 from unisample.sampling.sampler import Sampler
 from unisample.workers.pool import Bundled, WorkerPool, map_bundled
 from unisample.world import World
@@ -154,7 +154,7 @@ class DataLoader(BaseLoader, Generic[_T_co]):
             # Arrays, which cross to the training process without a copy, and become Vars there.
             assemble = collate if collate_fn is default_collate else convert
         if assemble is not collate:
-            assemble = Adopting(assemble, _TENSORS)
+            assemble = ConvertingCollate(assemble, _TENSORS)
         reader: KeyReader | StreamReader
         if is_iterable_dataset(options.dataset):
             reader = StreamReader(options.dataset, assemble, options.drop_last)
@@ -204,7 +204,7 @@ class DataLoader(BaseLoader, Generic[_T_co]):
         options, numbers = self._options, itertools.count(1)
 
         def watch(batch: Any) -> Any:
-            if type(batch) is Failed:
+            if type(batch) is NoBatch:
                 return batch
             number, length = next(numbers), self._told_length
             if length is not None and number > most_batches(options, length):
@@ -268,7 +268,7 @@ def default_collate(samples: Sequence[Any]) -> Any:
 
 def default_convert(sample: Any) -> Any:
     """What a `DataLoader` with `batch_size=None` and no `collate_fn` makes of a sample."""
-    return map_arrays(Adopting(convert, _TENSORS)(sample), to_var)
+    return map_arrays(ConvertingCollate(convert, _TENSORS)(sample), to_var)
 
 
 def _as_list(keys: Any) -> Any:

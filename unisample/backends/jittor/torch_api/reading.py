@@ -11,11 +11,11 @@ from unisample.backends.jittor.torch_api.datasets import has_rows, take_rows
 from unisample.backends.jittor.torch_api.error_types import collate_as_torch
 from unisample.errors import warn
 from unisample.loading.collate import collate
-from unisample.loading.failure import add_note
-from unisample.loading.rows import rows_for
-from unisample.loading.samples import SampleReader, note_batch
-from unisample.loading.sharding import rank_batches
-from unisample.sampling.iterator import Failed, attempt
+from unisample.loading.pickled_error import add_note
+from unisample.loading.reading import SampleReader, note_batch
+from unisample.loading.stacking import rows_for
+from unisample.sampling.iterator import NoBatch, attempt
+from unisample.sampling.steps import rank_batches
 from unisample.world import World
 
 
@@ -57,9 +57,9 @@ class StreamReader:
         self._batches: Iterator[Any] = iter(())
 
     def batches(self, batch_size: int | None, world: World) -> Generator[Any, None, None]:
-        """One pass, with a `Failed` for each exception. `batch_size` is per rank."""
+        """One pass, with a `NoBatch` for each exception. `batch_size` is per rank."""
         samples, counter = attempt(iter, self._dataset), itertools.count()
-        if isinstance(samples, Failed):
+        if isinstance(samples, NoBatch):
             return (yield samples)
         while True:
             counted = (sample for sample, _ in zip(samples, counter, strict=False))
@@ -70,7 +70,7 @@ class StreamReader:
             except Exception as error:
                 at = next(counter)
                 add_note(error, f"Raised while loading the sample at index {at} of the stream.")
-                failed = Failed(error)
+                failed = NoBatch(error)
             yield failed
             if inspect.isgenerator(samples):
                 return warn(
@@ -83,7 +83,7 @@ class StreamReader:
         loop, batch_size, world = task
         if loop != self._loop:
             self._loop, self._batches = loop, self.batches(batch_size, world)
-        if type(batch := next(self._batches, End)) is Failed:
+        if type(batch := next(self._batches, End)) is NoBatch:
             batch.raise_once()
         return batch
 

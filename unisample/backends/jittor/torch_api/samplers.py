@@ -16,11 +16,11 @@ from unisample.backends.jittor.torch_api.generator import SharedSeeds, check_gen
 from unisample.checks import Ints
 from unisample.data.torch_draws import torch_seed
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.sharding import rank_batches
 from unisample.order import hashing
 from unisample.order.permutation import permute
 from unisample.plans.plan import count_batches
 from unisample.plans.weighted import Weighted
+from unisample.sampling.steps import rank_batches
 from unisample.world import ALONE, Locator, look_around
 from unisample.world.groups import jittor_group
 from unisample.world.locator import Located

@@ -7,11 +7,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from unisample.data.view import passes_samples_on, sources_of
+from unisample.data.views import passes_samples_on, sources_of
 from unisample.errors import warn
 from unisample.loading.structure import NUMERIC_KINDS, map_leaves
-from unisample.protocols import Array
-from unisample.protocols import Collate as Collate  # SHIM
+from unisample.protocols import Array, Collate
 from unisample.tensors import tensor_as_array, tensor_types
 
 Sources = Literal["ids", "parts"]
@@ -24,7 +23,7 @@ class Tensors(NamedTuple):
     from_array: Callable[[Array], object] = np.asarray
 
 
-class Adopting:
+class ConvertingCollate:
     """A function of the caller's, whose other frameworks' tensors become the backend's."""
 
     def __init__(self, collate_fn: Collate, tensors: Tensors, arrays_too: bool = False) -> None:
@@ -34,14 +33,14 @@ class Adopting:
     def __call__(self, samples: list[object]) -> object:
         batch = self._collate_fn(samples)
         kinds = (*tensor_types(but=self._tensors.framework), *self._arrays)
-        return map_leaves(batch, kinds, self._adopt) if kinds else batch
+        return map_leaves(batch, kinds, self._convert) if kinds else batch
 
-    def _adopt(self, value: object) -> object:
+    def _convert(self, value: object) -> object:
         array = value if isinstance(value, np.ndarray) else tensor_as_array(value)
         return self._tensors.from_array(array) if array.dtype.kind in NUMERIC_KINDS else value
 
 
-class Collation:
+class Collator:
     """How samples become a batch. `sources` is the loader's argument of that name.
 
     Attributes:
@@ -61,7 +60,7 @@ class Collation:
             if function is default or tensors is None:
                 return function
             # Jittor's habit is to return arrays from `collate_batch`, and to get tensors.
-            return Adopting(function, tensors, arrays_too=function is not collate_fn)
+            return ConvertingCollate(function, tensors, arrays_too=function is not collate_fn)
 
         self._default, self._sources = default, sources
         datasets: Sequence[object] = [dataset] * (source_count if sources == "parts" else 1)

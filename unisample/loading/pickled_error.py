@@ -20,7 +20,7 @@ def add_note(error: BaseException, note: str) -> None:
         error.__dict__.setdefault("__notes__", []).append(note)
 
 
-class Failure:
+class PickledError:
     """An exception in a form that always survives pickling, and keeps no frame alive."""
 
     def __init__(self, error: BaseException) -> None:

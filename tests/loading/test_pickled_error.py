@@ -5,7 +5,7 @@ import traceback
 import pytest
 
 from unisample.errors import WorkerError
-from unisample.loading.failure import Failure, add_note
+from unisample.loading.pickled_error import PickledError, add_note
 
 
 class TwoArguments(Exception):
@@ -23,7 +23,7 @@ def carried(error):
     try:
         raise error
     except BaseException as caught:
-        failure = pickle.loads(pickle.dumps(Failure(caught)))
+        failure = pickle.loads(pickle.dumps(PickledError(caught)))
     with pytest.raises(BaseException) as info:  # noqa: PT011
         raise failure.error()
     return info.value

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from unisample import checks
-from unisample.data.view import reads_in_bulk
-from unisample.loading.failure import add_note
-from unisample.loading.rows import AsArray, Rows, would_stow
+from unisample.data.views import reads_in_bulk
+from unisample.loading.pickled_error import add_note
+from unisample.loading.stacking import AsArray, BatchStack, would_stow
 from unisample.protocols import Key
 
 
@@ -62,7 +62,7 @@ class SampleReader:
             for key in keys[:1]:
                 samples.append(dataset[key])
             if as_array and samples and would_stow(samples[0], as_array):
-                rows = Rows(len(keys), as_array)
+                rows = BatchStack(len(keys), as_array)
                 samples[0] = rows.stow(samples[0], 0)
                 for key in keys[1:]:
                     samples.append(rows.stow(dataset[key], len(samples)))

@@ -22,7 +22,7 @@ _LARGE_ROW_BYTES = 1 << 15
 _takers: list[tuple[object, AsArray]] = []
 
 
-class Rows:
+class BatchStack:
     """Copies the large arrays of each sample into their batch as soon as the sample is read.
 
     Holding all samples until `collate` doubles the memory. It is also slow: the C allocator gives
@@ -67,7 +67,7 @@ class StowedRow:
 
 
 def would_stow(sample: Any, as_array: AsArray) -> bool:
-    """Whether a sample has an array that `Rows` would take."""
+    """Whether a sample has an array that `BatchStack` would take."""
     kind = type(sample)
     if kind is tuple or kind is list or kind is dict:
         items = sample.values() if kind is dict else sample

@@ -1,1 +1,0 @@
-from unisample.backends.jittor.adapter import Loader as Loader  # SHIM

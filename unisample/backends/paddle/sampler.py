@@ -1,1 +1,0 @@
-from unisample.backends.paddle import BatchSampler as BatchSampler  # SHIM

@@ -1,1 +1,0 @@
-from unisample.backends.torch.loader import BatchSampler as BatchSampler  # SHIM

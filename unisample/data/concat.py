@@ -1,1 +1,0 @@
-from unisample.data.views import Concat as Concat  # SHIM

@@ -1,1 +1,0 @@
-from unisample.data.views import Subset as Subset  # SHIM

@@ -1,1 +1,0 @@
-from unisample.files.documents import read_yaml as read_yaml  # SHIM

@@ -1,1 +1,0 @@
-from unisample.order.permutation import rotated_offsets as seats  # noqa  # SHIM

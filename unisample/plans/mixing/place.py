@@ -1,1 +1,0 @@
-from unisample.plans.mixing.passes import PassProgress as Place  # noqa  # SHIM

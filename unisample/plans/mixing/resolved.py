@@ -1,1 +1,0 @@
-from unisample.plans.mixing.passes import ResolvedSource as ResolvedSource  # SHIM

@@ -1,1 +1,0 @@
-from unisample.plans.weighted import label_names as label_names  # SHIM

@@ -1,1 +1,0 @@
-from unisample.streams.worker import StreamBatch as StreamBatch  # SHIM
