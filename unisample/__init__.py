@@ -5,7 +5,7 @@ and after a restart.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
 
@@ -16,7 +16,7 @@ _HOMES = {
     "Batches": "plans.batches",
     "Blocks": "plans.blocks",
     "Buckets": "plans.buckets",
-    "Concat": "data.concat",
+    "Concat": "data.views",
     "Distinct": "plans.distinct",
     "Loader": "sampling.resumable",
     "Mix": "plans.mix",
@@ -31,9 +31,9 @@ _HOMES = {
     "Source": "plans.mixing.source",
     "SourceReport": "reports.report",
     "StateError": "errors",
-    "StreamBatch": "streams.worker_stream",
+    "StreamBatch": "streams.worker",
     "StreamMix": "streams.mix",
-    "Subset": "data.subset",
+    "Subset": "data.views",
     "UnisampleError": "errors",
     "UnisampleWarning": "errors",
     "Weighted": "plans.weighted",
@@ -83,7 +83,7 @@ if TYPE_CHECKING:
 else:
     __all__ = list(_HOMES)
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -7,7 +7,7 @@ type variable where it is handed back.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol, TypeGuard, TypeVar
+from typing import Any, Protocol, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Dataset(Protocol[_Sample_co]):
     def __getitem__(self, key: Any, /) -> _Sample_co: ...
 
 
+@runtime_checkable
 class SizedIterable(Protocol[_Sample_co]):
     """Any framework's sampler, of single indices or of batches."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import Any
 
 from unisample.backends.frameworks import WithOtherFrameworks
 from unisample.errors import InvalidValueError
-from unisample.loading.feed import Feed, Workers, closing
+from unisample.loading.feed import Convert, Feed, Workers, closing
+from unisample.loading.fetch import Fetched
 from unisample.order import hashing
-from unisample.sampling.iterator import attempt
+from unisample.sampling.iterator import NoBatch, attempt
 from unisample.sampling.resumable import Loader
 from unisample.workers.job import WorkerHooks, WorkerOptions, refuse_unused
 from unisample.workers.pool import WorkerPool
@@ -23,7 +23,7 @@ class PooledLoader(Loader):
     """Each loop takes the workers' options from the attributes, since trainers set some late."""
 
     feed: Feed
-    _pool: WorkerPool | None
+    _pool: WorkerPool[object, Fetched] | None
 
     @property
     def skipped(self) -> list[tuple[int, BaseException]]:
@@ -33,7 +33,7 @@ class PooledLoader(Loader):
         if self._pool is not None:
             self._pool.close()
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         is_changed = name in (*_FIXED, "threads") and value is not getattr(self, name, value)
         if (is_changed or name in _ARGUMENTS) and "_pool" in vars(self):
             raise InvalidValueError(
@@ -43,18 +43,20 @@ class PooledLoader(Loader):
             refuse_unused({name: value}, self.num_workers, threads=True)
         super().__setattr__(name, value)
 
-    def _follow(self, feed: Feed, options: Mapping[str, Any], hooks: WorkerHooks) -> None:
+    def _follow(self, feed: Feed, options: Mapping[str, object], hooks: WorkerHooks) -> None:
         """The end of a constructor. Attributes that a framework's class has set stay."""
         for name, value in WorkerOptions.among(options)._asdict().items():
             vars(self).setdefault(name, value)
         pool, count = None, feed.num_workers
         if count:
-            job = {
-                "dataset": feed.dataset,
-                "hooks": WithOtherFrameworks(hooks),
-                "hides_info": feed.is_stream,
-            }
-            pool = WorkerPool(feed.fetch, count, threads=feed.threads, **job)
+            pool = WorkerPool(
+                feed.fetch,
+                count,
+                threads=feed.threads,
+                dataset=feed.dataset,
+                hooks=WithOtherFrameworks(hooks),
+                hides_info=feed.is_stream,
+            )
         vars(self).update(feed=feed, core=feed.sampler, dataset=feed.dataset, _pool=pool)
         vars(self).update(num_workers=count, threads=feed.threads)
 
@@ -76,16 +78,15 @@ class PooledLoader(Loader):
 
 
 def in_background(
-    workers: Workers, convert: Callable[[Any], Any], ahead: int, start: Any = None
+    workers: Workers, convert: Convert, ahead: int, start: Callable[[int], object] | None = None
 ) -> Workers:
     """`workers`, with a thread that converts the next batches while the loop is busy with one."""
 
-    def work(pair: Any) -> Any:
-        return attempt(convert, pair[0]), pair[1]
+    def work(result: Fetched | NoBatch) -> Fetched | NoBatch:
+        return result if isinstance(result, NoBatch) else (attempt(convert, result[0]), result[1])
 
-    def converted(tasks: Iterable[Any]) -> Generator[Any, None, None]:
-        options = {"prefetch_factor": ahead, "worker_init_fn": start}
-        thread = WorkerPool(work, 1, threads=True, **options)
+    def converted(tasks: Iterable[object]) -> Generator[Fetched | NoBatch, None, None]:
+        thread = WorkerPool(work, 1, threads=True, prefetch_factor=ahead, worker_init_fn=start)
         with closing(workers(tasks)) as results:
             yield from thread.map(results)
 

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
+from unisample import checks, per_sample
 from unisample.checks import Ints
+from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.fingerprint import shorten, stored_name
+from unisample.plans.links import at_epoch, link_of
 from unisample.plans.plan import Plan, SamplePlan
+from unisample.protocols import SizedIterable
 
 
 class Order(ABC):
@@ -116,3 +121,63 @@ class Sequential(Order):
 
     def settings(self) -> dict[str, object]:
         return {**super().settings(), "shuffle": False}
+
+
+class ForeignOrder(Order):
+    """What the caller's own sampler of single indices yields, read once an epoch.
+
+    `size` is None where no dataset is known.
+    """
+
+    _stored_name = "ForeignOrder"
+
+    def __init__(
+        self,
+        name: str,
+        sampler: object,
+        size: int | None,
+        set_epoch: Callable[[int], None] | None = None,
+    ) -> None:
+        if not isinstance(sampler, SizedIterable):
+            raise InvalidTypeError(
+                f"{name} gave {checks.show(sampler)}, not a sampler. It needs __iter__ and __len__."
+            )
+        super().__init__(size or 0, len(sampler))
+        self._name, self._sampler, self._set_epoch = name, sampler, set_epoch
+        self._highest = checks.LARGEST if size is None else size - 1
+        self.link = link_of(sampler)
+        self._latest: tuple[int, Ints] | None = None
+
+    def indices(self, epoch: int) -> Ints:
+        if self._latest is None or self._latest[0] != epoch:
+            indices = per_sample.integers(self._name, self._read(epoch), self._highest)
+            if len(indices) != self.total:
+                raise InvalidValueError(
+                    f"{self._name} gave {len(indices)} indices in epoch {epoch}, and its len() was "
+                    f"{self.total}. Make it give that many in every epoch."
+                )
+            self._latest = (epoch, indices)
+        return self._latest[1]
+
+    def evidence(self, epoch: int) -> Ints:
+        return self.indices(epoch)
+
+    def fits(self, length: int) -> bool:
+        return self._highest in (checks.LARGEST, length - 1)
+
+    def advice(self, world_size: int) -> str | None:
+        if world_size == 1:
+            return None
+        return (
+            f"The {world_size} ranks share out the order of a {type(self._sampler).__name__}, and "
+            "overlap unless it is the same on each. Seed that sampler alike on all ranks."
+        )
+
+    def settings(self) -> dict[str, object]:
+        return {**super().settings(), "order": type(self._sampler).__name__}
+
+    def _read(self, epoch: int) -> list[object]:
+        if self.link is None and self._set_epoch is None:
+            return list(self._sampler)
+        with at_epoch(self._sampler, epoch, self.link):
+            return list(self._sampler)

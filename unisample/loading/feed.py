@@ -7,14 +7,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from unisample.loading.collator import Collator
-from unisample.loading.fetch import Fetch
+from unisample.loading.fetch import Fetch, Fetched
 from unisample.loading.pickled_error import PickledError
 from unisample.loading.tasks import Reseed, Tasks, Watcher
 from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.sampler import Sampler
 
 _T = TypeVar("_T")
-Workers = Callable[[Iterable[Any]], Iterable[Any]]
+# Gives what `Feed.fetch` gives for each task, or a `NoBatch` if that could not be sent back.
+Workers = Callable[[Iterable[object]], Iterable[Fetched | NoBatch]]
+# A backend's function from its own `collate`'s result to the framework's form.
+Convert = Callable[[Any], object]
 
 
 class Feed:
@@ -55,14 +58,14 @@ class Feed:
         """What `make` gives for the sampler, or None where that has no indices."""
         return make(self.sampler) if isinstance(self.sampler, Sampler) else None
 
-    def here(self, tasks: Iterable[Any]) -> Iterator[Any]:
+    def here(self, tasks: Iterable[object]) -> Iterator[Fetched]:
         """What workers would give for the tasks, made in this thread."""
         return (self.fetch(task, in_worker=False) for task in tasks)
 
     def loop(
         self,
         workers: Workers | None = None,
-        convert: Callable[[Any], Any] | None = None,
+        convert: Convert | None = None,
         watchers: Sequence[Watcher] = (),
     ) -> LoopIterator:
         """The batches of one loop, under the epoch rules. Nothing starts before the first `next`.
@@ -78,10 +81,10 @@ class Feed:
                 place of the indices.
         """
 
-        def answers(tasks: Iterable[Any]) -> Generator[tuple[Any, Any], None, None]:
+        def answers(tasks: Iterable[object]) -> Generator[tuple[object, object], None, None]:
             with closing((workers or self.here)(tasks)) as results:
                 for result in results:
-                    batch, outcome = (result, None) if type(result) is NoBatch else result
+                    batch, outcome = (result, None) if isinstance(result, NoBatch) else result
                     if outcome is not None and (failure := outcome.failure) is not None:
                         batch = (
                             NoBatch(failure.error()) if type(failure) is PickledError else failure
@@ -94,7 +97,7 @@ class Feed:
 
 
 @contextlib.contextmanager
-def closing(results: Iterable[Any]) -> Iterator[Iterable[Any]]:
+def closing(results: Iterable[_T]) -> Iterator[Iterable[_T]]:
     """Ends the workers at once, even while a traceback keeps the loop's frame alive."""
     results = iter(results)
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
 
 from unisample.loading.batch_info import current_batch
 from unisample.loading.collator import Collator
@@ -22,6 +21,10 @@ class Outcome:
         self.progress, self.failure = progress, failure
 
 
+# A task's batch, or None, and what comes back beside it.
+Fetched = tuple[object, Outcome | None]
+
+
 class Fetch:
     """A picklable function from a task to `(batch, outcome)`; that is an `Outcome` or None.
 
@@ -31,7 +34,7 @@ class Fetch:
     def __init__(self, read: TaskReader, collate: Collator, reseed: Reseed, threads: bool) -> None:
         self._read, self._collator, self._reseed, self._threads = read, collate, reseed, threads
 
-    def __call__(self, task: Any, *, in_worker: bool = True) -> tuple[Any, Outcome | None]:
+    def __call__(self, task: object, *, in_worker: bool = True) -> Fetched:
         in_process = in_worker and not self._threads
         samples = progress = None
         token = current_batch.set(None)

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from unisample.checks import Ints
 from unisample.data.views import sizes
 from unisample.errors import warn
 from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
@@ -15,6 +16,8 @@ from unisample.loading.reading import SampleReader
 from unisample.loading.skipping import Skipped, SkippingReader, without_left_out
 from unisample.order import hashing
 from unisample.plans.batches import Batches
+from unisample.protocols import Key
+from unisample.sampling.base import BaseSampler
 from unisample.sampling.iterator import NoBatch, attempt
 from unisample.sampling.route import Route
 from unisample.sampling.sampler import Sampler
@@ -27,27 +30,34 @@ Reseed = Callable[[int], None] | None
 # stream it is told how many samples each source gave.
 Watcher = Callable[[list[Any], bool], object]
 # A task's samples, if it has any; their sources; and what its sampler wants to hear back.
-TaskSamples = tuple[list[Any] | None, list[int] | None, object]
-# It also sets `current_batch`.
+TaskSamples = tuple[list[object] | None, list[int] | None, object]
+# A mix's `source_of`.
+SourceOf = Callable[[Any], Ints]
+# Reads its own kind of task, and sets `current_batch`.
 TaskReader = Callable[[Any, Reseed], TaskSamples]
 
 
 class Tasks(Protocol):
     """A sampler, as a loader sees it. `read` pickles, and runs in the workers."""
 
-    sampler: Any
     read: TaskReader
     is_stream: bool
     skipped: Skipped
 
-    def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
+    @property
+    def sampler(self) -> BaseSampler:
+        """What keeps the epoch and the position."""
+
+    def deliver(
+        self, answers: Answers, watchers: Sequence[Watcher]
+    ) -> Generator[object, None, None]:
         """One loop's batches. `answers` gives each task's batch and progress, in order."""
 
 
 class PlanTask(NamedTuple):
     """One batch of a plan. `key` stands for its place in the run; `sources` is None if unwanted."""
 
-    indices: list[Any]
+    indices: list[Key]
     epoch: int
     key: int
     in_order: bool
@@ -60,7 +70,7 @@ class PlanTasks:
     is_stream = False
 
     def __init__(
-        self, sampler: Sampler, reader: SampleReader, source_of: Any, max_errors: int
+        self, sampler: Sampler, reader: SampleReader, source_of: SourceOf | None, max_errors: int
     ) -> None:
         self.sampler, self._source_of, self._max_errors = sampler, source_of, max_errors
         self._dataset, self._sizes = reader.dataset, sizes(reader.dataset)
@@ -70,13 +80,15 @@ class PlanTasks:
             skipping = SkippingReader(reader, None if sampler.tail == "exact" else sampler.plan)
             self.read = functools.partial(_read_skipping, skipping)
 
-    def deliver(self, answers: Answers, watchers: Sequence[Watcher]) -> Generator[Any, None, None]:
-        def batches(route: Route) -> Generator[Any, None, None]:
+    def deliver(
+        self, answers: Answers, watchers: Sequence[Watcher]
+    ) -> Generator[object, None, None]:
+        def batches(route: Route) -> Generator[object, None, None]:
             self._check_sizes()
             skipped, first = self.skipped, route.steps
             if skipped.epoch != first.epoch or not first.position_after(0):
                 skipped = self.skipped = Skipped(self._max_errors, first.epoch)
-            sent: collections.deque[tuple[Steps, list[Any]]] = collections.deque()
+            sent: collections.deque[tuple[Steps, list[Key]]] = collections.deque()
             with contextlib.closing(answers(self._following(route, sent.append))) as results:
                 for batch, failures in results:
                     (steps, indices), self.skipped = sent.popleft(), skipped
@@ -93,7 +105,7 @@ class PlanTasks:
         return self.sampler.deliver_route(batches)
 
     def _following(
-        self, route: Route, note: Callable[[tuple[Steps, list[Any]]], None]
+        self, route: Route, note: Callable[[tuple[Steps, list[Key]]], None]
     ) -> Iterator[PlanTask]:
         """The tasks of a route through all its turns, so that the workers can stay."""
         steps = None
@@ -114,7 +126,7 @@ class PlanTasks:
             numbers = steps.numbers(done, len(chunk.lengths)).tolist()
             done += len(numbers)
             for number, indices in zip(numbers, chunk.lists(), strict=True):
-                sources = self._source_of and self._source_of(indices).tolist()
+                sources = None if self._source_of is None else self._source_of(indices).tolist()
                 yield PlanTask(indices, epoch, hashing.extend(key, number), in_order, sources)
 
     def _check_sizes(self) -> None:

@@ -7,7 +7,7 @@ A state from the middle of an epoch records that epoch's order, and is refused i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
+from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 
 import numpy as np
 
@@ -48,12 +48,14 @@ class Batched:
 class RecordedBatches(Plan):
     """What a batch sampler yields. `name` is what errors call it."""
 
-    def __init__(self, name: str, batch_sampler: Iterable[object], size: int, seed: int) -> None:
-        if not hasattr(batch_sampler, "__iter__"):
+    def __init__(
+        self, name: str, batch_sampler: object, size: int, seed: int, batch_size: int | None = None
+    ) -> None:
+        if not isinstance(batch_sampler, Iterable):
             raise InvalidTypeError(
                 f"{name} gave {checks.show(batch_sampler)}, not a batch sampler. It needs __iter__."
             )
-        super().__init__(size, None, seed)
+        super().__init__(size, batch_size, seed)
         self.name, self.batch_sampler = name, batch_sampler
         self._counts: dict[int, int] = {}
 
@@ -202,35 +204,3 @@ def _seed_of(parts: Iterable[object]) -> int:
     """For the workers, so that runs with other seeds get other augmentations."""
     seeds = (getattr(part, "seed", None) for part in parts)
     return next((int(seed) % 2**64 for seed in seeds if checks.is_integer(seed)), 0)
-
-
-class ForeignBatches(RecordedBatches):
-    """A registered batch sampler over a config's sampler.
-
-    `rank` is given if the batches are that rank's alone. Its workers are then seeded apart.
-    """
-
-    _stored_name = "ForeignBatches"
-
-    def __init__(
-        self,
-        name: str,
-        batch_sampler: Iterable[object],
-        size: int,
-        seed: int,
-        set_epoch: Callable[[int], None] | None,
-        rank: int | None,
-    ) -> None:
-        super().__init__(name, batch_sampler, size, seed)
-        self._set_epoch, self._rank = set_epoch, rank
-
-    def key(self, *words: int | str) -> int:
-        return super().key(*words, self._rank or 0)
-
-    def _is_alike_on_all_ranks(self) -> bool:
-        return self._rank is None
-
-    def _read(self, epoch: int) -> list[Ints]:
-        if self._set_epoch is not None:
-            self._set_epoch(epoch)
-        return super()._read(epoch)

@@ -184,8 +184,8 @@ class Stream:
             source = self.data if copier is None else self._copy(copier, number, edition)
         if self.is_told and edition is not Edition.UNTRACED:
             libraries.set_epoch(source, number % 2**31)
-        if (own := own or self._first_state) and is_stateful(source):
-            source.load_state_dict(copy.deepcopy(own.value))
+        if (own := own or self._first_state) and is_stateful(stateful := source):
+            stateful.load_state_dict(copy.deepcopy(own.value))
         return source
 
     def _is_changed_by_a_pass(self) -> bool:

@@ -203,9 +203,8 @@ class StreamWorker:
             number = np.array([(mixer.taken // setup.batch_size - world.size) // world.size])
             offsets = rotated_offsets(number, *world, setup.seed, task.epoch)
             world = World(int(offsets[0]), world.size)
-        own, spare = share_last_step(
-            len(step) // self._piece, world, "exact" if is_whole else self._tail
-        )
+        tail = "exact" if is_whole else self._tail
+        own, spare = share_last_step(len(step) // self._piece, world, tail)
         draws = step[own.start * self._piece : own.stop * self._piece]
         if spare is not None:
             draws += self._padding(task, worker, place, spare)

@@ -96,7 +96,7 @@ def _stack_tensors(batch: _Fields, *, collate_fn_map: _Functions | None = None) 
         arrays = [_as_row(row) if type(row) is torch.Tensor else None for row in batch]
         if all(a is not None for a in arrays) and (whole := stack_alike(arrays)) is not None:
             return torch.from_numpy(whole)
-    return torch.stack(batch)  # in a worker torch's own would take shared memory of its own
+    return torch.stack(list(batch))  # in a worker torch's own would take shared memory of its own
 
 
 def _transpose_lists(batch: _Fields, *, collate_fn_map: _Functions) -> object:

@@ -11,6 +11,7 @@ from unisample.backends.torch import private
 from unisample.loading.structure import map_leaves
 from unisample.protocols import Array
 from unisample.tensors import COMMON_DTYPES, in_one_of
+from unisample.workers.job import Reduced
 
 DTYPES = COMMON_DTYPES | {np.dtype(f"uint{n}") for n in (16, 32, 64) if hasattr(torch, f"uint{n}")}
 
@@ -26,12 +27,13 @@ def pin_memory(batch: object) -> object:
     return pin(batch) if hasattr(batch, "pin_memory") else map_leaves(pin(batch), torch.Tensor, pin)
 
 
-def reduce_tensor(tensor: torch.Tensor) -> object:
+def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     """Pickle a tensor as the bytes that it spans, which the transport need not copy."""
     if tensor.requires_grad and not tensor.is_leaf:
         raise RuntimeError("a tensor in it is part of a gradient graph, so detach() it")
     if not is_plain(tensor) or tensor.is_quantized:
-        return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+        reduced: Reduced = tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+        return reduced
     own = tensor.detach().resolve_conj().resolve_neg()
     span = 1 + sum((size - 1) * step for size, step in zip(own.shape, own.stride(), strict=True))
     if span > own.numel() or not own.numel():  # such as a column of a larger tensor

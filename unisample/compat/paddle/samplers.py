@@ -9,9 +9,8 @@ import numpy as np
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
-from unisample.compat.foreign import ForeignOrder
 from unisample.compat.native import derived
-from unisample.compat.ordered import Order, Ordered
+from unisample.compat.ordered import ForeignOrder, Order, Ordered
 from unisample.compat.ported import PortedBatchSampler
 from unisample.compat.ranks import RankPlan, ReplanningSampler, locator_on, sampler_backend
 from unisample.compat.torch.batch_sampler import following

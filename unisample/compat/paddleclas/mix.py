@@ -7,9 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from fractions import Fraction
 from typing import Any, NamedTuple, SupportsFloat
 
-import numpy as np
-
-from unisample import checks, per_sample
+from unisample import checks
 from unisample.checks import Ints
 from unisample.compat.config import Section
 from unisample.compat.paddle.samplers import DistributedBatchSampler
@@ -29,10 +27,11 @@ from unisample.data.views import Concat
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
 from unisample.order.weights import whole_weights
 from unisample.plans.chunk import Chunk
+from unisample.plans.foreign import RecordedBatches
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.plans.plan import Plan
-from unisample.protocols import Dataset, SizedIterable, has_epochs
+from unisample.protocols import Dataset, SizedIterable
 from unisample.world import World
 
 # The samplers whose order, as a source of a mix, is simply every sample once in a pass.
@@ -228,7 +227,7 @@ def _users_plan(dataset: Sized, config: Section, seed: int, world: World) -> Pla
     return RankBatches(config.path, made, size, batch_size, world.size)
 
 
-class RankBatches(Plan):
+class RankBatches(RecordedBatches):
     """A batch sampler as a source of a mix. Its batches are this rank's already.
 
     Each stands once for every rank, so that this rank's share of the mix has all of them. A mix
@@ -240,38 +239,33 @@ class RankBatches(Plan):
     def __init__(
         self, path: str, sampler: SizedIterable[object], size: int, batch_size: int, ranks: int
     ) -> None:
-        super().__init__(size, batch_size)
-        self._path, self._sampler, self._ranks = path, sampler, ranks
+        super().__init__(path, sampler, size, 0, batch_size)
+        self._ranks = ranks
         if len(sampler) > _LONGEST_PASS:
             raise InvalidValueError(
                 f"{path} gave a sampler of {len(sampler)} batches, and a mix reads a whole pass at "
                 "once. Return its plan instead."
             )
-        self._length = len(self._batches(0))
+        self._length = len(self.recorded(0))
 
     def num_batches(self, epoch: int = 0) -> int:
         return self._length * self._ranks
 
     def chunk(self, numbers: Ints, epoch: int) -> Chunk:
-        batches = self._batches(epoch)
-        picked = batches[numbers // self._ranks % len(batches)]
-        return Chunk(picked.ravel(), np.full(len(picked), picked.shape[1], dtype=np.int64))
+        return super().chunk(numbers // self._ranks % len(self.recorded(epoch)), epoch)
 
     def settings(self) -> dict[str, object]:
-        return {"batch_sampler": type(self._sampler).__name__, "num_replicas": self._ranks}
+        return {**super().settings(), "num_replicas": self._ranks}
 
-    def _batches(self, epoch: int) -> Ints:
-        return self.cached("batches", lambda: self._read(epoch), epoch)
+    def _is_alike_on_all_ranks(self) -> bool:
+        return False
 
-    def _read(self, epoch: int) -> Ints:
+    def _read(self, epoch: int) -> list[Ints]:
         """A pass, less its short batches, which PaddleClas's mix throws away too."""
-        if has_epochs(self._sampler):
-            self._sampler.set_epoch(epoch)
-        name = f"a batch from {self._path}"
-        batches = [per_sample.integers(name, batch, self.size - 1) for batch in self._sampler]
+        batches = super()._read(epoch)
         if (longest := max(map(len, batches), default=0)) != self.batch_size:
             raise InvalidValueError(
-                f"{self._path} gave batches of up to {longest} samples, and its ratio asks for "
+                f"{self.name} gave batches of up to {longest} samples, and its ratio asks for "
                 f"{self.batch_size}. Make it follow its batch_size argument, or change ratio."
             )
-        return np.stack([batch for batch in batches if len(batch) == longest])
+        return [batch for batch in batches if len(batch) == longest]

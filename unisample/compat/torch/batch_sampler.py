@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from unisample.compat.foreign import ForeignOrder
-from unisample.compat.ordered import Order, Ordered
+from unisample.compat.ordered import ForeignOrder, Order, Ordered
 from unisample.compat.ported import PortedBatchSampler
 from unisample.compat.ranks import RankPlan, ReplanningSampler, sampler_backend
 from unisample.compat.torch.index_sampler import IndexSampler

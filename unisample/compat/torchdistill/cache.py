@@ -160,9 +160,11 @@ class _TorchUnpickler(pickle.Unpickler):
         if dtype not in _DTYPES.values():
             raise pickle.UnpicklingError(f"{dtype!r} is not a type of tensor")
         data = self._archive.read(f"{self._folder}/data/{key}")
+        storage: Array
         if dtype == "bfloat16":  # the upper half of a float32
-            return (np.frombuffer(data, f"{self._order}u2").astype("u4") << 16).view("f4")
-        storage: Array = np.frombuffer(data, self._order + dtype).astype(dtype)
+            storage = (np.frombuffer(data, f"{self._order}u2").astype("u4") << 16).view("f4")
+        else:
+            storage = np.frombuffer(data, self._order + dtype).astype(dtype)
         return storage
 
 

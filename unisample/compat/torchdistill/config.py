@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from unisample import api, checks
 from unisample.backends.discovery import load_backend
+from unisample.checks import Ints
 from unisample.compat.config import Section, located
 from unisample.compat.ordered import Ordered
 from unisample.compat.ranks import RankPlan, ReplanningSampler
@@ -37,7 +38,7 @@ from unisample.compat.torchdistill.wrappers import (
     default_idx2subpath,
 )
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
-from unisample.plans.foreign import ForeignBatches
+from unisample.plans.foreign import RecordedBatches
 from unisample.plans.plan import Plan
 from unisample.protocols import Dataset
 from unisample.sampling.resumable import Loader
@@ -356,3 +357,35 @@ def _is_blank(section: Section) -> bool:
     """Whether a section holds only nulls and empty collections, as a template's does."""
     given = (value for value in section.values.values() if value is not None)
     return all(isinstance(value, (dict, list)) and not value for value in given)
+
+
+class ForeignBatches(RecordedBatches):
+    """A registered batch sampler over a config's sampler.
+
+    `rank` is given if the batches are that rank's alone. Its workers are then seeded apart.
+    """
+
+    _stored_name = "ForeignBatches"
+
+    def __init__(
+        self,
+        name: str,
+        batch_sampler: object,
+        size: int,
+        seed: int,
+        set_epoch: Callable[[int], None] | None,
+        rank: int | None,
+    ) -> None:
+        super().__init__(name, batch_sampler, size, seed)
+        self._set_epoch, self._rank = set_epoch, rank
+
+    def key(self, *words: int | str) -> int:
+        return super().key(*words, self._rank or 0)
+
+    def _is_alike_on_all_ranks(self) -> bool:
+        return self._rank is None
+
+    def _read(self, epoch: int) -> list[Ints]:
+        if self._set_epoch is not None:
+            self._set_epoch(epoch)
+        return super()._read(epoch)

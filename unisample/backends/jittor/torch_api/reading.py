@@ -31,7 +31,7 @@ class KeyReader:
     def __call__(self, task: Any) -> Any:
         if self._takes_rows and (rows := take_rows(self._dataset, task)):
             return rows
-        samples: object
+        samples: Any
         if self._is_batched:
             keys, samples = task, self._reader(task)
         else:
