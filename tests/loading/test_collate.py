@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 from unisample.errors import UnisampleError
 from unisample.loading.collate import collate, map_arrays
-from unisample.loading.stacking import Rows, allocator, rows_for, would_stow
+from unisample.loading.stacking import BatchStack, allocator, rows_for, would_stow
 from unisample.loading.structure import convert
 
 Point = collections.namedtuple("Point", "x y")
@@ -148,7 +148,7 @@ def test_samples_stowed_as_they_are_read_give_the_same_batch(last):
     samples = [({"x": np.full((99, 99), i / 3, d)}, i, "a") for i, d in enumerate(dtypes)]
     assert would_stow(samples[0], rows_for(collate))
     assert not would_stow((np.zeros(3), 1), rows_for(collate))
-    rows = Rows(3, rows_for(collate))
+    rows = BatchStack(3, rows_for(collate))
     stowed = [rows.stow(sample, at) for at, sample in enumerate(samples)]
     assert as_lists(collate(stowed)) == as_lists(collate(samples))
     assert collate(stowed)[0]["x"].dtype == last

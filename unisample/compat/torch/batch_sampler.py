@@ -45,7 +45,7 @@ class BatchSampler(PortedBatchSampler):
 def batches_over(
     sampler: Any, size: int | None, plan_of: Callable[[Order], Plan]
 ) -> ReplanningSampler:
-    """The core for a plan over an index sampler's order."""
+    """The sampler for a plan over an index sampler's order."""
     return ReplanningSampler(functools.partial(_place, sampler, size, plan_of), locator_of(sampler))
 
 
