@@ -52,7 +52,7 @@ class Mix(Plan):
         weights: each source's weight at the start of a run, as the smallest whole numbers.
         schedule: the same from each point of a run on, point 0 included.
 
-    >>> plan = Mix([Source(6, weight=3, main=True), Source(5, weight=1)], 4, shuffle=False)
+    >>> plan = Mix([us.Source(6, weight=3, main=True), us.Source(5, weight=1)], 4, shuffle=False)
     >>> plan.batch(1).tolist(), plan.source_of(plan.batch(1)).tolist()
     ([3, 4, 5, 7], [0, 0, 0, 1])
     """
