@@ -110,8 +110,9 @@ def size_of(name: str, data: object) -> int:
     if is_integer(data):
         return integer(name, data)
     if isinstance(data, (str, bytes)) or not hasattr(data, "__len__"):
+        problem = "is text" if isinstance(data, (str, bytes)) else "has no size"
         raise InvalidTypeError(
-            f"{name}={show(data)} has no size. Pass an integer or a dataset with __len__; "
+            f"{name}={show(data)} {problem}. Pass an integer or a dataset with __len__; "
             "sources of unknown length go into a StreamMix."
         )
     return length(data)

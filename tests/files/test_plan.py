@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import unisample as us
+from unisample.files.plan import _KINDS
 
 SAMPLES = Path(__file__).parents[2] / "examples" / "plans"
 LABELS = ["a", "b", "é", "a", "b", "é", "a", "a"]
@@ -88,7 +89,7 @@ def test_a_mix_with_every_key(load):
 def test_the_samples_load_and_have_every_kind():
     files = [path for path in SAMPLES.iterdir() if path.suffix in (".yaml", ".toml", ".json")]
     kinds = {type(us.load_plan(path)).__name__ for path in files}
-    assert kinds == {"Batches", "Buckets", "Mix", "MultiScale", "PK", "Repeated", "Weighted"}
+    assert kinds == {name.partition(".")[0] for name in _KINDS}
 
 
 def test_text_copied_from_a_web_page(load):

@@ -104,7 +104,7 @@ class ChangingSampler(Sampler):
         """A JSON object of format 2, the same on every rank."""
         course, (epoch, position) = self._changed.course, self._reached()
         loop = self._cursor.latest()
-        if loop is not None and loop.is_stale and isinstance(route := loop.position, Route):
+        if loop is not None and loop.is_stale and isinstance(route := loop.position_after, Route):
             # This loop has gone on after a load, with the mix that it began with.
             course = route.steps.plan.course if isinstance(route.steps.plan, Mix) else course
         now = _saved_moment(course, epoch, position or 0)

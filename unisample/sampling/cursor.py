@@ -63,7 +63,7 @@ class Start:
 
 
 class Loop:
-    """One loop's progress. `position` is told the batches delivered, or None after the last.
+    """One loop's progress. `position_after` is told the batches delivered, or None after the last.
 
     Attributes:
         is_saved: whether a state was taken of it since it last became the latest loop.
@@ -72,8 +72,10 @@ class Loop:
         is_stale: whether it has gone on after that.
     """
 
-    def __init__(self, start: Start, epoch: int, position: Callable[[int | None], Any]) -> None:
-        self.start, self.epoch, self.position = start, epoch, position
+    def __init__(
+        self, start: Start, epoch: int, position_after: Callable[[int | None], Any]
+    ) -> None:
+        self.start, self.epoch, self.position_after = start, epoch, position_after
         self.delivered, self.open, self.finished = 0, True, False
         self.is_saved, self.paused_at = False, 0
         self.is_replaced = self.is_stale = False
@@ -176,22 +178,22 @@ class Cursor:
                 raise StateError(_WHICH_LOOP)
             loop.is_saved, self._rival = True, None
         delivered = None if loop.finished else loop.delivered
-        return EpochPosition(loop.epoch, loop.position(delivered))
+        return EpochPosition(loop.epoch, loop.position_after(delivered))
 
     def follow(
         self,
         place: EpochPosition,
         batches: Iterable[_T],
-        position: Callable[[int | None], Any],
+        position_after: Callable[[int | None], Any],
         *,
         is_bare: bool = False,
     ) -> Generator[_T, None, None]:
-        """Deliver the batches of a loop that starts at `place`, which `coming` just gave.
+        """Deliver and count the batches of a loop that starts at `place`, which `coming` just gave.
 
         `is_bare` is for a sampler that someone else's loader may read ahead of its loop.
         """
         origin, outer = self._next, self._latest
-        loop = Loop(origin, place.epoch, position)
+        loop = Loop(origin, place.epoch, position_after)
         try:
             for count, batch in enumerate(batches, 1):
                 if loop.is_replaced:

@@ -203,7 +203,7 @@ class Sampler(FixedSettings, BaseSampler):
             was_left = left is not None and not left.finished and left.delivered > 1
             epoch, position = self._reached(is_saved=False) if was_left else self._cursor.coming()
             return EpochPosition(epoch, position or 0), None
-        route = cast(Route, loop.position)
+        route = cast(Route, loop.position_after)
         return EpochPosition(loop.epoch, route.steps.position_after(route.taken)), route
 
     def _begin(self) -> None:

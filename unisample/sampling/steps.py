@@ -80,10 +80,10 @@ class Steps:
         # After a resume under another batch size, batches are cut this much later than the plan's.
         self._lead = position % self._unit
         self._kept = self._end - (self._end - self._lead) % self._piece
-        self._whole, left = divmod(max(0, self._kept - position), self._unit * world.size)
+        self._full_steps, left = divmod(max(0, self._kept - position), self._unit * world.size)
         self._own, self._spare = share_last_step(left // self._piece, world, tail)
-        self.count = self._whole + (bool(self._own) or self._spare is not None)
-        self.overall = self._whole + (left > 0 and tail != "drop")
+        self.count = self._full_steps + (bool(self._own) or self._spare is not None)
+        self.overall = self._full_steps + (left > 0 and tail != "drop")
 
     def position_after(self, steps: int) -> int:
         """The position when every rank has taken this many of these steps."""
@@ -93,7 +93,7 @@ class Steps:
 
     def ending(self) -> tuple[int, int]:
         """The position that all ranks reach together, and how far they are then topped up."""
-        reached = self._position + self._whole * self.world.size * self._unit
+        reached = self._position + self._full_steps * self.world.size * self._unit
         if self._tail == "drop":
             return reached, 0
         spares = (reached - self._kept) // self._piece % self.world.size
@@ -110,13 +110,13 @@ class Steps:
         if not self._rotates:
             return firsts + rank
         turned = rotated_offsets(firsts // ranks, rank, ranks, self.plan.seed, self.epoch)
-        return firsts + np.where(steps < self._whole, turned, rank)
+        return firsts + np.where(steps < self._full_steps, turned, rank)
 
     def samples(self) -> int:
         """The samples in this rank's steps."""
         if not self.plan.has_whole_batches:
             pieces = len(self._own) + (self._spare is not None)
-            return self._whole * self._unit + pieces * self._piece
+            return self._full_steps * self._unit + pieces * self._piece
         if self.plan.batch_size is not None:
             return self.count * self.plan.batch_size
         return sum(len(chunk.indices) for chunk in self.chunks())
@@ -127,7 +127,7 @@ class Steps:
             raise OutOfRangeError(
                 f"step={step} is not one of the {self.count} steps of rank {self.world.rank}."
             )
-        if step == self._whole:
+        if step == self._full_steps:
             return self._last().indices
         return batches_from(self.plan, self.numbers(step, 1), self.epoch, self._lead).indices
 
@@ -139,7 +139,7 @@ class Steps:
         done, count = 0, 1
         # A plan that makes its batches one by one gains nothing by a long wait for many.
         samples = samples if type(self.plan).chunk is not Plan.chunk else 256
-        while len(part := self.numbers(done, min(count, self._whole - done))):
+        while len(part := self.numbers(done, min(count, self._full_steps - done))):
             chunk = batches_from(self.plan, part, self.epoch, self._lead)
             yield chunk
             done += len(part)
@@ -152,11 +152,11 @@ class Steps:
                 count = min(count, max(1, round(passes / met)))
             if self._position:  # as after a change, and the next may come soon
                 count = min(count, 8 * len(part))
-        if self.count > self._whole:
+        if self.count > self._full_steps:
             yield self._last()
 
     def _last(self) -> Chunk:
-        plan, start = self.plan, self._position + self._whole * self.world.size * self._unit
+        plan, start = self.plan, self._position + self._full_steps * self.world.size * self._unit
         if plan.has_whole_batches:
             if self._spare is None:
                 return plan.chunk(np.array([start + self._own.start], dtype=np.int64), self.epoch)

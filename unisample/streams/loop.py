@@ -55,7 +55,7 @@ class StreamLoop:
         # thrown away.
         self._steps_to_replay = self.now.steps if self.now.latest == self.now.starts else 0
 
-    def position(self, delivered: int | None) -> RankState:
+    def position_after(self, delivered: int | None) -> RankState:
         """For the cursor. No batch is read ahead of it, so the count adds nothing."""
         return self.now
 

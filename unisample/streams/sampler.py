@@ -157,7 +157,7 @@ class StreamSampler(BaseSampler):
     ) -> Iterator[object]:
         """Give a loop's batches, and move the cursor with each."""
         before = EpochPosition(place.epoch, start)
-        for count, batch in enumerate(self._cursor.follow(place, batches, loop.position)):
+        for count, batch in enumerate(self._cursor.follow(place, batches, loop.position_after)):
             # A peek must leave no trace. But trainers leave a loop at its last batch.
             if count or (self.has_length and not self.remaining()):
                 self._note_starts(place.epoch, loop.now)
