@@ -1,6 +1,7 @@
 """Ported samplers as classes, and samplers of any kind in `us.loader`."""
 
 import copy
+import itertools
 import pickle
 
 import pytest
@@ -397,6 +398,21 @@ def test_someone_elses_sampler_is_left_as_it_was():
     for _ in range(3):
         list(loader)
         assert [(name, type(v), v) for name, v in vars(sampler).items()] == [("epoch", int, 0)]
+
+
+@pytest.mark.parametrize("warm_up", [2, 99])
+def test_a_warm_up_does_not_make_someone_elses_sampler_repeat_an_epoch(warm_up):
+    def train(told):
+        sampler = Rotating()
+        loader = us.loader(DATA, sampler, backend="numpy")
+        list(itertools.islice(loader, warm_up))
+        for epoch in range(3):
+            {"sampler": sampler, "loader": loader}[told].set_epoch(epoch)
+            yield epoch_of(loader)
+
+    with pytest.raises(ValueError, match=r"Call loader\.set_epoch"):
+        list(train("sampler"))
+    assert list(train("loader")) == [at_epoch(Rotating(), epoch) for epoch in range(3)]
 
 
 def test_two_loaders_follow_someone_elses_sampler():

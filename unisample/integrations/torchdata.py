@@ -38,7 +38,7 @@ class StatefulLoop(itertools.chain[list[int]]):
 
     @classmethod
     def over(cls, core: Sampler) -> StatefulLoop:
-        batches = core.deliver(iter, is_bare=True)
+        batches = core.__iter__()
         loop = cls(batches)
         loop._batches, loop._core = batches, core
         return loop

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unisample import checks
-from unisample.errors import warn
+from unisample.errors import InvalidValueError, warn
 from unisample.protocols import has_epochs
 
 
@@ -55,6 +55,9 @@ class EpochLink:
     def note_finished(self, epoch: int) -> None:
         """A follower has loaded a state from this epoch's end."""
 
+    def check_not_behind(self, counted: range) -> None:
+        """A follower that has run these epochs by its own count hears of the latest call."""
+
     @contextlib.contextmanager
     def _reading(self, epoch: int) -> Iterator[bool]:
         """While a follower reads an epoch. It gives whether the caller has named that one."""
@@ -79,11 +82,11 @@ class AttributeLink(EpochLink):
 
     def __init__(self, sampler: object, attribute: str) -> None:
         self._sampler, self._attribute = sampler, attribute
-        self._seen = 0
+        self._seen = self._seen_before = 0
 
     def latest(self) -> NamedEpoch:
         if not self.is_being_read and (epoch := self._value()) != self._seen:
-            self._seen, self._is_as_named = epoch, True
+            self._seen_before, self._seen, self._is_as_named = self._seen, epoch, True
             self._named = NamedEpoch(int(epoch), self._named.calls + 1)
         return self._named
 
@@ -92,6 +95,16 @@ class AttributeLink(EpochLink):
         if self._seen == epoch:
             self._seen, self._is_as_named = epoch + 1, False
             self._restore()
+
+    def check_not_behind(self, counted: range) -> None:
+        # A call that named the epoch which the sampler had already has gone unseen.
+        if self._seen == self._seen_before + 1 and self._seen in counted:
+            raise InvalidValueError(
+                f"set_epoch({self._seen}) on the {type(self._sampler).__name__} names an epoch "
+                "that its loader has just given, and would repeat it. The loader counts each loop, "
+                f"a warm-up too, and can't see a set_epoch({self._seen_before}) that leaves the "
+                "sampler as it is. Call loader.set_epoch(epoch) in its place, in every epoch."
+            )
 
     def _restore(self) -> bool:
         wanted = self._seen

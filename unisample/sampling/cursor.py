@@ -86,6 +86,9 @@ class Cursor:
 
     `is_spent` says whether nothing is left of an epoch at a place. `confirm` may refuse a loop
     that turns out to be more than a peek.
+
+    Attributes:
+        counted: the epochs that loops have used up by its own count, since one was last named.
     """
 
     def __init__(
@@ -99,6 +102,7 @@ class Cursor:
         self._rival: Loop | None = None
         self._is_passed = False
         self._warned: set[str] = set()
+        self.counted = range(0)
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next loop at this epoch's start, or at a position just loaded in it."""
@@ -110,6 +114,7 @@ class Cursor:
         else:
             self._next = Start(EpochPosition(epoch), named=True)
         self._latest = self._rival = None
+        self.counted = range(0)
 
     def load(self, place: EpochPosition) -> None:
         """Start the next loop at a saved place."""
@@ -118,7 +123,7 @@ class Cursor:
         if (loop := self.running()) is not None:
             loop.is_replaced = True
         self._next, self._latest = Start(place, named=named, loaded=True), None
-        self._is_passed, self._rival = False, None
+        self._is_passed, self._rival, self.counted = False, None, range(0)
 
     def move(self, place: EpochPosition) -> None:
         """A skip or a change has put the run here. If the loop was only a peek, that holds too."""
@@ -225,6 +230,10 @@ class Cursor:
         if self._next is origin:
             if self._confirm is not None:
                 self._confirm()
+            if not (origin.named or origin.loaded):
+                self.counted = range(
+                    self.counted[0] if self.counted else place.epoch, place.epoch + 1
+                )
             self._next = Start(EpochPosition(place.epoch + 1))
 
     def _note_peek(self, origin: Start, peek: Loop, outer: Loop | None) -> None:

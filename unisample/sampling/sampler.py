@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from unisample import checks
@@ -82,7 +82,7 @@ class Sampler(FixedSettings, BaseSampler):
     def __len__(self) -> int:
         return self.steps().count
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __iter__(self) -> Generator[list[Any], None, None]:
         return self.deliver(iter, is_bare=True)
 
     def deliver(
@@ -185,8 +185,9 @@ class Sampler(FixedSettings, BaseSampler):
         """It has first caught up with `set_epoch` on the samplers that the plan was made from."""
         for link in self._links:
             if (latest := link.latest()) != self._heard.get(link):
-                self._heard[link] = latest
+                self._heard[link], counted = latest, self._own_cursor.counted
                 self._own_cursor.set_epoch(latest.epoch)
+                link.check_not_behind(counted)
         return self._own_cursor
 
     @property

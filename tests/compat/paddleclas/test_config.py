@@ -169,4 +169,5 @@ def test_a_sections_own_rank_overrules_the_builders(name):
 def test_a_loader_and_its_sampler_are_on_one_backend_without_a_name(backend, monkeypatch):
     monkeypatch.setenv("UNISAMPLE_BACKEND", backend)
     unnamed, named = (build_loader(People(), {"sampler": PK}, backend=b) for b in (None, backend))
-    assert type(unnamed.batch_sampler).__bases__ == type(named.batch_sampler).__bases__
+    modules = [[k.__module__ for k in type(x.batch_sampler).__mro__] for x in (unnamed, named)]
+    assert modules[0] == modules[1]

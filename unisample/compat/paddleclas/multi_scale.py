@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Generator, Iterable, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ TextKey = tuple[int, int, int, float | None]
 class _KeySampler(ReplanningSampler):
     """Yields PaddleOCR's keys in the place of its plan's rows."""
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __iter__(self) -> Generator[list[Any], None, None]:
         if isinstance(plan := self.plan, TextScales):
             return self.deliver(lambda steps: map(plan.keys, steps), is_bare=True)
         return super().__iter__()
