@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Each trainer that is in `fit`, with the loaders' states in the checkpoint that it resumes from.
 fits: weakref.WeakKeyDictionary[Trainer, list[State]] = weakref.WeakKeyDictionary()
+# Why a fit must not go on. Lightning's teardown would hide an error from `iter` behind its own.
+refusals: weakref.WeakKeyDictionary[Trainer, Exception] = weakref.WeakKeyDictionary()
 
 
 def callback_for_lightning() -> Callback:
@@ -48,7 +50,12 @@ class _Hooks:
         fit_loop = checkpoint.get("loops", {}).get("fit_loop", {})
         fits[trainer] = fit_loop.get("state_dict", {}).get("combined_loader", [])
 
+    def on_train_start(self, trainer: Trainer, module: object) -> None:
+        if trainer in refusals:
+            raise refusals.pop(trainer)
+
     def on_train_epoch_start(self, trainer: Trainer, module: object) -> None:
+        self.on_train_start(trainer, module)
         fits[trainer] = []  # the states are not for a loader that a later epoch makes
 
     def on_predict_start(self, trainer: Trainer, module: object) -> None:
@@ -59,6 +66,7 @@ class _Hooks:
     def teardown(self, trainer: Trainer, module: object, stage: str) -> None:
         if stage == "fit":
             fits.pop(trainer, None)
+            refusals.pop(trainer, None)
 
     def on_exception(self, trainer: Trainer, module: object, exception: BaseException) -> None:
         fits.pop(trainer, None)

@@ -15,11 +15,11 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from unisample.errors import InvalidValueError, StateError, warn
-from unisample.integrations.lightning import fits
+from unisample.errors import InvalidValueError, StateError, UnisampleError, warn
+from unisample.integrations.lightning import fits, refusals
 from unisample.integrations.lightning.rebuilding import Rebuildable
 from unisample.loading.tasks import Watcher
 from unisample.protocols import SavedState, State, is_stateful
@@ -73,7 +73,8 @@ def follow(loader: _Loader, loop: LoopIterator) -> LoopIterator:
         return loop
     fetcher, combined = trainer.fit_loop._data_fetcher, trainer.fit_loop._combined_loader
     if fetcher.iterator is None:  # `fit` has just set its loaders up
-        _resume(trainer, loader)
+        with _refusing_later(trainer):
+            _resume(trainer, loader)
 
     def batches() -> _Batches:
         if itself() not in combined._iterator.iterators:  # a loop of the user's, in a hook
@@ -105,6 +106,14 @@ def predict_watchers(loader: _Loader) -> list[Watcher]:
     seen: list[object] = []
     setattr(wrapper, "seen_batch_indices", seen)  # noqa: B010
     return [lambda indices, _is_last: seen.append(indices)]
+
+
+@contextlib.contextmanager
+def _refusing_later(trainer: Trainer) -> Iterator[None]:
+    try:
+        yield
+    except UnisampleError as error:
+        refusals[trainer] = error
 
 
 def _trainer_of(core: BaseSampler) -> Trainer | None:
