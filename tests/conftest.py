@@ -23,6 +23,7 @@ settings.load_profile("quick")
 BACKENDS = ("numpy", "torch", "paddle", "jittor")
 GROUPS = {
     "trainers": ("accelerate", "lightning", "torchdata", "datasets", "webdataset"),
+    "lightning": ("torch", "lightning"),
     "transformers": ("torch", "transformers", "accelerate", "datasets"),
     "torchdistill": ("torch", "torchdistill", "PIL"),
     "trl": ("trl", "sentence_transformers"),
@@ -56,7 +57,9 @@ def pytest_collection_modifyitems(config, items):
     kept, dropped = [], []
     for item in items:
         needs = {name for mark in item.iter_markers("needs") for name in mark.args} or {"numpy"}
-        joint = len(needs) > 1 or "trainers" in needs or "test_conformance" in item.nodeid
+        joint = (
+            len(needs) > 1 or needs & {"trainers", "lightning"} or "test_conformance" in item.nodeid
+        )
         wanted = joint or not config.getoption("together")
         (kept if wanted and needs <= under_test else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)

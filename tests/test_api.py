@@ -1,4 +1,5 @@
 import json
+import logging
 import subprocess
 import sys
 
@@ -77,3 +78,29 @@ def test_one_of_jittors_own_datasets_counts_its_samples_not_its_batches():
     assert batch.numpy().tolist() == [*range(40), 39]
     assert len(us.loader(native, us.Batches(native, 4), backend="jittor")) == 10
     assert [len(part) for part in us.split_dataset(native, (3, 1), 0)] == [30, 10]
+
+
+def test_a_sources_name_stays_text_wherever_it_is_shown(caplog):
+    name = "\x1b[2Jx\u202e"
+
+    def load(*sources):
+        plan = us.Mix([us.Source(range(8), 1, name="a"), *sources], 2, until=8)
+        return plan, us.loader(plan.dataset, plan, backend="numpy", allow_changes=True)
+
+    plan, loader = load(us.Source(range(8), 1, name=name))
+    with caplog.at_level(logging.INFO, "unisample"):
+        loader.load_state_dict(load()[1].state_dict())
+    with pytest.raises(us.StateError) as refusal:
+        load(us.Source(range(4), 1, name=name))[1].load_state_dict(loader.state_dict())
+    with pytest.warns(us.UnisampleWarning) as warned:
+        us.Mix([us.Source(2, 99, main=True), us.Source(8, 1, name=name)], 2)
+    for shown in (plan, us.inspect(plan), caplog.text, refusal.value, warned[0].message):
+        assert r"\x1b[2Jx\u202e" in str(shown)
+        assert str(shown).replace("\n", "").isprintable()
+
+
+def test_a_group_stands_in_place_of_the_rank():
+    with pytest.raises(ValueError, match="group came with rank"):
+        us.batch_sampler(us.Batches(4), backend="numpy", group=object(), rank=0)
+    with pytest.raises(TypeError, match="group=3 is not one process group"):
+        us.loader(range(4), us.Batches(4), backend="numpy", group=3)

@@ -4,6 +4,7 @@ import pytest
 
 import unisample as us
 from unisample.compat import paddle, paddleclas, torch, torchdistill
+from unisample.compat.torch import random_split
 from unisample.sampling.sampler import Sampler
 from unisample.testing.subject import loop
 from unisample.world import World, find_world
@@ -81,10 +82,12 @@ def test_bad_variables(environment, variables, message):
 def test_a_backends_own_launcher_comes_first(environment, backend):
     environment({**POD, **PADDLE, "MV2_COMM_WORLD_RANK": 2, "MV2_COMM_WORLD_SIZE": 3})
     own = {"paddle": [[1], [3]], "jittor": [[2], [1]]}.get(backend, [[0], [1], [2], [3]])
-    assert list(us.batch_sampler(us.Batches(4), backend=backend)) == own
+    assert list(us.batch_sampler(us.Batches(4), backend=backend, tail="pad")) == own
 
 
-@pytest.mark.parametrize("sign", ["WORLD_SIZE=3", "LOCAL_RANK=1", "RANK=2", "PMI_SIZE=2"])
+@pytest.mark.parametrize(
+    "sign", ["WORLD_SIZE=3", "LOCAL_RANK=1", "RANK=2", "PMI_SIZE=2", "PJRT_LOCAL_PROCESS_COUNT=4"]
+)
 def test_signs_of_other_processes_without_a_rank_are_an_error(environment, sign):
     environment(dict([sign.split("=")]))
     mix = us.StreamMix([us.Source(range(4), 1)], 2)
@@ -96,8 +99,8 @@ def test_signs_of_other_processes_without_a_rank_are_an_error(environment, sign)
     for made in early:
         with pytest.raises(us.UnisampleError, match=f"{sign}.*world_size=1"):
             next(iter(made))
-    with pytest.raises(us.UnisampleError, match="Pass the same generator_seed"):
-        us.split_dataset(range(10))
+    with pytest.raises(us.UnisampleError, match="Pass the same seed"):
+        random_split(range(10), [5, 5], backend="numpy")
     assert len(us.batch_sampler(us.Batches(4, 2), backend="numpy", world_size=1)) == 2
 
 
@@ -144,3 +147,16 @@ def test_jittors_distributed_sampler_does_too(environment):
     early = DistributedSampler(range(4), shuffle=False)
     environment({"RANK": 1, "WORLD_SIZE": 2})
     assert (list(early), len(early), early.rank, early.total_size) == ([1, 3], 2, 1, 4)
+
+
+@pytest.mark.needs("torch")
+def test_the_store_of_torchs_mpi_backend_is_not_used(monkeypatch):
+    """No build of torch that can be installed has MPI, whose default store can't be written to."""
+    import torch.distributed as group
+
+    answers = {"is_initialized": True, "get_rank": 0, "get_world_size": 2, "get_backend": "mpi"}
+    for name, answer in answers.items():
+        monkeypatch.setattr(group, name, lambda answer=answer: answer)
+    monkeypatch.setattr(group.distributed_c10d, "_get_default_store", group.Store)
+    mix = us.StreamMix([us.Source(range(8), 1)], 2)
+    assert [batch.tolist() for batch in us.loader(mix, backend="torch")] == [[0, 1], [4, 5]]

@@ -14,7 +14,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.collator import Collator, Sources
 from unisample.loading.feed import Feed
 from unisample.loading.reading import SampleReader
-from unisample.loading.seeding import seed_generators
+from unisample.loading.seeding import Seeder
 from unisample.loading.stacking import rows_for
 from unisample.loading.stream_tasks import StreamTasks
 from unisample.loading.tasks import PlanTasks, Tasks
@@ -33,6 +33,7 @@ from unisample.streams.mix import StreamMix
 from unisample.streams.sampler import StreamSampler
 from unisample.workers.job import refuse_unused
 from unisample.world import Locator
+from unisample.world.groups import world_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     class _Ranks(TypedDict, total=False):
         rank: int | None
         world_size: int | None
+        group: object
         tail: Tail | None
         rotate: bool
         allow_changes: bool
@@ -93,6 +95,7 @@ def batch_sampler(
     backend: str | None = None,
     rank: int | None = None,
     world_size: int | None = None,
+    group: object = None,
     tail: Tail | None = None,
     rotate: bool = False,
     allow_changes: bool = False,
@@ -107,8 +110,11 @@ def batch_sampler(
             `UNISAMPLE_BACKEND`, else the one framework already imported, else "numpy".
         rank: this process's rank. None asks the process group, then the launcher.
         world_size: the number of ranks, likewise.
+        group: in place of those two, torch's or Paddle's data-parallel process group, or that one
+            axis of a `DeviceMesh`.
         tail: what happens to a last step that doesn't fill every rank's batch: "pad", "drop" or
             "exact". By default "drop" with `drop_last`, "exact" with "each_once", else "pad".
+            A plan with `shuffle=False` that would be padded has no default.
         rotate: whether each step's batches are dealt to the ranks from a start that changes, so
             that no rank stays on the same sources. The steps and the state are the same.
         allow_changes: for a `Mix` with named sources, whether `set_weights` works, and states load
@@ -118,7 +124,7 @@ def batch_sampler(
     [[4, 5, 6, 7], [9]]
     """
     adapter = load_backend(backend)
-    options = _sampler_options(adapter, rank, world_size, tail, rotate, allow_changes)
+    options = _sampler_options(adapter, rank, world_size, group, tail, rotate, allow_changes)
     made: BatchSampler = adapter.batch_sampler(sampler_for_plan(plan, options))
     BatchSampler.register(type(made))  # an outside backend's class need not inherit from ours
     return made
@@ -147,6 +153,7 @@ def loader(
     backend: str | None = None,
     rank: int | None = None,
     world_size: int | None = None,
+    group: object = None,
     tail: Tail | None = None,
     num_workers: int = 0,
     threads: bool = False,
@@ -172,6 +179,7 @@ def loader(
         backend: as for `batch_sampler`.
         rank: as for `batch_sampler`.
         world_size: as for `batch_sampler`.
+        group: as for `batch_sampler`.
         tail: as for `batch_sampler`; for a `StreamMix` the default is "exact", not "pad".
         num_workers: worker processes; 0 loads in this process.
         threads: whether the workers are threads, which share the dataset and seed nothing.
@@ -179,8 +187,9 @@ def loader(
             if it has one of its own.
         sources: for a mix, "ids" yields `[batch, each sample's source]`, and "parts" yields one
             collated part for each source, or None where it gave nothing.
-        seed_workers: whether worker processes seed `random`, `numpy.random` and each imported
-            framework for each batch, from the seed, the epoch, and the batch's place and indices.
+        seed_workers: whether the global generators, and those that the dataset keeps, are seeded
+            for each batch, so that it is the same with any number of workers. Without workers the
+            caller's states are put back.
         max_errors: how many samples may fail in an epoch on this rank. Each is replaced by another
             of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`.
         rotate: as for `batch_sampler`.
@@ -201,7 +210,7 @@ def loader(
     checks.optional_function("collate_fn", collate_fn)
     if sources is not None:
         checks.choice("sources", sources, get_args(Sources))
-    options = _sampler_options(adapter, rank, world_size, tail, rotate, allow_changes)
+    options = _sampler_options(adapter, rank, world_size, group, tail, rotate, allow_changes)
     options = options._replace(batch_size=batch_size, drop_last=drop_last)
     loading = _Loading(num_workers, threads, collate_fn, sources, max_errors)
 
@@ -214,9 +223,10 @@ def loader(
     else:
         tasks, collator = _plan_tasks(dataset, drawn, adapter, options, loading)
 
-    seeding = functools.partial(seed_generators, functools.partial(seed_frameworks, adapter.seed))
-    seed = seeding if checks.flag("seed_workers", seed_workers) else None
-    feed = Feed(dataset, tasks, num_workers, threads, collator, seed)
+    seeder = None
+    if checks.flag("seed_workers", seed_workers):
+        seeder = Seeder(functools.partial(seed_frameworks, adapter.seed), [dataset, collate_fn])
+    feed = Feed(dataset, tasks, num_workers, threads, collator, seeder)
     made: Loader = adapter.loader(feed, **backend_options)
     Loader.register(type(made))
     # Training code looks for its own sampler on a loader. A framework's class refuses `setattr`.
@@ -244,10 +254,17 @@ def _sampler_options(
     adapter: Backend,
     rank: int | None,
     world_size: int | None,
+    group: object,
     tail: Tail | None,
     rotate: bool,
     allow_changes: bool,
 ) -> SamplerOptions:
+    if group is not None:
+        if (rank, world_size) != (None, None):
+            raise InvalidValueError(
+                "group came with rank or world_size, which it says. Pass only one."
+            )
+        rank, world_size = world_of(group)
     flags = checks.flag("rotate", rotate), checks.flag("allow_changes", allow_changes)
     return SamplerOptions(Locator(rank, world_size, lookup_of(adapter)), tail, *flags)
 
@@ -274,7 +291,7 @@ def _plan_tasks(
     collator = loading.collator(dataset, adapter, len(mix.sources) if mix else 0)
     reader = SampleReader(dataset, None if sources == "parts" else rows_for(collator.collate_fn))
     source_of = mix.source_of if sources and mix else None
-    sampler.note_readers(1 if loading.threads else loading.num_workers or 1)
+    sampler.note_loader(dataset, 1 if loading.threads else loading.num_workers or 1)
     return PlanTasks(sampler, reader, source_of, loading.max_errors), collator
 
 

@@ -68,6 +68,11 @@ def seed(value: object, name: str = "seed") -> int:
     return integer(name, value, 0, 2**64 - 1)
 
 
+def optional_seed(value: object) -> int:
+    """A `seed`, or 0 for None."""
+    return 0 if value is None else seed(value)
+
+
 def flag(name: str, value: object) -> bool:
     """A Python or NumPy bool."""
     if not isinstance(value, (bool, np.bool_)):

@@ -7,9 +7,16 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+# They would move the cursor, colour the screen or turn the rest of a line around.
+_UNSAFE = {"Cc", "Cs", "Zl", "Zp"}
+_TURNING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
 
 class UnisampleError(Exception):
     """The base of every error that unisample raises."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(escaped, super().__str__().split("\n")))
 
 
 class InvalidValueError(UnisampleError, ValueError):
@@ -44,13 +51,27 @@ class UnisampleWarning(UserWarning):
     """Something is allowed, and probably a mistake."""
 
 
+def escaped(text: str) -> str:
+    """Text with its control characters spelled out, for a name that may reach a terminal."""
+    if text.isprintable():
+        return text
+    import unicodedata
+
+    return "".join(
+        ascii(c)[1:-1]
+        if unicodedata.category(c) in _UNSAFE or unicodedata.bidirectional(c) in _TURNING
+        else c
+        for c in text
+    )
+
+
 def warn(message: str) -> None:
     """Warn at the first line on the stack that is not unisample's own."""
     package = os.path.dirname(__file__) + os.sep
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UnisampleWarning, stacklevel=level)
+    warnings.warn(escaped(message), UnisampleWarning, stacklevel=level)
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

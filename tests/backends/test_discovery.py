@@ -40,7 +40,7 @@ def python(code):
 
 def test_import_and_listing_load_no_framework_and_no_other_library(backend):
     output = python("""
-        import sys, numpy
+        import sys, numpy.random
         before = set(sys.modules)
         import unisample as us
         print(us.available_backends())

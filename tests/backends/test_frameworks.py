@@ -116,3 +116,17 @@ def test_a_framework_that_no_adapter_can_load_gets_a_warning(tmp_path):
         1,
         True,
     )
+
+
+@pytest.mark.needs("jittor")
+def test_jittor_is_confined_before_it_is_seeded(monkeypatch):
+    """Until then its seed goes to the GPU's generator too, which a fork must not touch."""
+    import jittor
+
+    calls = []
+    for name in ("jt_init_subprocess", "set_seed"):
+        call = getattr(jittor, name)
+        monkeypatch.setattr(jittor, name, lambda *a, c=call, n=name: (calls.append(n), c(*a)))
+    options = {"num_workers": 1, "multiprocessing_context": "fork"}
+    loader = us.loader([0], us.Batches(1), backend="jittor", collate_fn=lambda _: calls, **options)
+    assert next(iter(loader))[:2] == ["jt_init_subprocess", "set_seed"]

@@ -38,7 +38,7 @@ def files(tmp_path):
         return us.load_plan(tmp_path / "plan.json")
 
     def files(old, new=None, steps=3, changing=True, weights=None):
-        sampler = sampler_of(write(old), 0, 2, changing)
+        sampler = sampler_of(write(old), 0, 2, changing, "pad")
         if weights:
             sampler.set_weights(weights)
         sampler.skip(steps)

@@ -220,14 +220,14 @@ def test_a_loader_and_its_sampler_share_their_position(kind, backend):
     assert had + epoch_of(loader) == list(made(kind))
 
 
-def test_what_cannot_be_linked_gets_a_warning():
+def test_what_cannot_be_linked_says_so():
     sampler = made(on_paddle.DistributedBatchSampler)
     us.Mix([us.Source(DATA, 1, plan=sampler.plan)], 4)
     with pytest.warns(UnisampleWarning, match="Call set_epoch on the loader"):
         sampler.set_epoch(5)
     us.loader(DATA, sampler.plan, backend="numpy")
     for unlinked in (sampler, Backwards(DATA, "numpy")):
-        with pytest.warns(UnisampleWarning, match="Pass the sampler itself"):
+        with pytest.raises(ValueError, match="Pass the sampler itself"):
             unlinked.state_dict()
 
 
@@ -288,8 +288,8 @@ def test_len_does_not_read_an_epoch_before_the_caller_has_set_it_up():
 def test_an_unsharded_sampler_on_several_ranks(monkeypatch):
     launch_as(monkeypatch, 1, 2)
     whole = list(Rotating())
-    with pytest.warns(UnisampleWarning, match="each of the 2 ranks takes all"):
-        assert epoch_of(us.loader(DATA, Rotating(), backend="numpy")) == whole
+    with pytest.raises(ValueError, match="each of the 2 ranks would take all"):
+        us.loader(DATA, Rotating(), backend="numpy")
     assert epoch_of(us.loader(DATA, Rotating(), backend="numpy", world_size=1)) == whole
     shared = us.loader(DATA, Rotating(), backend="numpy", rank=1, world_size=2)
     assert epoch_of(shared) == whole[1::2]
@@ -311,7 +311,7 @@ def test_an_order_that_does_not_repeat_is_not_resumed_in_silence(monkeypatch):
     with pytest.raises(us.StateError, match="the epoch's order"):
         resume()
     launch_as(monkeypatch, 1, 2)
-    with pytest.warns(UnisampleWarning, match="another order each time"):
+    with pytest.raises(us.StateError, match="another order each time"):
         resume()
 
 
@@ -370,8 +370,8 @@ def test_paddles_own_sampler():
     sampler, other = make(), make()
     loader = us.loader(DATA, sampler, backend="paddle")
     assert [epoch_of(loader) for _ in range(2)] == [list(other) for _ in range(2)]
-    sampler.set_epoch(1)
-    assert epoch_of(loader) == at_epoch(other, 1)
+    sampler.set_epoch(5)
+    assert epoch_of(loader) == at_epoch(other, 5)
 
 
 @pytest.mark.needs("torch", "trainers")
@@ -532,7 +532,7 @@ def test_subclasses_and_habits_give_what_they_give_on_torch():
     sampler = on_torch.RandomSampler(DATA, generator=torch.Generator().manual_seed(1))
     loader = us.loader(DATA, sampler, batch_size=4, backend="torch")
     sampler.generator.manual_seed(2)
-    with pytest.warns(UnisampleWarning, match="seeded again"):
+    with pytest.raises(us.UnisampleError, match="seeded again"):
         list(loader)
 
 

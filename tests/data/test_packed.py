@@ -103,7 +103,7 @@ def test_the_samples_own_collate_is_not_used_for_rows():
             raise NotImplementedError
 
     rows = us.Packed(Collating(samples()), LENGTHS, 8)
-    with pytest.warns(us.UnisampleWarning, match="the Packed around it changes its samples"):
+    with pytest.raises(us.UnisampleError, match="the Packed around it changes its samples"):
         next(iter(us.loader(rows, us.Batches(rows, 2), backend="numpy")))
 
 
@@ -221,9 +221,9 @@ def test_one_number_pads_no_mask_weight_or_label():
     assert (row["weights"][-1], row["shift_labels"][-1]) == (2, -1)
 
 
-def test_shifted_labels_get_a_warning_whose_advice_works():
+def test_shifted_labels_are_refused_and_the_advice_works():
     for labels in ([2, 3, 4, 5], [-100, 3, 4, -100]):
-        with pytest.warns(us.UnisampleWarning, match="name the field shift_labels"):
+        with pytest.raises(us.UnisampleError, match="name the field shift_labels"):
             us.Packed([{"input_ids": [1, 2, 3, 4], "labels": labels}], [4], 4)[0]
     row = one_row({"input_ids": [1, 2], "shift_labels": [2, 3]})
     assert row["shift_labels"].tolist() == [2, 3, -100]

@@ -136,19 +136,16 @@ def test_a_transform_that_copies_would_share_is_refused():
     assert Shared().transform is abs
 
 
-def test_without_a_seed(monkeypatch, caplog):
+def test_without_a_seed_every_run_and_rank_has_the_same_parts(monkeypatch, caplog):
     states = random.getstate(), np.random.get_state()[1].tolist()
     with caplog.at_level(logging.INFO, "unisample"):
         part = us.split_dataset(range(100), dataset_id="digits")[1]
     assert "'digits'" in caplog.text
-    assert (
-        list(part) == split(100, None, caplog.records[0].args[-1])[1] != split(100, None, None)[1]
-    )
+    assert list(part) == split(100, None, 0)[1]
     assert states == (random.getstate(), np.random.get_state()[1].tolist())
-    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(us.UnisampleError, match="generator_seed=None"):
-        us.split_dataset(range(100))
+    assert list(us.split_dataset(range(100))[1]) == list(part)
 
 
 def test_an_empty_part_warns():

@@ -236,14 +236,13 @@ def test_a_bulk_read_that_gives_no_samples_is_for_the_collate_fn_or_passed_over(
 
 
 @pytest.mark.parametrize("wrap", [lambda data: data, lambda data: us.Concat([[0], data])])
-def test_a_dataset_that_has_grown_gets_a_warning(backend, wrap):
+def test_a_dataset_that_has_grown_is_refused(backend, wrap):
     data = list(range(8))
     loader = us.loader(wrap(data), us.Batches(wrap(data), 4), backend=backend)
-    first = loop(loader)
+    loop(loader)
     data.extend(range(4))
-    with pytest.warns(us.UnisampleWarning, match="from 8 to 12"):
-        assert loop(loader) == first
-    assert loop(loader) == first
+    with pytest.raises(us.UnisampleError, match="from 8 to 12"):
+        loop(loader)
 
 
 FORMATS = {

@@ -135,7 +135,7 @@ class People(list):
 def ported(name, dataset=None, **keys):
     config = {"name": name, **keys}
     dataset = dataset or People()
-    return lambda: paddleclas.build_sampler(dataset, config, backend="numpy").plan
+    return lambda: paddleclas.build_sampler(dataset, config, seed=0, backend="numpy").plan
 
 
 PARTS = [{"name": "PKSampler", "ratio": 0.5, "sample_per_id": 2}, {"ratio": 0.5, "shuffle": True}]

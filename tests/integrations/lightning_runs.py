@@ -60,11 +60,11 @@ class Writer(BasePredictionWriter):
         self.indices = indices[0]
 
 
-def trainer(devices=1, callbacks=(), **options):
+def trainer(devices=1, callbacks=(), strategy=None, **options):
     return lightning.Trainer(
         accelerator="cpu",
         devices=devices,
-        strategy="ddp" if devices > 1 else "auto",
+        strategy=strategy or ("ddp" if devices > 1 else "auto"),
         logger=False,
         callbacks=list(callbacks),
         enable_checkpointing=bool(callbacks) and "max_epochs" in options,

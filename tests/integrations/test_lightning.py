@@ -13,7 +13,7 @@ from tests.streams.sources import OnRandom
 from tests.workers.processes import output_of
 
 pytestmark = [
-    pytest.mark.needs("torch", "trainers"),
+    pytest.mark.needs("lightning"),
     pytest.mark.filterwarnings("ignore:.*workers"),
 ]
 PLAN = us.Batches(7, 2, shuffle=True, seed=6)
@@ -84,13 +84,13 @@ def test_predict_keeps_the_loaders_options(runs):
     assert runs.predict(make) == [[[0, -1], [-2]], [[0, 1], [2]]]
 
 
-def test_predict_warns_of_dropped_samples(runs):
-    with pytest.warns(us.UnisampleWarning, match="leaves out 1"):
+def test_predict_refuses_to_drop_samples(runs):
+    with pytest.raises(ValueError, match="leaves out 1"):
         runs.predict(lambda: loader(us.Batches(3, 2, drop_last=True)))
 
 
-def test_overfit_batches_warns_of_a_shuffled_plan(runs):
-    with pytest.warns(us.UnisampleWarning, match="shuffle=False"):
+def test_overfit_batches_refuses_a_shuffled_plan(runs):
+    with pytest.raises(ValueError, match="shuffle=False"):
         runs.fit(lambda: loader(PLAN), max_epochs=1, overfit_batches=2)
 
 
@@ -205,3 +205,68 @@ def test_the_modules_that_we_look_for_on_the_stack_are_there():
         assert hasattr(importlib.import_module(name), "_update_dataloader"), name
     for name in rebuilding._FABRIC_WRAPPERS:
         assert hasattr(importlib.import_module(name), "_FabricDataLoader"), name
+
+
+def test_a_limit_of_one_batch_is_not_taken_for_all(runs, tmp_path):
+    plan, saving = (
+        us.Batches(200, 2, shuffle=True),
+        runs.checkpoints(tmp_path, every_n_train_steps=1),
+    )
+
+    def fit(*path, **more):
+        return runs.fit(lambda: loader(plan), *path, limit_train_batches=1, **more)
+
+    fit(max_epochs=2, callbacks=[saving])
+    assert fit(tmp_path / "2.ckpt", max_epochs=4) == [expected(e, plan)[0] for e in (2, 3)]
+
+
+@pytest.mark.parametrize("until", [{"max_steps": 12}, {"max_epochs": 3}])
+@pytest.mark.parametrize("kind", ["plan", "stream"])
+def test_an_epoch_that_max_steps_has_cut_short_is_finished(runs, tmp_path, until, kind):
+    def make():
+        mix = us.StreamMix([us.Source(OnRandom(range(7)), 1)], 2)
+        return loader(PLAN) if kind == "plan" else us.loader(mix, backend="torch")
+
+    module, trainer = runs.Recording(), runs.trainer(max_steps=6)
+    trainer.fit(module, make())
+    trainer.save_checkpoint(tmp_path / "cut.ckpt")
+    rest = runs.fit(make, tmp_path / "cut.ckpt", **until)
+    assert module.seen + rest == runs.fit(make, max_epochs=3)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_bare_sampler_resumes_at_an_epochs_end_and_is_refused_inside_one(runs, tmp_path, workers):
+    import torch
+
+    def bare():
+        sampler = us.batch_sampler(PLAN, backend="torch")
+        return torch.utils.data.DataLoader(range(7), batch_sampler=sampler, num_workers=workers)
+
+    steps = runs.checkpoints(tmp_path / "steps", every_n_train_steps=2)
+    runs.fit(bare, max_epochs=2, callbacks=[steps, runs.checkpoints(tmp_path / "epochs")])
+    for folder in ("steps", "epochs"):
+        assert runs.fit(bare, tmp_path / folder / "4.ckpt", max_epochs=3) == RUN[4:]
+    with pytest.raises(ValueError, match=r"2 steps into an epoch.*us.loader"):
+        runs.fit(bare, tmp_path / "steps/6.ckpt", max_epochs=3)
+
+
+def test_a_release_that_would_resume_at_the_wrong_place_is_refused(runs, tmp_path, monkeypatch):
+    runs.fit(lambda: loader(PLAN), max_epochs=1, callbacks=[runs.checkpoints(tmp_path)])
+    monkeypatch.setattr("lightning.__version__", "2.5.1.post0")
+    with pytest.raises(ValueError, match=r"Upgrade to 2\.5\.3"):
+        runs.fit(lambda: loader(PLAN), tmp_path / "4.ckpt", max_epochs=2)
+
+
+def test_a_state_that_does_not_load_is_refused_and_the_way_out_works(runs, tmp_path):
+    def make(seed):
+        return us.loader(us.StreamMix([us.Source(range(4), 1)], 2, seed=seed), backend="torch")
+
+    class Forgetting(runs.Recording):
+        def on_load_checkpoint(self, checkpoint):
+            del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
+
+    runs.fit(lambda: make(0), max_epochs=1, callbacks=[runs.checkpoints(tmp_path)])
+    with pytest.raises(us.StateError, match=r"seed.*combined_loader"):
+        runs.fit(lambda: make(1), tmp_path / "2.ckpt", max_epochs=2)
+    runs.trainer(max_epochs=2).fit(module := Forgetting(), make(1), ckpt_path=tmp_path / "2.ckpt")
+    assert module.seen == [[0, 1], [2, 3]]

@@ -6,7 +6,7 @@ import unisample as us
 from tests.integrations.loaders import by_hand, changing_bare, changing_loader, mix, reweigh, skip
 
 pytestmark = [
-    pytest.mark.needs("torch", "trainers"),
+    pytest.mark.needs("lightning"),
     pytest.mark.filterwarnings("ignore:.*workers"),
 ]
 PASSES_AN_END = pytest.mark.filterwarnings("ignore:The loader has passed over the last batch")
@@ -78,8 +78,8 @@ def test_under_max_steps_lightning_resumes_from_an_epochs_end(tmp_path, changes)
         changing_loader(changes=changes), None, {2: skip(1)}, tmp_path, BY_EPOCH, max_steps=11
     ).seen
     assert fit(changing_loader(changes=changes), tmp_path / "4.ckpt", max_steps=11).seen == run[4:]
-    with pytest.warns(us.UnisampleWarning, match="epoch 2 with 3 steps left"):
-        fit(changing_loader(changes=changes), tmp_path / "11.ckpt", max_steps=12)
+    rest = fit(changing_loader(changes=changes), tmp_path / "11.ckpt").seen
+    assert run + rest == by_hand(changing_loader(), {2: skip(1)})[0]
 
 
 def test_lightning_validates_after_a_skip_or_says_why_not():
@@ -120,7 +120,7 @@ def test_lightning_is_refused_a_longer_epoch_and_the_way_out_works():
     assert seen == by_hand(changing_loader(plan), {9: lengthen})[0]
 
 
-def test_lightning_warns_that_it_has_no_state_of_a_bare_sampler(tmp_path):
+def test_lightning_is_refused_a_changing_sampler_whose_state_it_does_not_have(tmp_path):
     fit(changing_bare(), None, None, tmp_path, BY_EPOCH, max_steps=6)
-    with pytest.warns(us.UnisampleWarning, match="earlier changes are lost"):
+    with pytest.raises(ValueError, match="earlier changes would be lost"):
         fit(changing_bare(), tmp_path / "5.ckpt")

@@ -89,8 +89,8 @@ def test_a_stateful_loader_restarts_with_another_mix(workers, changed):
 
 
 @pytest.mark.parametrize("action", [reweigh, skip(1)], ids=["set_weights", "skip"])
-def test_a_stateful_loaders_workers_delay_a_change(action):
-    with pytest.warns(us.UnisampleWarning, match="read ahead"):
+def test_a_change_that_a_stateful_loaders_workers_would_delay_is_refused(action):
+    with pytest.raises(ValueError, match="reads ahead"):
         first(1, stateful(mix(), 1), {1: action})
 
 

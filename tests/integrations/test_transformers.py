@@ -2,7 +2,9 @@
 
 import importlib
 import inspect
+import random
 import shutil
+import types
 from pathlib import Path
 
 import pytest
@@ -194,11 +196,11 @@ def test_bad_input(runs, tmp_path, arguments, options, message):
         runs.PlanTrainer(runs.Recording(), args, **{"train_plan": runs.mix(), **arguments})
 
 
-def test_a_collator_with_a_seed_of_its_own_gets_a_warning(runs, tmp_path):
+def test_a_collator_with_a_seed_of_its_own_is_refused(runs, tmp_path):
     from transformers import ByT5Tokenizer, DataCollatorForLanguageModeling
 
     collator = DataCollatorForLanguageModeling(ByT5Tokenizer(mask_token="<extra_id_0>"), seed=3)
-    with pytest.warns(us.UnisampleWarning, match="Leave seed out"):
+    with pytest.raises(ValueError, match="Leave seed out"):
         runs.PlanTrainer(
             runs.Recording(), runs.arguments(tmp_path), collator, train_plan=runs.mix()
         )
@@ -281,3 +283,72 @@ def test_a_loader_on_torch_imports_no_trainer(tmp_path):
         print("imported:", {"accelerate", "lightning", "transformers"} & sys.modules.keys())
     """
     assert "imported: set()" in output_of(tmp_path, source)
+
+
+@pytest.mark.parametrize("kind", ["plan", "mix", "stream"])
+def test_a_plan_without_a_seed_takes_the_trainers_and_then_the_checkpoints(runs, tmp_path, kind):
+    class Shuffled:
+        def __iter__(self):
+            return map(runs.row, random.sample(range(32), 32))
+
+    def run(own=None, resume=None, **options):
+        rows, args = runs.Rows(0, 32), runs.arguments(tmp_path, max_steps=8, **options)
+        plan = {
+            "plan": lambda: us.Batches(rows, 4, shuffle=True, seed=own),
+            "mix": lambda: us.Mix([rows], 4, seed=own),
+            "stream": lambda: us.StreamMix([us.Source(Shuffled(), 1)], 4, seed=own),
+        }[kind]()
+        data = {"train_dataset": rows} if kind == "plan" else {}
+        trainer = runs.PlanTrainer(runs.Recording(), args, train_plan=plan, **data)
+        return runs.finish(trainer, resume)["seen"]
+
+    assert run(seed=1) == run(1) != run(seed=2) == run(seed=1, data_seed=2)
+    as_before = run(0)
+    assert run(seed=3, resume=tmp_path / "checkpoint-5") == as_before[5:]
+
+
+def test_all_ranks_take_the_first_ones_seed(ranks):
+    order = batches_of(us.Batches(96, 4, shuffle=True, seed=7), 0)
+    assert [[n for n, _ in rank["seed by rank"]] for rank in ranks] == [order[:4:2], order[1:4:2]]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data, content: data[: len(data) // 2],
+        lambda data, content: b"",
+        lambda data, content: [1],
+        lambda data, content: {"weights": 1},
+        *(
+            lambda data, content, change=change: content | change
+            for change in ({"states": []}, {"drawn": [1]}, {"global_batch": "4"}, {"states": [{}]})
+        ),
+    ],
+)
+def test_a_damaged_or_foreign_state_file_is_a_state_error(runs, saved, tmp_path, damage):
+    import torch
+
+    folder = shutil.copytree(saved / "mix/checkpoint-5", tmp_path / "c")
+    path = folder / "unisample_state.pt"
+    damaged = damage(path.read_bytes(), torch.load(path, weights_only=True))
+    path.write_bytes(damaged) if isinstance(damaged, bytes) else torch.save(damaged, path)
+    with pytest.raises(us.StateError):
+        runs.planned(tmp_path, runs.mix(), folder, gradient_accumulation_steps=2)
+
+
+def test_what_the_trainer_can_not_train_on_is_refused_by_name(runs, tmp_path):
+    from unisample.integrations.transformers import arguments
+
+    def make(args, **options):
+        return runs.PlanTrainer(runs.Recording(), args, train_plan=runs.mix(), **options)
+
+    with pytest.raises(ValueError, match="sources='ids'"):
+        make(runs.arguments(tmp_path), loader_options={"sources": "ids"})
+    # What follows needs devices, so the arguments are made to say that they are there.
+    args = runs.arguments(tmp_path, per_device_train_batch_size=4)
+    args._n_gpu = 2
+    with pytest.raises(ValueError, match="=4, times the 2 GPUs of this process, is not"):
+        arguments.check(args, runs.mix(), None, None)
+    args.parallelism_config = types.SimpleNamespace(sp_size=2)
+    with pytest.raises(ValueError, match="Ulysses"):
+        arguments.check(args, runs.mix(), None, None)

@@ -43,18 +43,25 @@ def test_accelerate_never_shards_twice(ranks, way):
         assert "rank=0, world_size=1" in found["accelerate"][way]
 
 
-def test_accelerate_warns_of_a_loader_that_nobody_shards(ranks):
+def test_accelerate_refuses_a_loader_that_nobody_shards(ranks):
     assert "same batches" in ranks[1]["accelerate"]["whole"]
 
 
-def test_gather_for_metrics_cuts_the_padding_off_or_warns(ranks):
+def test_gather_for_metrics_cuts_the_padding_off_or_fails(ranks):
     assert ranks[0]["accelerate"]["gathered"] == [list(range(size)) for size in (13, 16, 17)]
-    assert "repeats 1" in ranks[0]["accelerate"]["padded"][0]
+    assert "repeats 1" in ranks[0]["accelerate"]["padded"]
 
 
 def test_a_prepared_loader_has_the_attributes_of_accelerates_own(ranks):
     own, ours = ranks[1]["accelerate"]["attributes"]
     assert ours == own
+
+
+@pytest.mark.parametrize("kind", ["iterable", "callable"])
+def test_accelerates_checkpoint_resumes_a_stream(ranks, kind):
+    for found in ranks:
+        resumed, unbroken = found["accelerate"][kind]
+        assert resumed == unbroken
 
 
 def test_tensor_parallel_ranks_get_the_same_batches(ranks):
@@ -82,7 +89,7 @@ def test_lightning_predicts_each_sample_once(ranks, way, hook):
 
 
 @pytest.mark.parametrize("way", ["loader", "bare"])
-def test_lightning_predict_warns_of_padding(ranks, way):
+def test_lightning_predict_refuses_padding(ranks, way):
     assert 'tail="exact"' in ranks[0]["lightning"][f"padded {way}"]
 
 

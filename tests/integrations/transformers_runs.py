@@ -168,8 +168,8 @@ def language_losses():
     return [trainer.evaluate(rows[:count])["eval_loss"] for count in (3, 4, 5, 13)]
 
 
-def thirteen(_trainer, data, **options):
-    return us.loader(data, us.Batches(data, 4), backend="torch", **options)
+def thirteen(_trainer, data, tail="pad"):
+    return us.loader(data, us.Batches(data, 4), backend="torch", tail=tail)
 
 
 def on_two_ranks():
@@ -189,6 +189,9 @@ def on_two_ranks():
         found[way] = [plain(way, way)]
         if not isinstance(found[way][0], str):
             found[way].append(plain("again", way, f"{way}/checkpoint-15"))
+    args = arguments("again", max_steps=2, seed=7 + torch.distributed.get_rank())
+    unseeded = PlanTrainer(Recording(), args, train_dataset=DATA, train_plan=PLAN)
+    found["seed by rank"] = finish(unseeded)["seen"]
     found["language"] = language_losses()
     found["predicted"] = {
         "own": predicted(),

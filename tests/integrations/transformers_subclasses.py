@@ -39,7 +39,7 @@ def texts():
     rows = {name: {"text": [f"{chr(n)} and so on" for n in part]} for name, part in PARTS.items()}
     rows["second"]["url"] = ["none"] * 16
     return us.Mix(
-        sources({name: Dataset.from_dict(each) for name, each in rows.items()}), 4, until=32
+        sources({name: Dataset.from_dict(each) for name, each in rows.items()}), 4, until=32, seed=0
     )
 
 
@@ -64,7 +64,9 @@ def pairs():
 
 
 def one_source_batches(world_size):
-    return us.Mix(sources(pairs()), 4, by="batch", run_length=world_size, until=32, drop_last=True)
+    return us.Mix(
+        sources(pairs()), 4, by="batch", run_length=world_size, until=32, drop_last=True, seed=0
+    )
 
 
 def embeddings(folder, plan=None):

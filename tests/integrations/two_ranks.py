@@ -1,11 +1,12 @@
 """What one rank of torchrun does for test_two_ranks.py."""
 
 import functools
-import warnings
+import itertools
 
 import unisample as us
 from tests.distributed.launchers import report
 from tests.integrations.loaders import UNEVEN, bare, lists, loader, outcome, sized
+from tests.streams.sources import Parts
 
 
 def with_accelerate():
@@ -24,14 +25,11 @@ def with_accelerate():
     found["whole"] = outcome(lambda: lists(accelerator.prepare(loader(rank=0, world_size=1))))
 
     def gathered(plan):
-        padded = accelerator.prepare(loader(plan))
+        padded = accelerator.prepare(loader(plan, tail="pad"))
         return [n for batch in padded for n in accelerator.gather_for_metrics(batch).tolist()]
 
     found["gathered"] = [gathered(us.Batches(size, 4)) for size in (13, 16, 17)]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        gathered(us.Mix([8, 5], 4))
-    found["padded"] = [str(w.message) for w in caught if w.category is us.UnisampleWarning]
+    found["padded"] = outcome(lambda: gathered(us.Mix([8, 5], 4)))
     own = accelerator.prepare(torch.utils.data.DataLoader(range(64), 4))
     names = ("total_batch_size", "total_dataset_length", "end_of_dataloader", "device")
     found["attributes"] = [
@@ -53,6 +51,22 @@ def with_accelerate():
     accelerator.wait_for_everyone()
     accelerator.load_state("accelerate")
     found["resumed"] = lists(prepared)
+
+    for name, source in {"iterable": range(32), "callable": Parts(range(32))}.items():
+        streams = []
+        for _ in range(2):
+            accelerator, mix = (
+                Accelerator(cpu=True),
+                us.StreamMix([us.Source(source, 1)], 2, until=32),
+            )
+            stream = accelerator.prepare(us.loader(mix, backend="torch"))
+            if streams:
+                accelerator.load_state(name)
+            streams.append(lists(itertools.islice(stream, 3)))
+            accelerator.wait_for_everyone()
+            accelerator.save_state(name)
+            accelerator.wait_for_everyone()
+        found[name] = [streams[0] + streams[1], lists(us.loader(mix, backend="torch"))[:6]]
     return found
 
 
@@ -67,7 +81,9 @@ def with_lightning():
             found[f"fit {name} {hook}"] = fit(make, hook=hook)
             exact = functools.partial(make, UNEVEN, tail="exact")
             found[f"predict {name} {hook}"] = predict(exact, hook=hook)
-        found[f"padded {name}"] = outcome(lambda make=make: predict(lambda: make(UNEVEN)))
+        found[f"padded {name}"] = outcome(
+            lambda make=make: predict(lambda: make(UNEVEN, tail="pad"))
+        )
     found["another world"] = outcome(lambda: fit(lambda: bare(rank=0, world_size=1)))
 
     working = functools.partial(loader, num_workers=1)

@@ -118,6 +118,7 @@ def test_anything_that_gives_an_array_is_one():
         ([np.zeros(n) for n in range(9)], "and 5 more"),
         ([[1, 2], [1, 2], [1]], "lengths .* 2 at position 0, 1 at position 2"),
         ([{"a": 1}, {"b": 1}], "key 'a' .* lacks it at position 1"),
+        ([{"a": 1}, {"a": 1, "b": 1}], "key 'b' at position 1 .* lacks it at position 0"),
         ([1, "one"], "a string at position 1"),
         ([(1, None)], r"sample\[1\] is None"),
         ([1, 2**63], f"{2**63}, which does not fit"),

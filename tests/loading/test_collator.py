@@ -138,9 +138,9 @@ def test_a_datasets_own_collate_batch_is_the_default(backend, options):
     assert only(data, backend, collate_fn=len, **options) == 2
 
 
-def test_sources_with_different_ones_get_a_warning_and_the_way_out_works():
+def test_sources_with_different_ones_are_refused_and_the_way_out_works():
     plan = us.Mix([Padded(ROWS), Joined(ROWS)], 4, shuffle=False)
-    with pytest.warns(us.UnisampleWarning, match='sources="parts"'):
+    with pytest.raises(us.UnisampleError, match='sources="parts"'):
         us.loader(plan.dataset, plan, backend="numpy")
     loader = us.loader(plan.dataset, plan, backend="numpy", sources="parts")
     assert loop(loader) == [[[[1, 0], [2, 3]], [1, 2, 3]]]
@@ -190,13 +190,13 @@ def test_a_mask_of_one_bit_counts_as_ones(backend, collate_fn):
     )
 
 
-def test_collate_batch_behind_a_view_that_changes_the_samples_gets_a_warning():
+def test_collate_batch_behind_a_view_that_changes_the_samples_is_refused():
     class Sums(us.Subset):
         def __getitem__(self, index):
             return sum(super().__getitem__(index))
 
-    with pytest.warns(us.UnisampleWarning, match="Sums around it"):
-        assert plain(only(Sums(Padded(ROWS), [0, 1]), "numpy")) == [1, 5]
+    with pytest.raises(us.UnisampleError, match="Sums around it"):
+        only(Sums(Padded(ROWS), [0, 1]), "numpy")
 
 
 @pytest.mark.needs("torch")
@@ -204,3 +204,16 @@ def test_collate_batch_behind_torchs_subset():
     from torch.utils.data import Subset
 
     assert plain(only(Subset(Padded(ROWS), [0, 1]), "torch")) == [[1, 0], [2, 3]]
+
+
+def test_a_key_that_only_a_later_sample_has_is_refused(backend):
+    data = [{"x": {"a": 1}}, {"x": {"a": 2, "mask": 3}}]
+    with pytest.raises(ValueError, match="key 'mask' at position 1"):
+        list(us.loader(data, us.Batches(2, 2), backend=backend))
+
+
+@pytest.mark.parametrize("name", ["batch_size", "shuffle", "rank"])
+def test_what_the_plan_decides_can_not_be_set_on_the_loader(backend, name):
+    loader = us.loader(range(8), us.Batches(8, 2), backend=backend)
+    with pytest.raises(ValueError, match=name):
+        setattr(loader, name, 8)

@@ -213,7 +213,7 @@ class TestByBatch:
 
     @given(mixes(by="batch").filter(lambda plan: plan.until != "each_once"))
     def test_all_ranks_are_on_one_source_at_each_step(self, plan):
-        ranks = [sampler(plan, rank, plan.run_length) for rank in range(plan.run_length)]
+        ranks = [sampler(plan, rank, plan.run_length, "pad") for rank in range(plan.run_length)]
         for _ in range(2):
             for step in zip(*map(list, ranks), strict=True):
                 assert len(set(plan.source_of(flat(step)))) == 1

@@ -85,5 +85,5 @@ def test_bad_input(weights, options, message):
 
 
 def test_a_whole_epoch_without_replacement_cannot_balance():
-    with pytest.warns(us.UnisampleWarning, match="balances nothing"):
+    with pytest.raises(us.UnisampleError, match="balances nothing"):
         us.Weighted.balanced([0, 0, 1], 2, replacement=False)

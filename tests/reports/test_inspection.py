@@ -14,6 +14,7 @@ import unisample as us
 from tests.strategies import build, build_mix, build_sampler, reasons
 from unisample.reports.curves import curves_of
 from unisample.reports.run import Run
+from unisample.sampling.steps import choose_tail
 
 pytestmark = pytest.mark.filterwarnings("ignore::unisample.errors.UnisampleWarning")
 TRILLION = 10**12
@@ -99,8 +100,10 @@ def test_every_figure_is_what_the_samplers_give(seed):
     world_size, epochs = r.choice([1, 2, 3, 5]), r.randint(1, 3)
     tail = r.choice([None, "pad", "drop", "exact"])
     plan = r.choice([mix] * 6 + [reserved_mix] + [lambda r: simple_plan(r, 37)] * 2)(r)
-    assume(plan.num_batches() < 60)
-    run = really_run(plan, world_size, epochs, tail)
+    assume(plan.num_batches() < 60 and (tail or not (plan.drop_last and plan.each_once)))
+    run = really_run(
+        plan, world_size, epochs, tail or choose_tail(None, plan.drop_last, plan.each_once)
+    )
     report = us.inspect(plan, world_size=world_size, epochs=epochs, tail=tail)
     sizes = getattr(plan, "sizes", [plan.size])
     source_of = [source for source, size in enumerate(sizes) for _ in range(size)]

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import unisample as us
 from tests.compat.helpers import epoch_of
 from tests.strategies import PLANS, flat, sampler
+from unisample.sampling.steps import choose_tail
 
 # Generated Blocks seldom have the readers that suit the ranks.
 pytestmark = pytest.mark.filterwarnings("ignore:Each block")
@@ -29,8 +30,9 @@ def mix(batch_size=4, until=10**6, sizes=None, options=None, **weights):
     return us.Mix(sources, batch_size, until=until, **options or {})
 
 
-def changing(plan, state=None, rank=0, ranks=1):
-    made = us.batch_sampler(plan, backend="numpy", rank=rank, world_size=ranks, allow_changes=True)
+def changing(plan, state=None, rank=0, ranks=1, tail=None):
+    where = {"rank": rank, "world_size": ranks, "tail": tail}
+    made = us.batch_sampler(plan, backend="numpy", allow_changes=True, **where)
     if state is not None:
         made.load_state_dict(json.loads(json.dumps(state)))
     return made
@@ -63,11 +65,12 @@ def test_without_a_change_the_batches_are_the_plans_own(kind, data, steps, upgra
     assume(not (plan.drop_last and plan.each_once))
     for number, source in enumerate(plan.sources):
         vars(source)["name"] = str(number)
-    plain, first = sampler(plan, 1, 2), changing(plan, None, 1, 2)
+    tail = choose_tail(None, plan.drop_last, plan.each_once)
+    plain, first = sampler(plan, 1, 2, tail), changing(plan, None, 1, 2, tail)
     assert list(plain) == list(first)
     states = after(first, steps), after(plain, steps)
     plain.load_state_dict(states[1])
-    resumed = changing(plan, states[upgrades], 1, 2)
+    resumed = changing(plan, states[upgrades], 1, 2, tail)
     assert [list(resumed) for _ in range(3)] == [list(plain) for _ in range(3)]
 
 

@@ -71,12 +71,11 @@ def test_a_peek_from_inside_a_loop_changes_nothing(make):
     assert [seen, list(loops)] == EPOCHS[:2]
 
 
-def test_several_peeks_warn_once(make):
-    loops = make()
+def test_several_peeks_at_an_unshuffled_plan_warn_once():
+    loops = us.batch_sampler(us.Batches(8, 2), backend="numpy")
     with pytest.warns(us.UnisampleWarning, match="keep one iterator") as caught:
         peeks = [next(iter(loops)) for _ in range(4)]
-    assert peeks == [EPOCHS[0][0]] * 4
-    assert len(caught) == 1
+    assert (peeks, len(caught), loops.epoch) == ([[0, 1]] * 4, 1, 0)
 
 
 def test_set_epoch_starts_that_epoch(make):

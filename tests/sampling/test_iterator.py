@@ -150,10 +150,9 @@ def test_a_loop_that_cannot_go_on_says_so_and_the_way_out_works(tmp_path):
         return index
 
     loader = us.loader(Made(die_once, 8), us.Batches(8), backend="numpy", **FORKED)
-    with pytest.warns(us.UnisampleWarning, match="can't go on after the WorkerError"):
-        *seen, error = caught(iter(loader))
+    *seen, death, end = caught(iter(loader))
     loader.load_state_dict(loader.state_dict())
-    assert (error, seen + loop(loader)) == (WorkerError, [[n] for n in range(8)])
+    assert (death, end, seen + loop(loader)) == (WorkerError, WorkerError, [[n] for n in range(8)])
 
 
 @each_way
@@ -164,8 +163,7 @@ def test_a_source_that_fails_does_not_end_the_loop_in_silence(options):
             raise OSError
 
     loader = us.loader(us.StreamMix([us.Source(Source(), 1)], 2), backend="numpy", **options)
-    with pytest.warns(us.UnisampleWarning, match="can't go on after the OSError"):
-        assert caught(iter(loader)) == [[0, 1], [2, 3], OSError]
+    assert caught(iter(loader)) == [[0, 1], [2, 3], OSError, WorkerError]
 
 
 def test_the_iterator_has_a_length_and_can_be_closed(backend):

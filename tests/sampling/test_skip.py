@@ -86,7 +86,7 @@ def test_a_load_inside_a_loop_that_goes_on_names_skip():
     batches = iter(loader)
     next(batches), next(batches)
     loader.load_state_dict({**loader.state_dict(), "position": 5})
-    with pytest.warns(us.UnisampleWarning, match="call skip"):
+    with pytest.raises(us.UnisampleError, match="call skip"):
         next(batches)
 
 

@@ -144,3 +144,25 @@ def test_numbers_that_have_become_numpys(as_numpy):
             json.dumps(state),
             list(batches),
         )
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize("kind", ["plan", "changing", "stream"])
+@pytest.mark.parametrize("damage", ["deep", "deep text", "holds itself"])
+def test_a_state_without_an_end_is_refused(kind, damage):
+    sources = [S(range(8), 1, name="a")]
+    plan = (us.StreamMix if kind == "stream" else us.Mix)(sources, 2)
+    loader = us.loader(plan.dataset, plan, backend="numpy", allow_changes=kind == "changing")
+    state = loader.state_dict()
+    values = {"deep": nested(10**4), "deep text": ["Mix", "[" * 10**5], "holds itself": state}
+    state["plan"]["kind"] = values[damage]
+    if kind == "changing" and damage == "deep text":  # format 2 has no text to unpack
+        state["sources"] = [values[damage]]
+    with pytest.raises(us.StateError, match="damaged"):
+        loader.load_state_dict(state)

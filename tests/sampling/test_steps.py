@@ -20,15 +20,49 @@ def test_evaluation_counts_each_sample_once():
 
 
 def test_fewer_samples_than_ranks():
-    assert on_ranks(us.Batches(2, 3), 5) == [[[0]], [[1]], [[0]], [[1]], [[0]]]
+    assert on_ranks(us.Batches(2, 3), 5, "pad") == [[[0]], [[1]], [[0]], [[1]], [[0]]]
     assert on_ranks(us.Batches(2, 3), 3, "exact") == [[[0]], [[1]], []]
 
 
 def test_padding_and_dropping():
-    assert on_ranks(us.Batches(9, 4), 2) == [[[0, 1, 2, 3], [8]], [[4, 5, 6, 7], [0]]]
+    assert on_ranks(us.Batches(9, 4), 2, "pad") == [[[0, 1, 2, 3], [8]], [[4, 5, 6, 7], [0]]]
     assert on_ranks(us.Batches(9, 4, drop_last=True), 2) == [[[0, 1, 2, 3]], [[4, 5, 6, 7]]]
     padded = on_ranks(us.Batches(7, 2, drop_last=True), 2, "pad")
     assert padded == [[[0, 1], [4, 5]], [[2, 3], [0, 1]]]
+
+
+IN_ORDER = [
+    us.Batches(13, 4),
+    us.Buckets([1] * 9, batch_size=3, shuffle=False),
+    us.Mix([7, 6], 4, until=13, shuffle=False),
+]
+
+
+@pytest.mark.parametrize("plan", IN_ORDER, ids=lambda plan: type(plan).__name__)
+def test_an_unshuffled_plan_is_not_padded_unasked(plan):
+    with pytest.raises(ValueError, match=r'tail="exact".*tail="pad".*world_size=1'):
+        on_ranks(plan, 2)
+    alone, exact, padded = (flat(flat(on_ranks(plan, *a))) for a in ([1], [2, "exact"], [2, "pad"]))
+    assert sorted(exact) == sorted(alone) != sorted(padded)
+
+
+def test_a_last_step_that_divides_or_is_shuffled_needs_no_tail():
+    assert len(flat(flat(on_ranks(us.Batches(14, 4), 2)))) == 14
+    assert len(flat(flat(on_ranks(us.Batches(13, 4, shuffle=True), 2)))) == 14
+    assert len(flat(flat(on_ranks(us.Weighted([1] * 13, 4), 2)))) == 14
+
+
+def test_a_tail_is_asked_for_where_the_rank_or_the_position_comes_later(monkeypatch):
+    early, resumed = (
+        us.batch_sampler(us.Batches(13, 4), backend="numpy"),
+        sampler(us.Batches(14, 4), 0, 2),
+    )
+    resumed.load_state_dict({**resumed.state_dict(), "position": 1})
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for made in (early, resumed):
+        with pytest.raises(ValueError, match="tail="):
+            list(made)
 
 
 def test_each_once_is_exact_by_default():
@@ -56,8 +90,8 @@ def test_a_rank_sees_the_whole_dataset_over_epochs():
     "plan", [us.Batches(11, 2), us.Buckets(range(30), max_tokens=60)], ids=repr
 )
 def test_any_step_can_be_had_alone(plan):
-    for rank, batches in enumerate(on_ranks(plan, 4)):
-        steps = sampler(plan, rank, 4).steps()
+    for rank, batches in enumerate(on_ranks(plan, 4, "pad")):
+        steps = sampler(plan, rank, 4, "pad").steps()
         assert [steps.batch(step).tolist() for step in range(steps.count)] == batches
         assert steps.samples() == len(flat(batches))
 
@@ -87,5 +121,7 @@ def test_a_stream_is_cut_as_a_sampler_cuts_a_plan(size, batch_size, ranks, drop_
     plan = us.Batches(size, batch_size, drop_last=drop_last)
     for rank in range(ranks):
         batches = rank_batches(iter(range(size)), batch_size, drop_last, World(rank, ranks))
-        expected = us.batch_sampler(plan, backend="numpy", rank=rank, world_size=ranks)
+        expected = us.batch_sampler(
+            plan, backend="numpy", rank=rank, world_size=ranks, tail=None if drop_last else "pad"
+        )
         assert list(batches) == list(expected)

@@ -2,7 +2,6 @@
 
 import pytest
 
-import unisample as us
 from tests.strategies import flat
 from tests.streams.sources import (
     alone,
@@ -68,8 +67,8 @@ def test_an_error_is_never_taken_for_the_end(data, error, options):
     with pytest.raises(error):
         seen.extend(batches)
     assert flat(seen) == ALL[:12]
-    with pytest.warns(us.UnisampleWarning, match="can't go on"):
-        assert not list(batches)
+    with pytest.raises(RuntimeError, match="can't go on"):
+        next(batches)
 
 
 class ResetsAtItsEnd:

@@ -198,7 +198,7 @@ def test_a_loop_of_exactly_len_steps_is_a_whole_epoch(wrap, tail):
 
 
 def test_a_finished_epoch_has_one_state_on_all_ranks():
-    loaders = [load(us.StreamMix([S(range(5), 1)], 2), rank, 2) for rank in (0, 1)]
+    loaders = [load(us.StreamMix([S(range(5), 1)], 2), rank, 2, tail="exact") for rank in (0, 1)]
     assert [len(list(loader)) for loader in loaders] == [2, 1]
     assert loaders[0].state_dict() == loaders[1].state_dict()
 

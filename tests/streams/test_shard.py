@@ -31,8 +31,8 @@ def test_parts_that_read_a_shared_file_in_other_orders_are_refused():
         list(load(alone(part), num_workers=2))
 
 
-def test_a_callable_that_ignores_its_shard_gets_a_warning():
-    with pytest.warns(us.UnisampleWarning, match="Parts 0 and 1 .* begin with the same items"):
+def test_a_callable_that_ignores_its_shard_is_refused():
+    with pytest.raises(us.UnisampleError, match=r"Parts 0 and 1 .* begin with the same items"):
         list(load(alone(lambda _: ALL), num_workers=2))
 
 

@@ -221,7 +221,7 @@ def test_a_stream_gives_the_batches_and_states_that_it_does_in_processes(
     def make(**options):
         sources = [us.Source(wrap(range(40)), 2, main=True), us.Source(wrap(range(50, 63)), 1)]
         where = {"backend": "numpy", "rank": rank, "world_size": 2, "num_workers": workers}
-        return us.loader(us.StreamMix(sources, 3, until=until), **where, **options)
+        return us.loader(us.StreamMix(sources, 3, until=until), tail="exact", **where, **options)
 
     def places(state):
         """Without the sources' own states, which a worker may have taken a few items earlier."""

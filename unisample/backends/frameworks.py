@@ -31,9 +31,6 @@ class FrameworkHooks(WorkerHooks):
     def seed(seed: int) -> None:
         """Seed the framework's global generator."""
 
-    def confine(self) -> None:
-        """Keep it to the CPU and to one thread, which is all that it can use after a fork."""
-
 
 class WithOtherFrameworks(WorkerHooks):
     """A backend's `own` hooks, and what the other frameworks need besides."""
@@ -55,7 +52,8 @@ class WithOtherFrameworks(WorkerHooks):
             yield
 
     def prepare(self, info: WorkerInfo) -> None:
-        for hooks in self._others() if self._is_forked else ():
+        # First, since seeding a framework that is not confined would reach its parent's GPU.
+        for hooks in [*(self._others() if self._is_forked else ()), self._own]:
             hooks.confine()
         seed_frameworks(None, info.seed)
         self._own.prepare(info)

@@ -10,13 +10,19 @@ from unisample.loading.feed import Convert, Feed, Workers, closing
 from unisample.loading.fetch import Fetched
 from unisample.order import hashing
 from unisample.sampling.iterator import NoBatch, attempt
-from unisample.sampling.resumable import Loader
+from unisample.sampling.resumable import Loader, differs
 from unisample.workers.job import WorkerHooks, WorkerOptions, refuse_unused
 from unisample.workers.pool import WorkerPool
 
 # The feed is made of these, and would not notice a change.
-_FIXED = ("batch_sampler", "batch_size", "collate_fn", "dataset", "drop_last", "num_workers")
-_ARGUMENTS = ("allow_changes", "max_errors", "rotate", "seed_workers", "tail")
+_FIXED = (
+    *("batch_sampler", "batch_size", "collate_fn", "dataset", "drop_last", "num_workers"),
+    *("sampler", "shuffle", "threads"),
+)
+_ARGUMENTS = (
+    *("allow_changes", "group", "max_errors", "plan", "rank", "rotate", "seed_workers", "sources"),
+    *("tail", "world_size"),
+)
 
 
 class PooledLoader(Loader):
@@ -34,7 +40,7 @@ class PooledLoader(Loader):
             self._pool.close()
 
     def __setattr__(self, name: str, value: object) -> None:
-        is_changed = name in (*_FIXED, "threads") and value is not getattr(self, name, value)
+        is_changed = name in _FIXED and differs(getattr(self, name, None), value)
         if (is_changed or name in _ARGUMENTS) and "_pool" in vars(self):
             raise InvalidValueError(
                 f"{name} can't be set on a loader that follows a plan. Make another with us.loader."

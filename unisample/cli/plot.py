@@ -12,8 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from unisample.checks import Floats
-from unisample.cli.terminal import plain
-from unisample.errors import InvalidValueError, suggest
+from unisample.errors import InvalidValueError, escaped, suggest
 from unisample.plans.plan import Plan
 from unisample.reports.curves import Curves, curves_of
 from unisample.reports.report import Report, summary
@@ -99,7 +98,7 @@ def _style(axes: Axes, run: Run, report: Report) -> None:
 
 def _add_legend(figure: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:
     """Names may be in any script. A letter that no installed font has is shown as its code."""
-    names = [plain(name) for name in names]
+    names = [escaped(name) for name in names]
     families, missing = _fonts_for(set("".join(names)))
     codes = {ord(letter): ascii(letter)[1:-1] for letter in missing}
     labels = [_label(name.translate(codes)) for name in names]

@@ -6,18 +6,13 @@ import contextlib
 import importlib
 import json
 import sys
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from unisample.errors import MissingDependencyError
+from unisample.errors import MissingDependencyError, escaped
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-# They would move the cursor, colour the screen or turn the rest of a line around.
-_UNSAFE = {"Cc", "Cs", "Zl", "Zp"}
-_TURNING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
 def require(module: str, purpose: str) -> None:
@@ -30,19 +25,9 @@ def require(module: str, purpose: str) -> None:
         ) from error
 
 
-def plain(text: str) -> str:
-    """Text with its control characters spelled out."""
-    return "".join(
-        ascii(c)[1:-1]
-        if unicodedata.category(c) in _UNSAFE or unicodedata.bidirectional(c) in _TURNING
-        else c
-        for c in text
-    )
-
-
 def complain(kind: str, message: str) -> None:
     """Print an error or a warning to the standard error."""
-    print(f"unisample: {kind}: {plain(message)}", file=sys.stderr)
+    print(f"unisample: {kind}: {escaped(message)}", file=sys.stderr)
 
 
 def print_json(data: object) -> None:
@@ -52,7 +37,7 @@ def print_json(data: object) -> None:
 
 def print_line(line: str = "", style: str | None = None) -> None:
     """Print one line, however long."""
-    _console().print(plain(line), style=style, soft_wrap=True)
+    _console().print(escaped(line), style=style, soft_wrap=True)
 
 
 def print_table(rows: Sequence[Sequence[str]], numbers: Collection[int]) -> None:
@@ -70,7 +55,7 @@ def print_table(rows: Sequence[Sequence[str]], numbers: Collection[int]) -> None
         )
         least += 3 + min(max(map(len, column)), 100 if is_number else 16)
     for row in rows[1:]:
-        table.add_row(*(Text(plain(cell)) for cell in row))
+        table.add_row(*(Text(escaped(cell)) for cell in row))
     console.width = max(console.width, least)
     console.print(table)
 

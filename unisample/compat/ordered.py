@@ -25,9 +25,10 @@ class Order(ABC):
         replicas: the ranks that it is laid out for. An order for 1 may run on any number.
         seed: the order's seed, which the workers' seeds come from too.
         strided: whether ranks take samples in turn, as in torch, and not batches, as in Paddle.
+        has_scripts_seed: whether the caller gave none, so that a state's may take its place.
     """
 
-    strided = True
+    strided, has_scripts_seed = True, False
 
     def __init__(self, size: int, total: int, replicas: int = 1, seed: int = 0) -> None:
         self.size, self.total, self.replicas, self.seed = size, total, replicas, seed
@@ -40,6 +41,10 @@ class Order(ABC):
         """All that decides the order, beside its size and seed."""
         spread = {"num_replicas": self.replicas} if self.strided else {}
         return {"order": stored_name(self), "total_size": self.total, **spread}
+
+    def with_seed(self, seed: int) -> Order:
+        """The same with another seed than the script's."""
+        return self
 
     def evidence(self, epoch: int) -> Ints | None:
         """What a state must record of an epoch, where `settings` does not decide its order."""
@@ -70,6 +75,23 @@ class OrderPlan(Plan):
 
     def advice(self, world_size: int) -> str | None:
         return self.order.advice(world_size)
+
+    @property
+    def _has_scripts_seed(self) -> bool:  # type: ignore[override]
+        return self.order.has_scripts_seed
+
+    def _with_seed(self, seed: int) -> Plan:
+        other = super()._with_seed(seed)
+        object.__setattr__(other, "order", self.order.with_seed(seed))
+        return other
+
+    def reseeded(self, key: int) -> Plan:
+        # As a mix's source it keeps its order, which all ranks share.
+        shared = self._with_seed(0) if self._has_scripts_seed else self
+        return Plan._with_seed(shared, shared.key(key))
+
+    def _may_evaluate(self) -> bool:
+        return False  # it keeps its original's rule
 
     def fingerprint(self, epoch: int, position: int) -> dict[str, object]:
         end = self.num_batches(epoch) if self.stream_length is None else self.stream_length

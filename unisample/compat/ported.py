@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from unisample.backends.discovery import load_backend, lookup_of
 from unisample.backends.protocol import Backend
 from unisample.compat.native import become, derived, has_own_iter, plain_class, state_of
-from unisample.errors import warn
+from unisample.errors import InvalidValueError
 from unisample.plans.foreign import LinkedBatches
 from unisample.plans.links import EpochLink
 from unisample.plans.plan import Plan, linked
@@ -116,7 +116,7 @@ class PortedBatchSampler(BatchSampler):
     def _keeper_of_place(self) -> Sampler | BatchSampler:
         if self._link.is_followed and not (self._is_in_loader or self._has_looped):
             why = "an __iter__ of its own" if has_own_iter(self) else "a loader made from its plan"
-            warn(
+            raise InvalidValueError(
                 f"This {type(self).__name__} has {why}, whose place its own state does not hold. "
                 "Pass the sampler itself to us.loader, or save and load the loader's state."
             )

@@ -13,6 +13,7 @@ from unisample.backends.discovery import (
     lookup_of,
     registered_backends,
 )
+from unisample.data.global_generators import framework_generators
 from unisample.plans.plan import Plan
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
@@ -39,6 +40,16 @@ def backend_name(backend: str | None) -> str:
 def backend_group(backend: str | None) -> Callable[[], World | None] | None:
     """What tells a named backend's rank. None names no backend, and imports no framework."""
     return None if backend is None else lookup_of(load_backend(backend))
+
+
+def scripts_seed(backend: str | None) -> int:
+    """The seed that the script gave torch, or else the framework that it was ported to; or 0."""
+    generators = framework_generators()
+    if backend == "jittor":
+        load_backend(backend)
+        return int(sys.modules["jittor"].get_seed()) % 2**64
+    generator = generators.get(backend or "") or generators.get("torch") or generators.get("paddle")
+    return 0 if generator is None else generator.initial_seed()
 
 
 def locator_on(
@@ -68,6 +79,8 @@ class ReplanningSampler(Sampler):
     It plans again when the world has changed, so it may be made before the process group starts.
     """
 
+    _has_ported_tail = True
+
     def __init__(self, planner: Planner, locator: Locator) -> None:
         self._planner, self._process_locator = planner, locator
         self._planned_for = locator.guess()
@@ -95,3 +108,5 @@ class ReplanningSampler(Sampler):
         if found != self._planned_for:
             self._plan, world, _ = self._planner(found)
             self._planned_for, self._locator, self._checked = found, Locator(*world), None
+            if self._changed is not None:  # it has a loaded state's seed
+                self._changed = self._plan._with_seed(self._changed.seed)

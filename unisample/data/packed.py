@@ -12,7 +12,7 @@ import numpy as np
 from unisample import checks, per_sample
 from unisample.checks import Ints
 from unisample.data.views import View, read_many
-from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order import hashing
 from unisample.order.packing import cut, pack
 from unisample.protocols import Array, Dataset, Key
@@ -213,7 +213,7 @@ def _join(
     parts = [_fields(sample, piece) for sample, piece in zip(samples, pieces, strict=True)]
     _check_axes(parts, pieces)
     _check_alike(parts, pieces)
-    _warn_if_shifted(max(parts, key=lambda part: len(part.get("labels", ()))))
+    _check_unshifted(max(parts, key=lambda part: len(part.get("labels", ()))))
     if isinstance(pad, Mapping) and (unknown := [name for name in pad if name not in parts[0]]):
         raise InvalidValueError(
             f"pad names {unknown[0]!r}, but the fields packed from sample {pieces[0].sample} are "
@@ -323,7 +323,7 @@ def _check_axes(parts: list[dict[str, Array]], pieces: Sequence[_Piece]) -> None
         )
 
 
-def _warn_if_shifted(fields: dict[str, Array]) -> None:
+def _check_unshifted(fields: dict[str, Array]) -> None:
     """One piece of each row is enough to tell how a dataset makes its labels."""
     ids, labels = fields.get("input_ids"), fields.get("labels")
     if ids is None or labels is None or ids.shape != labels.shape:
@@ -332,9 +332,9 @@ def _warn_if_shifted(fields: dict[str, Array]) -> None:
     targets = labels[:-1][is_set]
     is_next = len(targets) > 1 and (targets == ids[1:][is_set]).all()
     if is_next and (targets != ids[:-1][is_set]).any():
-        warn(
+        raise InvalidValueError(
             "The samples' labels are their input_ids shifted by one, but Packed takes labels as "
-            f"unshifted, and puts {_NO_LABEL} in place of each sample's first. Pass unshifted "
+            f"unshifted, and would put {_NO_LABEL} in place of each sample's first. Pass unshifted "
             "labels to a model that shifts them, or name the field shift_labels to keep every "
             "target."
         )

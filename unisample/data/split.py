@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import NamedTuple, Protocol, TypeGuard, TypeVar
@@ -19,9 +18,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError, suggest, warn
 from unisample.order.indexing import stable_order
 from unisample.order.weights import whole_weights
 from unisample.protocols import Dataset
-from unisample.world import Locator, World, look_around
-from unisample.world.groups import torch_processes
-from unisample.world.launchers import sign_of_others
+from unisample.world import Locator, World, has_other_ranks
 
 _T = TypeVar("_T")
 _Transform = Callable[[object], object]
@@ -51,8 +48,7 @@ def split_dataset(
         lengths: counts if they sum to the dataset's size, else ratios; `(9, 1)` by default. Each
             ratio is rounded down, and the last part takes the rest. Where floats
             would round otherwise than exact numbers, a warning gives both counts.
-        generator_seed: picks the split. None picks a new one each time and logs its seed, which
-            is refused under several ranks.
+        generator_seed: picks the split. None is 0.
         sub_splits_configs: for each part, a dict with any of `transform`, `target_transform` and
             `transforms`. That part's shallow copy of the dataset gets them as attributes.
         dataset_id: names the dataset in the log.
@@ -65,7 +61,7 @@ def split_dataset(
     size = torch_size("dataset", checks.length(checks.dataset("dataset", dataset)))
     counts = _counts(check_lengths((9, 1) if lengths is None else lengths), size)
     datasets = _datasets(dataset, sub_splits_configs, len(counts))
-    seed = split_seed("generator_seed", generator_seed)
+    seed = 0 if generator_seed is None else torch_seed("generator_seed", generator_seed)
     order = TorchDraws(seed).permutation(size)
     classes = None if stratify is None else _shuffled_labels("stratify", stratify, order)
     if groups is not None:
@@ -91,21 +87,13 @@ def check_lengths(lengths: object) -> list[float]:
     return [int(number) if checks.is_integer(number) else number for number in numbers]
 
 
-def split_seed(
-    name: str, seed: object, process_group: Callable[[], World | None] | None = None
-) -> int:
-    """The given seed, or a new one where no other rank has to agree on it."""
-    if seed is not None:
-        return torch_seed(name, seed)
-    # Every process must agree, also those that share their batches.
-    world = torch_processes() or Locator(process_group=process_group).guess()
-    if world.size > 1 or (look_around(process_group) is None and sign_of_others()):
-        count = f"{world.size} " if world.size > 1 else ""
+def refuse_scripts_seed(name: str, process_group: Callable[[], World | None] | None) -> None:
+    """For a ported split without a seed. Processes that share their batches must agree too."""
+    if has_other_ranks() or Locator(process_group=process_group).guess().size > 1:
         raise InvalidValueError(
-            f"{name}=None would give each of the {count}ranks another split, so that some "
-            f"train on what others validate on. Pass the same {name} on every rank."
+            f"{name}=None follows the script's seed, and may give each of the ranks another split, "
+            f"so that some train on what others validate on. Pass the same {name} on every rank."
         )
-    return int.from_bytes(os.urandom(4), "big")
 
 
 def _counts(lengths: list[float], size: int) -> list[int]:

@@ -189,6 +189,11 @@ def sources_of(dataset: object) -> Sequence[Dataset[object]]:
     return [dataset.dataset] if _is_torchs(dataset, "Subset") else []
 
 
+def indices_of(dataset: object) -> Sequence[int] | checks.Ints | None:
+    """What our `Subset`, or torch's, has picked."""
+    return dataset.indices if isinstance(dataset, Subset) or _is_torchs(dataset, "Subset") else None
+
+
 def parts_of(dataset: object) -> Sequence[Dataset[object]]:
     """As `sources_of`, and also the datasets of torch's `ConcatDataset`."""
     return list(dataset.datasets) if _is_torchs(dataset, "ConcatDataset") else sources_of(dataset)
@@ -294,9 +299,10 @@ def _overrides_getitem(kind: type, bulk_method: str) -> bool:
 
 
 class _TorchsView(Protocol):
-    """torch's `Subset` has the first of these, and its `ConcatDataset` the second."""
+    """torch's `Subset` has the first two, and its `ConcatDataset` the last."""
 
     dataset: Dataset[object]
+    indices: Sequence[int]
     datasets: Sequence[Dataset[object]]
 
 

@@ -5,7 +5,7 @@ It has no hook for a loader, so this file reads the call stack, and holds these 
 - `_is_accelerate_prepared` is the only thing that keeps `prepare` from replacing a loader.
 - `GradientState._add_dataloader` and `_remove_dataloader` tell `accumulate` and
   `gather_for_metrics` which loop is running.
-- On the stack: the classes in `_wrappers`, and two functions with their arguments.
+- On the stack: the classes in `_wrappers`, and three functions with their arguments.
 """
 
 from __future__ import annotations
@@ -19,17 +19,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from unisample import checks
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError
 from unisample.integrations.call_stack import callers
 from unisample.loading.feed import Feed
 from unisample.loading.tasks import Watcher
-from unisample.plans.plan import Plan
 from unisample.protocols import Dataset, Key
 from unisample.sampling.base import BaseSampler
 from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
-from unisample.sampling.steps import Steps, Tail
+from unisample.sampling.steps import Steps, samples_before_padding
 from unisample.world import World
 from unisample.world.groups import torch_group
 
@@ -134,8 +133,17 @@ class Preparable(Resumable, ABC):
 
     @property
     def use_stateful_dataloader(self) -> bool:
-        """Whether `save_state` takes the state. All ranks write it to one file."""
-        return bool(self.core.has_one_state or self.core.world.size == 1)
+        """Whether this process saves the state or loads it. `save_state` has one file for all.
+
+        Where the ranks' states differ, the first one's is saved, and the others find their places.
+        """
+        frame = next(callers(["accelerate.checkpointing"], "save_accelerator_state"), None)
+        if frame is None or self.core.has_one_state:
+            return True
+        from accelerate import PartialState
+
+        state, on_each_node = PartialState(), frame.f_locals["save_on_each_node"]
+        return bool(state.is_local_main_process if on_each_node else state.is_main_process)
 
     @property
     def _is_accelerate_prepared(self) -> bool:
@@ -160,6 +168,12 @@ class Preparable(Resumable, ABC):
     def _prepare(self, accelerator: Accelerator, device_placement: bool | None) -> None:
         from accelerate import PartialState
 
+        if accelerator.device.type == "xla":
+            raise InvalidValueError(
+                "On XLA, accelerate can't give us.loader the wrapper that marks each step. Leave "
+                "it out of prepare, pass it rank=accelerator.process_index and "
+                "world_size=accelerator.num_processes, and wrap it in torch_xla's MpDeviceLoader."
+            )
         if device_placement is None:
             device_placement = accelerator.device_placement
         self._is_prepared, self._non_blocking = True, accelerator.non_blocking
@@ -172,7 +186,7 @@ class Preparable(Resumable, ABC):
     def _prepared_loop(self, watchers: Sequence[Watcher]) -> LoopIterator:
         loop = _PreparedLoop(self)
         batches = self._loop([*watchers, loop.watch]).results
-        return LoopIterator(loop.run(batches), self.core.__len__)
+        return self.core.iterator(loop.run(batches))
 
     def _skip_first(self, count: int) -> None:
         """Start the next loop `count` steps into its epoch."""
@@ -200,18 +214,16 @@ class _PreparedLoop:
     def __init__(self, loader: Preparable) -> None:
         self._loader, self.end_of_dataloader = loader, False
         self._steps: Steps | None = None
+        self._has_gathered_padding = False
 
     @property
     def remainder(self) -> int:
         """How many of the last step's gathered samples `gather_for_metrics` keeps; 0 is all."""
-        if self._steps is None or (sampler := self._loader._plans_sampler()) is None:
+        core = self._loader.core
+        if not self._loader._cuts_padding:
             return 0
-        if (real := _samples_before_padding(self._steps, sampler.tail)) is None:
-            sampler.warn_if_inexact(
-                "gather_for_metrics",
-                ", and gather once, after the loop; or in a transformers.Trainer, leave "
-                "evaluation to its own loader",
-            )
+        real = None if self._steps is None else samples_before_padding(self._steps, core.tail)
+        self._has_gathered_padding = real is None
         return real or 0
 
     def watch(self, _indices: object, is_last: bool) -> None:
@@ -224,9 +236,8 @@ class _PreparedLoop:
         from accelerate.utils import send_to_device
 
         loader, state, gradients = self._loader, PartialState(), GradientState()
-        _warn_if_unsharded(loader.core, state.num_processes)
-        if loader._cuts_padding:
-            self._steps = loader.core.coming()
+        _check_sharded(loader.core, state.num_processes)
+        self._steps = loader.core.coming()
         device = getattr(loader, "device", state.device)
         send = functools.partial(send_to_device, device=device, non_blocking=loader._non_blocking)
         loader.end_of_dataloader = False
@@ -234,34 +245,26 @@ class _PreparedLoop:
         try:
             for batch in batches:
                 yield batch if device is None or device.type == "cpu" else attempt(send, batch)
+            if self._has_gathered_padding:  # only now, since it swallows an error from `remainder`
+                loader.core.check_counted_once(
+                    "gather_for_metrics",
+                    ", and gather once, after the loop. In training, call gather; and in a "
+                    "transformers.Trainer, leave evaluation to its own loader",
+                )
         finally:
             gradients._remove_dataloader(self)
             batches.close()
 
 
-def _warn_if_unsharded(core: BaseSampler, processes: int) -> None:
+def _check_sharded(core: BaseSampler, processes: int) -> None:
     data_parallel = torch_group() or World(0, processes)
     # Someone else's sampler has its own check, since it may shard by itself.
     if data_parallel.size > 1 and core.world.size == 1 and not hasattr(core, "minds_other_ranks"):
-        warn(
-            f"This loader has world_size=1, so all {processes} of accelerate's processes get the "
-            "same batches. Leave rank and world_size out of us.loader, or keep the loader out of "
-            "accelerator.prepare."
+        raise InvalidValueError(
+            f"This loader has world_size=1, so all {processes} of accelerate's processes would get "
+            "the same batches. Leave rank and world_size out of us.loader, or keep the loader out "
+            "of accelerator.prepare."
         )
-
-
-def _samples_before_padding(steps: Steps, tail: Tail) -> int | None:
-    """The real samples of the last step, if all ranks' batches in a row have the padding last."""
-    plan, size, start = steps.plan, steps.world.size, steps.position_after(0)
-    last = [Steps(plan, World(r, size), tail, steps.epoch, start).last_step() for r in range(size)]
-    real = [own for own, _ in last]
-    first_padded = next((rank for rank, (_, spare) in enumerate(last) if spare), None)
-    if first_padded is None or plan.drop_last or plan.batch_size is None:
-        return None
-    is_sorted_in = real[first_padded] and type(plan).arrange is not Plan.arrange
-    if is_sorted_in or any(real[first_padded + 1 :]):
-        return None
-    return sum(real) * (plan.batch_size if plan.has_whole_batches else 1)
 
 
 class _Relay:

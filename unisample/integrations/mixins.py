@@ -11,9 +11,10 @@ from typing import Any
 
 from unisample.integrations import accelerate, torchdata
 from unisample.integrations.lightning import loops, rebuilding
+from unisample.integrations.read_ahead import BareSampler
 from unisample.integrations.transformers import plain_trainer
 from unisample.protocols import SavedState
-from unisample.sampling.base import BaseSampler, Weights
+from unisample.sampling.base import BaseSampler
 from unisample.sampling.resumable import Resumable
 
 
@@ -63,8 +64,9 @@ class SamplerMixin:
                 self._offset = 0
             if self._offset is not None:  # otherwise the caller has set an epoch
                 self.core.set_epoch(count + self._offset)
+        loops.begin_bare_loop(self.core)
         accelerate.check_wrappers(self.core)
-        plain_trainer.check_resume()
+        plain_trainer.resume(self.core)
         plain_trainer.check_evaluation(self.core)
 
 
@@ -85,23 +87,11 @@ class _HasSampler(Resumable):
         self.sampler.forget_count()
 
 
-class BatchSamplerMixin(rebuilding.Rebuildable, accelerate.EvenBatches, _HasSampler):
+class BatchSamplerMixin(rebuilding.Rebuildable, accelerate.EvenBatches, BareSampler, _HasSampler):
     """For a batch sampler in someone else's loader."""
 
-    _is_read_ahead = False
-
-    def skip(self, steps: int) -> None:
-        super().skip(steps)
-        if self._is_read_ahead:
-            torchdata.warn_of_delay("skip")
-
-    def set_weights(self, weights: Weights) -> None:
-        super().set_weights(weights)
-        if self._is_read_ahead:
-            torchdata.warn_of_delay("set_weights")
-
     def __iter__(self) -> Iterator[list[int]]:
-        self._is_read_ahead = torchdata.reads_ahead()
+        self._note_reader()
         plain_trainer.check_not_batched()
         self.sampler.begin_loop()
         return torchdata.StatefulLoop.over(self.core)
@@ -121,7 +111,7 @@ class LoaderMixin(accelerate.Preparable, _HasSampler):
         return loops.follow(self, loop)
 
     def _check_trainer(self) -> None:
-        plain_trainer.check_resume()
+        plain_trainer.resume(self.core)
         accelerator = plain_trainer.check_evaluation(self.core)
         if accelerator is not None and not self._is_prepared:
             accelerator.prepare_data_loader(self)  # or the metrics would count the padding

@@ -1,8 +1,4 @@
-"""torchdata's `StatefulDataLoader`, which saves an iterator's state beside the sampler's.
-
-It does not tell a sampler that it reads ahead. So this file finds its iterator on the call stack,
-and reads that one's private `_num_workers`.
-"""
+"""torchdata's `StatefulDataLoader`, which saves an iterator's state beside the sampler's."""
 
 from __future__ import annotations
 
@@ -10,24 +6,8 @@ import inspect
 import itertools
 from collections.abc import Generator, Mapping
 
-from unisample.errors import warn
-from unisample.integrations.call_stack import callers
 from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.sampler import Sampler
-
-
-def reads_ahead() -> bool:
-    """Whether the caller is a `StatefulDataLoader` with workers."""
-    frames = callers(["torchdata.stateful_dataloader.stateful_dataloader"])
-    return any(getattr(frame.f_locals.get("self"), "_num_workers", 0) for frame in frames)
-
-
-def warn_of_delay(method: str) -> None:
-    """Such a loader saves the sampler as it was when the latest batch was asked for."""
-    warn(
-        f"StatefulDataLoader's workers read ahead, so {method} takes effect some batches later, "
-        "and a state that is saved before then does not have it. Use us.loader, or num_workers=0."
-    )
 
 
 class StatefulLoop(itertools.chain[list[int]]):

@@ -31,6 +31,10 @@ _NUMBERS = (int, float, complex, np.number, np.bool_)
 _PYTHON_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
+class MissingKeyError(InvalidValueError):
+    """Only some samples of a batch have a key."""
+
+
 def collate(samples: Sequence[object]) -> Any:
     """Stack each field of the samples along a new first axis.
 
@@ -73,12 +77,36 @@ def _collate(samples: Sequence[Any], path: FieldPath) -> object:
             raise _unequal("lengths", map(len, samples), path) from None
         return batch_like(first, [_collate(f, (*path, at)) for at, f in enumerate(fields)])
     if form == "a mapping":
-        return mapping_like(
-            first, {key: _collate(_field(samples, key, path), (*path, key)) for key in first}
-        )
+        return collate_mappings(samples, lambda field, key: _collate(field, (*path, key)), path)
     if form == "a dataclass":
         return collate_dataclasses(samples, lambda field, name: _collate(field, (*path, name)))
     return samples
+
+
+def collate_mappings(
+    samples: Sequence[Mapping[object, object]],
+    function: Callable[[list[object], object], object],
+    path: FieldPath = (),
+) -> object:
+    """A mapping of what `function` makes of each field. All samples must have the same keys."""
+    first = samples[0]
+    try:
+        fields = {key: [sample[key] for sample in samples] for key in first}
+    except KeyError:
+        fields = None
+    if fields is None or len(set(map(len, samples))) > 1:
+        at, key = next(
+            (at, k)
+            for at, s in enumerate(samples)
+            for k in (*first, *s)
+            if (k in s) != (k in first)
+        )
+        has, lacks = (0, at) if key in first else (at, 0)
+        raise MissingKeyError(
+            f"{_name(path)} has the key {key!r} at position {has} of the batch and lacks it at "
+            f"position {lacks}. Give all samples the same keys, or pass a collate_fn."
+        )
+    return mapping_like(first, {key: function(field, key) for key, field in fields.items()})
 
 
 def collate_dataclasses(
@@ -141,19 +169,6 @@ def _check_forms(samples: Sequence[object], path: FieldPath) -> None:
                 f"{_name(path)} is {expected} at position 0 of the batch and {form} at position "
                 f"{at}. Give all samples one structure, or pass a collate_fn."
             )
-
-
-def _field(
-    samples: Sequence[Mapping[object, object]], key: object, path: FieldPath
-) -> list[object]:
-    try:
-        return [sample[key] for sample in samples]
-    except KeyError:
-        at = next(at for at, sample in enumerate(samples) if key not in sample)
-        raise InvalidValueError(
-            f"{_name(path)} has the key {key!r} at position 0 of the batch and lacks it at "
-            f"position {at}. Give all samples the same keys, or pass a collate_fn."
-        ) from None
 
 
 def _python_numbers(numbers: Sequence[float], dtype: type, path: FieldPath) -> Array:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from unisample.data.views import passes_samples_on, sources_of
-from unisample.errors import warn
+from unisample.errors import InvalidValueError
 from unisample.loading.structure import NUMERIC_KINDS, map_leaves
 from unisample.protocols import Array, Collate
 from unisample.tensors import tensor_as_array, tensor_types
@@ -92,16 +92,13 @@ def own_collate(dataset: object) -> Collate | None:
         return None
     functions = [getattr(method, "__func__", method) for method in methods]
     if not passes_samples_on(dataset):
-        warn(
+        raise InvalidValueError(
             f"A dataset has a collate_batch, and the {type(dataset).__name__} around it changes "
-            "its samples, so it is not used. Pass it, or another function, as collate_fn."
+            "its samples. Pass that method, or another function, as collate_fn."
         )
-    elif any(function is not functions[0] for function in functions):
-        warn(
-            "The sources do not all have the same collate_batch, so none is used. Pass a "
-            'collate_fn for whole batches; or for a Mix sources="parts", which collates each by '
-            "its own."
+    if any(function is not functions[0] for function in functions):
+        raise InvalidValueError(
+            "The sources do not all have the same collate_batch. Pass a collate_fn for whole "
+            'batches; or for a Mix sources="parts", which collates each by its own.'
         )
-    else:
-        return methods[0]
-    return None
+    return methods[0]

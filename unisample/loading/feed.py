@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from unisample.loading.collator import Collator
 from unisample.loading.fetch import Fetch, Fetched
 from unisample.loading.pickled_error import PickledError
-from unisample.loading.tasks import Reseed, Tasks, Watcher
+from unisample.loading.seeding import Seeder
+from unisample.loading.tasks import Tasks, Watcher
 from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.sampler import Sampler
 
@@ -42,12 +43,12 @@ class Feed:
         num_workers: int,
         threads: bool,
         collator: Collator,
-        reseed: Reseed,
+        seeder: Seeder | None,
     ) -> None:
         self.dataset, self.num_workers, self.threads = dataset, num_workers, threads
         self.sampler, self.is_stream, self._tasks = tasks.sampler, tasks.is_stream, tasks
         self.collate_fn = collator.collate_fn
-        self.fetch = Fetch(tasks.read, collator, reseed, threads)
+        self.fetch = Fetch(tasks.read, collator, seeder, threads)
 
     @property
     def skipped(self) -> list[tuple[int, BaseException]]:
@@ -57,10 +58,6 @@ class Feed:
     def as_batch_sampler(self, make: Callable[[Sampler], _T]) -> _T | None:
         """What `make` gives for the sampler, or None where that has no indices."""
         return make(self.sampler) if isinstance(self.sampler, Sampler) else None
-
-    def here(self, tasks: Iterable[object]) -> Iterator[Fetched]:
-        """What workers would give for the tasks, made in this thread."""
-        return (self.fetch(task, in_worker=False) for task in tasks)
 
     def loop(
         self,
@@ -82,7 +79,7 @@ class Feed:
         """
 
         def answers(tasks: Iterable[object]) -> Generator[tuple[object, object], None, None]:
-            with closing((workers or self.here)(tasks)) as results:
+            with closing((workers or self.fetch.here)(tasks)) as results:
                 for result in results:
                     batch, outcome = (result, None) if isinstance(result, NoBatch) else result
                     if outcome is not None and (failure := outcome.failure) is not None:
@@ -93,7 +90,7 @@ class Feed:
                         batch = attempt(convert, batch)
                     yield batch, outcome and outcome.progress
 
-        return LoopIterator(self._tasks.deliver(answers, watchers), self.sampler.__len__)
+        return self.sampler.iterator(self._tasks.deliver(answers, watchers))
 
 
 @contextlib.contextmanager

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
+from collections.abc import Iterable, Iterator
 
+from unisample.data.global_generators import can_swap
 from unisample.loading.batch_info import current_batch
 from unisample.loading.collator import Collator
 from unisample.loading.pickled_error import PickledError
 from unisample.loading.reading import note_batch
-from unisample.loading.tasks import PlanTask, Reseed, TaskReader
+from unisample.loading.seeding import Reseed, Seeder
+from unisample.loading.tasks import PlanTask, TaskReader
 from unisample.sampling.iterator import NoBatch
 
 
@@ -28,27 +32,46 @@ Fetched = tuple[object, Outcome | None]
 class Fetch:
     """A picklable function from a task to `(batch, outcome)`; that is an `Outcome` or None.
 
-    It returns an exception in place of raising it. In a worker process it seeds the generators.
+    It returns an exception in place of raising it.
     """
 
-    def __init__(self, read: TaskReader, collate: Collator, reseed: Reseed, threads: bool) -> None:
-        self._read, self._collator, self._reseed, self._threads = read, collate, reseed, threads
+    def __init__(
+        self, read: TaskReader, collator: Collator, seeder: Seeder | None, threads: bool
+    ) -> None:
+        self._read, self._collator, self._seeder, self._threads = read, collator, seeder, threads
 
-    def __call__(self, task: object, *, in_worker: bool = True) -> Fetched:
-        in_process = in_worker and not self._threads
-        samples = progress = None
-        token = current_batch.set(None)
-        try:
-            samples, sources, progress = self._read(task, self._reseed if in_process else None)
-            batch = None if samples is None else self._collator(samples, sources)
-        except Exception as error:
-            if samples is not None and type(task) is PlanTask:
-                note_batch(error, task.indices)
-            return None, Outcome(progress, PickledError(error) if in_process else NoBatch(error))
-        finally:
-            current_batch.reset(token)
-        return batch, None if progress is None else Outcome(progress)
+    def __call__(self, task: object) -> Fetched:
+        """In a worker. Threads share their generators, which so can't be seeded."""
+        if self._threads:
+            return self._fetch(task, NoBatch, None)
+        return self._fetch(task, PickledError, self._seeder.seed_worker if self._seeder else None)
+
+    def here(self, tasks: Iterable[object]) -> Iterator[Fetched]:
+        """What workers would give for the tasks, made in this thread."""
+        if (seeder := self._seeder) is not None:
+            seeder.look_again()
+        for task in tasks:
+            if seeder is not None and can_swap():
+                yield seeder.lend(functools.partial(self._fetch, task, NoBatch))
+            else:
+                yield self._fetch(task, NoBatch, None)
 
     def __copy__(self) -> Fetch:
         """One for another thread, which reads the same dataset."""
         return Fetch(copy.copy(self._read), self._collator, None, self._threads)
+
+    def _fetch(
+        self, task: object, carrier: type[PickledError | NoBatch], reseed: Reseed
+    ) -> Fetched:
+        samples = progress = None
+        token = current_batch.set(None)
+        try:
+            samples, sources, progress = self._read(task, reseed)
+            batch = None if samples is None else self._collator(samples, sources)
+        except Exception as error:
+            if samples is not None and type(task) is PlanTask:
+                note_batch(error, task.indices)
+            return None, Outcome(progress, carrier(error))
+        finally:
+            current_batch.reset(token)
+        return batch, None if progress is None else Outcome(progress)

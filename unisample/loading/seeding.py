@@ -1,26 +1,81 @@
-"""Seeding a worker's generators."""
+"""Seeding all that a batch may draw from, so that it does not matter which process makes it."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from unisample.data import generators
+from unisample.data.global_generators import Loan, framework_generators
 from unisample.order import hashing
+
+_T = TypeVar("_T")
+# Seeds the generators from a key. None leaves them alone.
+Reseed = Callable[[int], None] | None
 
 _draws: dict[int, itertools.count[int]] = {}
 
 
-def seed_generators(seed_frameworks: Callable[[int], None], key: int) -> None:
-    """Seed `random`, `numpy.random` and the frameworks' generators, each with a seed of its own.
+class Seeder:
+    """Seeds the global generators, and those that a dataset or a `collate_fn` keeps.
 
-    The first two and torch's are Mersenne Twisters, which give the same numbers from one seed.
+    Args:
+        seed_frameworks: seeds every framework's generator, in a worker.
+        holders: the dataset and the `collate_fn`.
     """
-    random.seed(hashing.extend(key, 0))
-    np.random.seed(divmod(hashing.extend(key, 1), 2**32))
-    seed_frameworks(hashing.extend(key, 2) >> 1)
+
+    def __init__(self, seed_frameworks: Callable[[int], None], holders: Sequence[object]) -> None:
+        self._seed_frameworks, self._holders = seed_frameworks, holders
+        self._kept: list[tuple[object, int]] | None = None
+
+    def look_again(self) -> None:
+        """A loop begins. Like new workers, it sees a transform that the caller has replaced."""
+        self._kept = None
+
+    def seed_worker(self, key: int) -> None:
+        """In a worker process, where nothing has to be put back."""
+        self._seed_frameworks(self._seed(key))
+
+    def lend(self, work: Callable[[Reseed], _T]) -> _T:
+        """In the training process: what `work` gives, after which the generators are as before."""
+        loan = Loan([generator for generator, _ in self._kept_generators()])
+        return loan.during(functools.partial(work, functools.partial(self._seed_borrowed, loan)))
+
+    def _seed_borrowed(self, loan: Loan, key: int) -> None:
+        loan.borrow()
+        seed = self._seed(key)
+        for generator in framework_generators().values():
+            generator.manual_seed(seed)
+
+    def _seed(self, key: int) -> int:
+        """Seed all but the frameworks' generators, and give the seed for those.
+
+        Python's, NumPy's and torch's are Mersenne Twisters, which make the same of one seed.
+        """
+        for generator, word in self._kept_generators():
+            generators.seed(generator, hashing.extend(key, word))
+        random.seed(hashing.extend(key, 0))
+        np.random.seed(divmod(hashing.extend(key, 1), 2**32))
+        return hashing.extend(key, 2) >> 1
+
+    def _kept_generators(self) -> list[tuple[object, int]]:
+        """Each with a word for its source and its place there. Twins have the first one's.
+
+        Its own state is no part of that: it may be unseeded, or the script may have drawn from it.
+        """
+        if self._kept is None:
+            self._kept = []
+            for source, found in enumerate(generators.find_by_source(self._holders)):
+                places: dict[int, int] = {}
+                for at, generator in enumerate(found):
+                    place = places.setdefault(generators.peek(generator), at)
+                    self._kept.append((generator, hashing.key("kept", source, place)))
+        return self._kept
 
 
 def seed_numpy_as_frameworks_do(base: int, worker: int) -> None:

@@ -8,8 +8,9 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from unisample.loading.batch_info import BatchInfo, current_batch
+from unisample.loading.seeding import Reseed
 from unisample.loading.skipping import Skipped
-from unisample.loading.tasks import Reseed, TaskReader, TaskSamples, Watcher
+from unisample.loading.tasks import TaskReader, TaskSamples, Watcher
 from unisample.sampling.iterator import NoBatch
 from unisample.streams.loop import Answers
 from unisample.streams.sampler import StreamSampler

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Protocol
 
 from unisample.checks import Ints
 from unisample.data.views import sizes
-from unisample.errors import warn
+from unisample.errors import InvalidValueError
 from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
 from unisample.loading.reading import SampleReader
+from unisample.loading.seeding import Reseed
 from unisample.loading.skipping import Skipped, SkippingReader, without_left_out
 from unisample.order import hashing
 from unisample.plans.batches import Batches
@@ -24,8 +25,6 @@ from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Steps
 from unisample.streams.loop import Answers
 
-# Seeds a worker's generators from a key. None leaves them alone.
-Reseed = Callable[[int], None] | None
 # Told a batch's indices, and whether it is this rank's last, just before it is delivered. For a
 # stream it is told how many samples each source gave.
 Watcher = Callable[[list[Any], bool], object]
@@ -130,14 +129,13 @@ class PlanTasks:
                 yield PlanTask(indices, epoch, hashing.extend(key, number), in_order, sources)
 
     def _check_sizes(self) -> None:
-        before, now = self._sizes, sizes(self._dataset)
-        self._sizes = now
-        if changes := [(old, new) for old, new in zip(before, now, strict=False) if old != new]:
-            warn(
-                f"The dataset, or one inside it, has gone from {changes[0][0]} to {changes[0][1]} "
-                "samples, and the plan still draws from the old ones. Make a new plan and loader, "
-                "and pass the epoch on with set_epoch."
-            )
+        for old, new in zip(self._sizes, sizes(self._dataset), strict=False):
+            if old != new:
+                raise InvalidValueError(
+                    f"The dataset, or one inside it, has gone from {old} to {new} samples, and the "
+                    "plan is for the old ones. Make a new plan and loader, and pass the epoch on "
+                    "with set_epoch."
+                )
 
 
 def _read_indices(reader: SampleReader, task: PlanTask, reseed: Reseed) -> TaskSamples:

@@ -7,7 +7,6 @@ from fractions import Fraction
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
-from unisample.data.views import packing_of
 from unisample.errors import InvalidValueError
 from unisample.order.permutation import permute
 from unisample.plans.blocks import RUN, BlockOrder, Blocks, flag_or_blocks
@@ -42,7 +41,7 @@ class Batches(SamplePlan):
         indices: Iterable[int] | None = None,
         shuffle: bool | Blocks = False,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         if (data is None) == (indices is None):
             raise InvalidValueError(
@@ -54,7 +53,7 @@ class Batches(SamplePlan):
             size = length = checks.size_of("data", data)
         else:
             size, length = int(self.indices.max(initial=-1)) + 1, len(self.indices)
-        self._packing = packing_of(data)
+        self._note_data(data)
         super().__init__(size, batch_size, seed, stream_length=length, drop_last=drop_last)
         self.shuffle = bool(flag_or_blocks(shuffle))
         if isinstance(shuffle, Blocks):

@@ -80,7 +80,7 @@ class Buckets(Plan):
         groups: Iterable[Hashable] | None = None,
         run_length: int = 1,
         shuffle: bool = True,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self.lengths = per_sample.amounts("lengths", lengths, 2**31 - 1)
         if max_tokens is None and batch_size is None:

@@ -72,10 +72,11 @@ class Distinct(Plan):
         batch_size: int,
         *,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self._most = checks.integer("batch_size", batch_size, 1)
-        self.drop_last, seed = checks.flag("drop_last", drop_last), checks.seed(seed)
+        self.drop_last = checks.flag("drop_last", drop_last)
+        checks.optional_seed(seed)
         self._keys, names = number_keys("keys", keys)
         self._shared = shared = _SharedValues(self._keys)
         commonest = (

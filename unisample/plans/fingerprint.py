@@ -39,6 +39,13 @@ def shorten(value: object) -> object:
     return json.loads(text) if len(text) <= _LONGEST_VALUE else digest(text.encode())
 
 
+def digest_of(value: object) -> str:
+    """A digest of numbers, strings, arrays, and lists of those."""
+    import json
+
+    return digest(json.dumps(value, default=_plain).encode())
+
+
 def _plain(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()

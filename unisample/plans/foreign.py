@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Set, Sized
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from unisample.plans.chunk import Chunk
 from unisample.plans.fingerprint import shorten
 from unisample.plans.links import NamedEpoch, at_epoch, link_of
 from unisample.plans.plan import Plan, count_batches
-from unisample.protocols import SizedIterable, State, has_epochs
+from unisample.protocols import SavedState, SizedIterable, State, has_epochs
 from unisample.world import ALONE, Locator, World
 
 
@@ -43,6 +44,13 @@ class Batched:
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)
+
+
+@runtime_checkable
+class _MayHaveScriptsSeed(Protocol):
+    _has_scripts_seed: bool
+
+    def _take_seed(self, seed: int) -> None: ...
 
 
 class RecordedBatches(Plan):
@@ -81,6 +89,22 @@ class RecordedBatches(Plan):
     def recorded(self, epoch: int) -> list[Ints]:
         """An epoch's batches, which are read at the first call."""
         return self.cached("batches", lambda: self._read(epoch), epoch)
+
+    def _as_saved(self, fingerprint: SavedState, epoch: int) -> Plan:
+        """A ported sampler that has the script's seed goes on with the state's."""
+        seed, parts = fingerprint.get("seed"), own_and_inner(self.batch_sampler)
+        owner = next((part for part in parts if isinstance(part, _MayHaveScriptsSeed)), None)
+        if owner and owner._has_scripts_seed and checks.is_integer(seed) and seed != self.seed:
+            owner._take_seed(checks.seed(seed))
+            object.__setattr__(self, "seed", int(seed))
+            self._cache.clear()
+        return self
+
+    def _is_shuffled(self) -> bool:
+        return False  # as far as its loader can tell, which leaves new orders to the sampler
+
+    def _may_evaluate(self) -> bool:
+        return False  # it keeps its original's rule
 
     def _is_alike_on_all_ranks(self) -> bool:
         """If not, a state leaves the order out, so that every rank can load the same one."""

@@ -11,8 +11,9 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
+from unisample.data.selection import side_by_side
 from unisample.data.views import Concat, packing_of
-from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, escaped
 from unisample.plans.blocks import RUN, BlockOrder, Blocks
 from unisample.plans.buckets import Buckets
 from unisample.plans.chunk import Chunk
@@ -71,7 +72,7 @@ class Mix(Plan):
         schedule: Schedule | None = None,
         shuffle: bool = True,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self.sources = check_sources(sources)
         self.sizes = tuple(
@@ -99,11 +100,12 @@ class Mix(Plan):
             resolve_source(spec, number, size, batching, self.shuffle)
             for number, size in enumerate(self.sizes)
         ]
-        self.course = Course(spec, resolved, batching, checks.seed(seed))
+        self.course = Course(spec, resolved, batching, checks.optional_seed(seed))
         super().__init__(sum(self.sizes), self.course.layout.batch_size, seed)
         self.stream_length = self.course.layout.stream_length
         self._ends = np.cumsum(self.sizes, dtype=np.int64)
         self._packing = [digest for source in self.sources for digest in packing_of(source.data)]
+        self._selections = side_by_side((source.data for source in self.sources), self.sizes)
         self._check_epoch()
         warn_of_uneven_fills(spec)
 
@@ -174,11 +176,6 @@ class Mix(Plan):
             own = self._picks(source.size, index).tolist()
         return (start + other for other in own)
 
-    def reseeded(self, key: int) -> Plan:
-        other = super().reseeded(key)
-        object.__setattr__(other, "course", self.course.with_seed(other.seed))
-        return other
-
     def settings(self) -> dict[str, object]:
         sources = self.course.sources
         by_batch = {"run_length": self.run_length, "batch_size": self.course.batching.size}
@@ -230,7 +227,15 @@ class Mix(Plan):
             )
         if len(self.sources) > _MOST_SHOWN:
             lines.append(f"  and {len(self.sources) - _MOST_SHOWN} more sources")
-        return "\n".join(lines)
+        return "\n".join(map(escaped, lines))
+
+    def _with_seed(self, seed: int) -> Plan:
+        other = super()._with_seed(seed)
+        object.__setattr__(other, "course", self.course.with_seed(seed))
+        return other
+
+    def _is_shuffled(self) -> bool:
+        return any(s.plan._is_shuffled() if s.plan else s.shuffle for s in self.course.sources)
 
     def _first_position(self, epoch: int) -> int:
         return self.course.first_position(epoch)

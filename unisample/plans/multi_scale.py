@@ -51,7 +51,7 @@ class MultiScale(Plan):
         *,
         multiple_of: int = 32,
         run_length: int = 1,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         size = checks.integer("the size of data", checks.size_of("data", data), 1)
         self.multiple_of = checks.integer("multiple_of", multiple_of, 1)

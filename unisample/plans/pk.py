@@ -49,7 +49,7 @@ class PK(Plan):
         *,
         label_weights: Mapping[Any, float] | str | None = None,
         num_batches: float | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self.p, self.k = checks.integer("p", p, 1), checks.integer("k", k, 1)
         numbered = number_labels("labels", labels)

@@ -11,6 +11,8 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
+from unisample.data.selection import Selection, selections_of
+from unisample.data.views import packing_of
 from unisample.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from unisample.order import hashing
 from unisample.order.indexing import spans
@@ -45,7 +47,8 @@ class Plan(metaclass=_FrozenOnceMade):
     Attributes:
         size: the length of the dataset that the indices point into.
         batch_size: the samples in a batch on one rank, or None where that varies.
-        seed: the seed that all of the plan's randomness comes from.
+        seed: the seed that all of the plan's randomness comes from. Without one it is 0,
+            except that `PlanTrainer` gives its own.
         drop_last: whether a short last batch is left out.
         stream_length: an epoch's samples, if the plan is one stream of them that may be cut
             anywhere; None if its batches must stay whole.
@@ -59,16 +62,22 @@ class Plan(metaclass=_FrozenOnceMade):
     _links: tuple[EpochLink, ...] = ()
     # `packing_of` its data. Another packing has other tokens at the same indices.
     _packing: Sequence[str] = ()
+    # The subsets in its data, where it was given that.
+    _selections: Sequence[Selection] = ()
+    # Whether the caller gave the seed; and whether it is the script's, and so may differ by rank.
+    _has_own_seed, _has_scripts_seed = True, False
+    # False if each rank has an order of its own.
+    _is_one_order = True
     _is_made = False
 
-    def __init__(self, size: int, batch_size: int | None, seed: int = 0) -> None:
+    def __init__(self, size: int, batch_size: int | None, seed: int | None = None) -> None:
         if type(self).batch is Plan.batch and type(self).chunk is Plan.chunk:
             raise InvalidTypeError(f"{type(self).__name__} must define batch() or chunk().")
         self.size = checks.integer("size", size)
         self.batch_size = (
             None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         )
-        self.seed = checks.seed(seed)
+        self.seed, self._has_own_seed = checks.optional_seed(seed), seed is not None
         self._cache: dict[str, tuple[int, Any]] = {}
 
     @property
@@ -152,9 +161,7 @@ class Plan(metaclass=_FrozenOnceMade):
 
     def reseeded(self, key: int) -> Plan:
         """A copy with `key` hashed into its seed, as a mix makes of its sources' plans."""
-        other = copy.copy(self)
-        object.__setattr__(other, "seed", self.key(key))
-        return other
+        return self._with_seed(self.key(key))
 
     def fingerprint(self, epoch: int, position: int) -> State:
         """What a plan must share with this one to go on from a position in it, as short JSON."""
@@ -162,6 +169,24 @@ class Plan(metaclass=_FrozenOnceMade):
         if self._packing:
             own["packing"] = self.cached("packing", lambda: shorten(self._packing))
         return own
+
+    def _note_data(self, data: object) -> None:
+        """For a constructor that takes a dataset, so that a state over other samples is refused."""
+        self._packing, self._selections = packing_of(data), selections_of(data)
+
+    def _with_seed(self, seed: int) -> Plan:
+        """A copy with another seed."""
+        other = copy.copy(self)
+        object.__setattr__(other, "seed", seed)
+        return other
+
+    def _is_shuffled(self) -> bool:
+        """Whether it is shuffled or drawn, so that each epoch has other batches."""
+        return bool(getattr(self, "shuffle", True))
+
+    def _may_evaluate(self) -> bool:
+        """Whether only the caller knows if its last step should be padded."""
+        return not self._is_shuffled()
 
     def _first_position(self, epoch: int) -> int:
         """The earliest position that it can give in an epoch."""
@@ -173,6 +198,9 @@ class Plan(metaclass=_FrozenOnceMade):
 
     def _as_saved(self, fingerprint: SavedState, epoch: int) -> Plan:
         """What finishes the epoch of a state, where that is not this plan as it is."""
+        seed = fingerprint.get("seed")
+        if self._has_scripts_seed and checks.is_integer(seed) and 0 <= seed < 2**64:
+            return self._with_seed(int(seed))
         return self
 
     def _notes(self, epoch: int, position: int) -> State:
@@ -240,7 +268,7 @@ class SamplePlan(Plan):
     stream_length: int
 
     def __init__(
-        self, size: int, batch_size: int, seed: int, *, stream_length: int, drop_last: bool
+        self, size: int, batch_size: int, seed: int | None, *, stream_length: int, drop_last: bool
     ) -> None:
         super().__init__(size, checks.integer("batch_size", batch_size, 1), seed)
         self.stream_length = checks.integer("stream_length", stream_length)

@@ -9,7 +9,6 @@ import numpy as np
 
 from unisample import checks
 from unisample.checks import Ints
-from unisample.data.views import packing_of
 from unisample.order.permutation import permute
 from unisample.plans.plan import Plan, SamplePlan
 from unisample.protocols import SavedState, State
@@ -48,7 +47,7 @@ class Repeated(SamplePlan):
         repeats: int = 3,
         num_samples: float | None = None,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         size = checks.integer("the size of data", checks.size_of("data", data), 1)
         most = checks.LARGEST // checks.integer("batch_size", batch_size, 1)
@@ -56,7 +55,7 @@ class Repeated(SamplePlan):
         self.num_samples = checks.count(
             "num_samples", size if num_samples is None else num_samples, 1, size * self.repeats
         )
-        self._packing = packing_of(data)
+        self._note_data(data)
         super().__init__(
             size, batch_size, seed, stream_length=self.num_samples, drop_last=drop_last
         )

@@ -58,7 +58,7 @@ class Weighted(SamplePlan):
         num_samples: float | None = None,
         replacement: bool = True,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self.weights = _scaled(weights)
         self.replacement = checks.flag("replacement", replacement)
@@ -85,7 +85,7 @@ class Weighted(SamplePlan):
         num_samples: float | None = None,
         replacement: bool = True,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> Weighted:
         """Every label equally often, however many samples it has, or as `label_weights` says.
 
@@ -103,7 +103,7 @@ class Weighted(SamplePlan):
         else:
             weights, numbers = _balance_single(values, label_weights)
         if not checks.flag("replacement", replacement) and num_samples is None:
-            warn(
+            raise InvalidValueError(
                 "Without replacement, a whole epoch draws every sample once, and balances nothing. "
                 "Pass a smaller num_samples, or replacement=True."
             )

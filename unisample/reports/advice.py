@@ -29,7 +29,13 @@ def warnings_of(run: Run, report: Report) -> Iterator[str]:
             yield from _of_source(plan, number, source, report)
         elif _is_overused(source, report.epochs):
             yield f"The samples are repeated {source.passes:,.0f} times. Shorten the epoch."
-    if report.padded and (plan.each_once or report.padded > _MUCH_OF_A_RUN * report.samples):
+    if report.padded and run.lacks_tail:
+        yield (
+            f"Padding repeats {counted(report.padded, 'sample')}, which for a plan with "
+            'shuffle=False a loader refuses unless it is given tail="pad". To evaluate, use '
+            'tail="exact".'
+        )
+    elif report.padded and (plan.each_once or report.padded > _MUCH_OF_A_RUN * report.samples):
         yield (
             f"Padding repeats {counted(report.padded, 'sample')}, "
             f'{percent(report.padded / report.samples)} of the run. To evaluate, use tail="exact".'

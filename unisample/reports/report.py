@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from unisample.errors import escaped
 from unisample.protocols import State
 from unisample.reports.coverage import Precision
 from unisample.sampling.steps import Tail
@@ -93,13 +94,13 @@ class Report:
         return {**data, "sources": list(data["sources"]), "warnings": list(self.warnings)}
 
     def __str__(self) -> str:
-        rows = table(self)
+        rows = [list(map(escaped, row)) for row in table(self)]
         first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [
             "  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in rows
         ]
         warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return "\n".join([*summary(self), *lines, *warnings])
+        return "\n".join(map(escaped, [*summary(self), *lines, *warnings]))
 
 
 def summary(report: Report) -> list[str]:

@@ -24,7 +24,7 @@ from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.changing_state import SavedSource
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.state import format_of, read_state
-from unisample.sampling.steps import Steps, Tail, epoch_length
+from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
 from unisample.world import find_world
 
 MOST_EPOCHS = 100_000
@@ -91,7 +91,9 @@ class Run:
         self.world_size = checks.integer("world_size", world_size, 1, MOST_RANKS)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnisampleWarning)  # a report lists the plan's advice
-            self.tail = Sampler(plan, rank=0, world_size=world_size, tail=tail).tail
+            self.tail = choose_tail(tail, plan.drop_last, plan.each_once)
+            Sampler(plan, rank=0, world_size=world_size, tail=self.tail)  # for its checks
+        self.lacks_tail = tail is None and self.tail == "pad" and plan._may_evaluate()
         self.names, self.sizes = ["all"], [plan.size]
         if isinstance(plan, Mix):
             self.names = [s.name or f"source {n}" for n, s in enumerate(plan.sources)]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import SupportsFloat
 
+from unisample.errors import InvalidValueError
 from unisample.protocols import SavedState, State
 from unisample.sampling.cursor import Cursor
+from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.steps import Steps, Tail
 from unisample.world import Locator, World
 
@@ -64,6 +66,25 @@ class BaseSampler(ABC):
     def coming(self) -> Steps | None:
         """This rank's indices in the next loop, or None where there are none to be known."""
         return None
+
+    def surplus(self) -> int:
+        """The samples that all ranks' last step repeats, or if negative leaves out, if known."""
+        return 0
+
+    def check_counted_once(self, consumer: str, advice: str = "", *, may_drop: bool = True) -> None:
+        """Refuse to give an evaluation padding. What `drop_last` leaves out, it was asked to."""
+        if (count := self.surplus()) > 0 or (count and not may_drop):
+            does = "repeats" if count > 0 else "leaves out"
+            raise InvalidValueError(
+                f'{consumer} should see each sample once, but tail="{self.tail}" {does} '
+                f'{abs(count)} in the last step. Pass tail="exact" and no drop_last{advice}.'
+            )
+
+    def iterator(
+        self, batches: Generator[object, None, None], length: Callable[[], int] | None = None
+    ) -> LoopIterator:
+        """What `iter` gives for a loop over these batches, which this sampler counts."""
+        return LoopIterator(batches, length or self.__len__, self._cursor)
 
     def is_resumed(self) -> bool:
         """Whether the next loop goes on from a loaded position past an epoch's start."""

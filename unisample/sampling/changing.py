@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from typing import SupportsFloat
 import numpy as np
 
 from unisample import checks
-from unisample.errors import InvalidValueError, StateError, suggest
+from unisample.errors import InvalidValueError, StateError, escaped, suggest
 from unisample.order.weights import as_typed
 from unisample.plans.mix import Mix, starting_at
 from unisample.plans.mixing.course import Course, Moment
@@ -21,7 +22,7 @@ from unisample.sampling.changing_state import SavedSource
 from unisample.sampling.cursor import EpochPosition
 from unisample.sampling.route import Route
 from unisample.sampling.sampler import Sampler
-from unisample.sampling.state import damaged, format_of
+from unisample.sampling.state import check_same_split, damaged, format_of
 from unisample.sampling.steps import Steps, Tail
 from unisample.tensors import tensor_as_array, tensor_types
 from unisample.world import World
@@ -103,12 +104,9 @@ class ChangingSampler(Sampler):
     def state_dict(self) -> State:
         """A JSON object of format 2, the same on every rank."""
         course, (epoch, position) = self._changed.course, self._reached()
-        loop = self._cursor.latest()
-        if loop is not None and loop.is_stale and isinstance(route := loop.position_after, Route):
-            # This loop has gone on after a load, with the mix that it began with.
-            course = route.steps.plan.course if isinstance(route.steps.plan, Mix) else course
         now = _saved_moment(course, epoch, position or 0)
-        return changing_state.write(self.plan, course.origin, now, self.removed)
+        splits = [self._split(start, start + size) for start, size in self._extents().values()]
+        return changing_state.write(self.plan, course.origin, now, self.removed, splits)
 
     def load_state_dict(self, state: SavedState) -> None:
         """Go on from a state, of this mix or of another. A refused state changes nothing."""
@@ -121,11 +119,17 @@ class ChangingSampler(Sampler):
         self._cursor.load(place)
         self._line_up(self._locator.guess().size)
         if self.changes:
-            _log.info("The mix has changed: %s.", "; ".join(self.changes))
+            _log.info("The mix has changed: %s.", escaped("; ".join(self.changes)))
 
     def _take_over(self, saved: changing_state.Saved) -> EpochPosition:
         """Draw what follows a state of format 2, and say from where."""
         origin, removed, changes = changing_state.match(saved, self.plan)
+        extents = self._extents()
+        for source in saved.sources:
+            if source.name in extents:  # what it has grown by is new to the state
+                start = extents[source.name][0]
+                own = self._split(start, start + source.size)
+                check_same_split(source.split, own, f'source "{source.name}"')
         try:
             changed = starting_at(self.plan, origin or saved.origin)
         except InvalidValueError as error:
@@ -142,6 +146,11 @@ class ChangingSampler(Sampler):
         if origin is not None and origin.epoch > now.epoch:
             return EpochPosition(now.epoch, course.length(now.epoch))
         return EpochPosition(*(origin or now).when)
+
+    def _extents(self) -> dict[str, tuple[int, int]]:
+        """Each source's first index and size."""
+        starts = itertools.accumulate(self.plan.sizes, initial=0)
+        return dict(zip(self._names, zip(starts, self.plan.sizes, strict=False), strict=True))
 
     def _next_change(self) -> tuple[EpochPosition, Route | None]:
         """Where new weights would start, and the route of the loop that they would turn."""

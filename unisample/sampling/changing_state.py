@@ -40,6 +40,7 @@ class SavedSource(NamedTuple):
         size: its size at the save.
         order: a digest of how its passes are ordered, and its rows packed.
         weight: the plan's own whole weight for it at the save; None if it has been removed.
+        split: a digest of what its subsets have picked, if that is known.
     """
 
     name: str
@@ -48,6 +49,7 @@ class SavedSource(NamedTuple):
     weight: int | None
     progress: PassProgress
     error: int
+    split: str | None = None
 
 
 class Saved(NamedTuple):
@@ -82,18 +84,24 @@ class _Cells(NamedTuple):
         return [number, taken, size, self.error, self.weight]
 
 
-def write(mix: Mix, origin: Moment, now: Moment, removed: Sequence[SavedSource]) -> State:
-    """The state as a JSON object."""
+def write(
+    mix: Mix,
+    origin: Moment,
+    now: Moment,
+    removed: Sequence[SavedSource],
+    splits: Sequence[str | None],
+) -> State:
+    """The state as a JSON object. `splits` has each source's."""
 
     def cells(moment: Moment, number: int) -> list[float | None]:
         weight = None if moment.weights is None else moment.weights[number]
         return _Cells(moment.progress[number], moment.errors[number], weight).listed()
 
     def row(source: SavedSource, at_save: object, at_origin: object) -> list[object]:
-        name, size, order, weight, progress, _ = source
-        return [name, progress.key, size, order, weight, at_save, at_origin]
+        name, size, order, weight, progress, _, split = source
+        return [name, progress.key, size, order, weight, at_save, at_origin, *filter(None, [split])]
 
-    own = sources_at(mix, now)
+    own = [s._replace(split=split) for s, split in zip(sources_at(mix, now), splits, strict=True)]
     rows = [row(source, cells(now, n), cells(origin, n)) for n, source in enumerate(own)]
     rows += [row(s, _Cells(s.progress, s.error, None).listed(), None) for s in removed]
     return {
@@ -170,7 +178,7 @@ def read(state: SavedState) -> Saved:
     plan = _mapping("plan", state["plan"], _PLAN)
     for name in ("batch_size", "run_length", "unit"):
         whole_number(name, plan[name], 1)
-    rows = [_Row(*_list("sources", row, 7)) for row in _list("sources", state["sources"])]
+    rows = [_Row(*_list("sources", row, 7, 8)) for row in _list("sources", state["sources"])]
     sources = [row.source() for row in rows]
     count = sum(source.weight is not None for source in sources)
     names, keys = {s.name for s in sources}, {s.progress.key for s in sources}
@@ -197,6 +205,7 @@ class _Row(NamedTuple):
     weight: object
     now: object
     origin: object
+    split: object = None
 
     def source(self) -> SavedSource:
         if not (isinstance(self.name, str) and isinstance(self.order, str)):
@@ -204,7 +213,8 @@ class _Row(NamedTuple):
         weight = None if self.weight is None else whole_number("weight", self.weight)
         progress, error, _ = self.cells("now")
         size = whole_number("size", self.size)
-        return SavedSource(self.name, size, self.order, weight, progress, error)
+        split = None if self.split is None else str(self.split)
+        return SavedSource(self.name, size, self.order, weight, progress, error, split)
 
     def cells(self, moment: str) -> _Cells:
         """Its part of the moment "now" or "origin"."""
@@ -241,8 +251,8 @@ def _mapping(name: str, value: object, keys: set[str]) -> State:
     return value
 
 
-def _list(name: str, value: object, length: int | None = None) -> list[object]:
-    if not isinstance(value, list) or length not in (None, len(value)):
+def _list(name: str, value: object, *lengths: int) -> list[object]:
+    if not isinstance(value, list) or (lengths and len(value) not in lengths):
         raise damaged(name, value)
     return value
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -31,8 +32,8 @@ _WHICH_LOOP = (
     "other is only an iterator that you kept, delete it or call its close()."
 )
 _LOADED_INSIDE = (
-    "load_state_dict was called inside a loop that has gone on, and takes effect only in the next "
-    "loop. Leave the loop after it; or to pass over batches in a running loop, call skip(steps)."
+    "load_state_dict was called inside this loop, and takes effect only in the next one. Leave the "
+    "loop after it; or to pass over batches in a running loop, call skip(steps)."
 )
 _KEPT_PEEK = (
     "skip or set_weights was called while an iterator was kept after its first batch, and so took "
@@ -52,13 +53,15 @@ class Start:
     """Where loops start, until one of them uses the epoch up.
 
     Attributes:
+        peeks: the loops that were left here after one batch, with no `set_epoch` since.
+        peeked: the epochs that those have used up.
         passed: the epochs that a skip has passed over on its way here.
         moved_in: the loop in whose first step a skip or a change moved it.
     """
 
     def __init__(self, place: EpochPosition, *, named: bool = False, loaded: bool = False) -> None:
         self.place, self.named, self.loaded = place, named, loaded
-        self.peeks, self.passed = 0, range(0)
+        self.peeks, self.peeked, self.passed = 0, 0, range(0)
         self.moved_in: Loop | None = None
 
 
@@ -68,8 +71,9 @@ class Loop:
     Attributes:
         is_saved: whether a state was taken of it since it last became the latest loop.
         paused_at: the batches that it had delivered when a whole other loop last ran inside it.
+        is_bare: whether someone else's loader may read it ahead of its loop.
         is_replaced: whether a place has been loaded since its latest batch.
-        is_stale: whether it has gone on after that.
+        is_overtaken: whether it may be a peek, and another loop has begun since its batch.
     """
 
     def __init__(
@@ -78,23 +82,33 @@ class Loop:
         self.start, self.epoch, self.position_after = start, epoch, position_after
         self.delivered, self.open, self.finished = 0, True, False
         self.is_saved, self.paused_at = False, 0
-        self.is_replaced = self.is_stale = False
+        self.is_replaced = self.is_overtaken = self.is_bare = False
+
+
+# Where loops start; the latest one; and its batches, whether it was finished, and its position.
+Mark = tuple[Start, Loop | None, int, bool, object]
 
 
 class Cursor:
     """Counts what loops deliver.
 
-    `is_spent` says whether nothing is left of an epoch at a place. `confirm` may refuse a loop
-    that turns out to be more than a peek.
+    Args:
+        is_spent: says whether nothing is left of an epoch at a place.
+        confirm: may refuse a loop that turns out to be more than a peek.
+        peeks_move_on: whether a peek that follows a peek uses up an epoch.
 
     Attributes:
         counted: the epochs that loops have used up by its own count, since one was last named.
     """
 
     def __init__(
-        self, is_spent: Callable[[EpochPosition], bool], confirm: Callable[[], None] | None = None
+        self,
+        is_spent: Callable[[EpochPosition], bool],
+        confirm: Callable[[], None] | None = None,
+        *,
+        peeks_move_on: bool = False,
     ) -> None:
-        self._is_spent, self._confirm = is_spent, confirm
+        self._is_spent, self._confirm, self._peeks_move_on = is_spent, confirm, peeks_move_on
         self._next = Start(EpochPosition(0))
         self._latest: Loop | None = None
         self._failed: Loop | None = None
@@ -110,7 +124,7 @@ class Cursor:
         self._is_passed = epoch in self._next.passed
         if self._is_passed or (self._next.loaded and self._next.place.epoch == epoch):
             self._next = start = copy.copy(self._next)
-            start.named, start.peeks = not self._is_passed, 0
+            start.named, start.peeks, start.peeked = not self._is_passed, 0, 0
         else:
             self._next = Start(EpochPosition(epoch), named=True)
         self._latest = self._rival = None
@@ -134,7 +148,7 @@ class Cursor:
         elif loop is None or start is loop.start:
             is_passed |= start.named and start.place.epoch < place.epoch
             start.named &= start.place.epoch == place.epoch
-            start.place, start.loaded, start.peeks = place, True, 0
+            start.place, start.loaded, start.peeks, start.peeked = place, True, 0, 0
             start.moved_in, self._latest, self._is_passed = loop, loop, is_passed
         else:
             return
@@ -148,6 +162,35 @@ class Cursor:
         is_passed, self._is_passed = self._is_passed, False
         return not is_passed
 
+    def overtake_peek(self) -> None:
+        """Another loop has been asked for, so a state no longer counts a peek's batch."""
+        if (loop := self.peek()) is not None:
+            loop.is_overtaken = True
+
+    def peek(self) -> Loop | None:
+        """The latest loop, if it has given one batch and is not finished."""
+        loop = self._latest
+        return loop if loop is not None and loop.delivered == 1 and not loop.finished else None
+
+    def has_peeked_on(self) -> bool:
+        """Whether peeks have moved the start of the next loop, and no running loop will undo it."""
+        loop = self.running()
+        return bool(self._next.peeked) and (loop is None or loop.start is self._next)
+
+    def mark(self) -> Mark:
+        """For `take_back`, before a batch is asked for."""
+        if (loop := self._latest) is None:
+            return self._next, None, 0, False, None
+        return self._next, loop, loop.delivered, loop.finished, loop.position_after(loop.delivered)
+
+    def take_back(self, mark: Mark) -> None:
+        """The loop has ended, and what it has counted since the mark never reached the caller."""
+        self._next, loop, delivered, finished, position = mark
+        if loop is not None and not loop.open and not finished:
+            loop.delivered, loop.finished = delivered, False
+            loop.position_after = functools.partial(_fixed, position)
+        self._latest = loop
+
     def running(self) -> Loop | None:
         """The loop whose batch, or whose batch's exception, the caller has now."""
         loop = self._failed or self._latest
@@ -160,13 +203,14 @@ class Cursor:
     def coming(self) -> EpochPosition:
         """Where the next loop would start."""
         start = self._next
-        if start.loaded and not start.named and self._is_spent(start.place):
-            return EpochPosition(start.place.epoch + 1)
-        return start.place
+        is_over = start.loaded and not start.named and self._is_spent(start.place)
+        later = is_over + start.peeked
+        return EpochPosition(start.place.epoch + later) if later else start.place
 
     def is_resumed(self) -> bool:
         """Whether the next loop goes on from a loaded position past an epoch's start."""
-        return self._next.loaded and bool(self._next.place.position)
+        start = self._next
+        return start.loaded and bool(start.place.position) and not start.peeked
 
     def epoch(self) -> int:
         """The epoch of the loop that is running, else of the next one."""
@@ -176,8 +220,8 @@ class Cursor:
     def place(self, *, is_saved: bool = True) -> EpochPosition:
         """How far the latest loop came, else where the next will start."""
         loop = self._latest
-        if loop is None:
-            return self._next.place
+        if loop is None or loop.is_overtaken:
+            return self.coming() if self._next.peeked else self._next.place
         if is_saved:
             if not loop.open and self._rival is not None and self._rival.open:
                 raise StateError(_WHICH_LOOP)
@@ -199,18 +243,18 @@ class Cursor:
         """
         origin, outer = self._next, self._latest
         loop = Loop(origin, place.epoch, position_after)
+        loop.is_bare = is_bare
         try:
             for count, batch in enumerate(batches, 1):
                 if loop.is_replaced:
-                    loop.is_replaced, loop.is_stale = False, True
-                    self._warn_once(_LOADED_INSIDE)
+                    raise InvalidValueError(_LOADED_INSIDE)
                 if has_failed := type(batch) is NoBatch:
                     self._failed = loop
                     yield batch  # it counts as passed only once the caller goes on
                     self._failed = None
                 if count == 2:
                     self._use_up(origin, place)
-                loop.delivered = count
+                loop.delivered, loop.is_overtaken = count, False
                 if self._latest is not loop and not loop.is_replaced:
                     self._take_over(loop)
                 if not has_failed:
@@ -218,13 +262,15 @@ class Cursor:
             self._use_up(origin, place)
             if not loop.is_replaced:
                 self._take_over(loop)
-            loop.finished = True
+            loop.finished, loop.is_overtaken = True, False
         finally:
             loop.open, self._failed = False, None if self._failed is loop else self._failed
             if loop.delivered == 1 and not loop.finished:
                 self._note_peek(origin, loop, outer)
             elif self._latest is loop and not is_bare:
                 self._note_end(loop, outer)
+            if loop.delivered > 1:  # peeks from inside it leave no trace
+                self._next.peeks = self._next.peeked = 0
 
     def _use_up(self, origin: Start, place: EpochPosition) -> None:
         if self._next is origin:
@@ -238,9 +284,12 @@ class Cursor:
 
     def _note_peek(self, origin: Start, peek: Loop, outer: Loop | None) -> None:
         if self._latest is peek and outer is not None and outer.open:
-            self._latest = outer  # a peek from inside a training loop is no part of its progress
+            # A peek from inside a training loop is no part of its progress.
+            self._latest, outer.is_overtaken = outer, False
         origin.peeks += 1
-        if origin.peeks == 2:
+        if origin.peeks > 1 and self._peeks_move_on:
+            origin.peeked += 1
+        elif origin.peeks == 2:
             self._warn_once(_TWO_PEEKS)
 
     def _take_over(self, loop: Loop) -> None:
@@ -271,6 +320,10 @@ class Cursor:
         if message not in self._warned:
             self._warned.add(message)
             warn(message)
+
+
+def _fixed(position: object, _delivered: int | None) -> object:
+    return position
 
 
 def never_empty(

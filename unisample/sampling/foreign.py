@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from unisample import checks
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError, StateError
 from unisample.plans.foreign import LinkedBatches, own_and_inner
 from unisample.protocols import SavedState
 from unisample.sampling.sampler import Sampler
@@ -25,33 +25,40 @@ class ForeignSampler(Sampler):
     def __init__(self, plan: LinkedBatches, tail: Tail | None, *, is_meant: bool) -> None:
         super().__init__(plan, rank=0, world_size=1, tail=tail)
         self._is_meant = is_meant
+        self._check_ranks()
 
     def __len__(self) -> int:
         # To read an epoch early would miss what the caller changes before its loop.
         return self.plan.stated_length(self.epoch) or super().__len__()
 
     def load_state_dict(self, state: SavedState) -> None:
-        super().load_state_dict(state)
-        (epoch, position), plan = self._cursor.coming(), self.plan
-        if position and plan.world.size > 1 and not plan.repeats(epoch):
-            warn(
+        (epoch, position), plan = self._read(state)[0], self.plan
+        if (
+            plan.world.size > 1
+            and 0 < position < plan.num_batches(epoch)
+            and not plan.repeats(epoch)
+        ):
+            raise StateError(
                 f"The {plan.kind} gives epoch {epoch} in another order each time, so the rest of "
-                "it will repeat some samples and miss others. Seed its order from the epoch that "
-                "set_epoch is told, or resume at an epoch's end."
+                "it would repeat some samples and miss others. Seed its order from the epoch that "
+                f"set_epoch is told, or start the epoch anew with loader.set_epoch({epoch})."
             )
+        super().load_state_dict(state)
 
     def _begin(self) -> None:
-        ranks = self.plan.world.size
-        if ranks > 1 and not self._is_meant and _stated_ranks(self.plan.batch_sampler) == 1:
-            self._is_meant = True
-            warn(
-                f"The {self.plan.kind} has no num_replicas or nranks above 1, so each of the "
-                f"{ranks} ranks takes all that it gives. To share that out, seed it alike on all "
-                "ranks and pass rank and world_size to us.loader. If it gives only this rank's "
-                "part already, pass world_size=1."
-            )
+        self._check_ranks()
         epoch, position = self._cursor.coming()
         self.plan.begin(epoch, position or 0)
+
+    def _check_ranks(self) -> None:
+        ranks = self.plan.world.size
+        if ranks > 1 and not self._is_meant and _stated_ranks(self.plan.batch_sampler) == 1:
+            raise InvalidValueError(
+                f"The {self.plan.kind} has no num_replicas or nranks above 1, so each of the "
+                f"{ranks} ranks would take all that it gives. To share that out, seed it alike on "
+                "all ranks and pass rank and world_size to us.loader. If it gives only this rank's "
+                "part already, pass world_size=1."
+            )
 
 
 def sampler_over(

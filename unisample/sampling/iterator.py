@@ -7,9 +7,12 @@ those of a loop as a value, a `NoBatch`, and only the iterator at the very outsi
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from unisample.errors import warn
+from unisample.errors import WorkerError
+
+if TYPE_CHECKING:
+    from unisample.sampling.cursor import Cursor
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
@@ -42,28 +45,42 @@ def attempt(function: Callable[[_T], _U], value: _T | NoBatch) -> _U | NoBatch:
 
 
 class LoopIterator(Iterator[Any]):
-    """One loop's batches. `len()` is the loader's, and `close()` ends the loop and its workers."""
+    """One loop's batches. `len()` is the loader's, and `close()` ends the loop and its workers.
 
-    def __init__(self, results: Generator[Any, None, None], length: Callable[[], int]) -> None:
-        self.results, self._length = results, length
+    `cursor` is the one that counts them, if any does.
+    """
+
+    def __init__(
+        self,
+        results: Generator[Any, None, None],
+        length: Callable[[], int],
+        cursor: Cursor | None = None,
+    ) -> None:
+        self.results, self._length, self._cursor = results, length, cursor
         self._ended_by: str | None = None
+        if cursor is not None:
+            cursor.overtake_peek()
 
     def __next__(self) -> Any:
         while True:
+            mark = self._cursor and self._cursor.mark()
             try:
                 result = next(self.results)
+                if type(result) is not NoBatch:
+                    return result
             except StopIteration:
-                self._warn_if_cut_short()
+                self._refuse_if_cut_short()
                 raise
             except BaseException as error:
                 self._ended_by = self._ended_by or type(error).__name__
+                if self._cursor and mark and not isinstance(error, Exception):
+                    self.results.close()  # Ctrl-C may have come after the batch was counted
+                    self._cursor.take_back(mark)
                 raise
-            if type(result) is not NoBatch:
-                return result
             try:
                 result.raise_once()
             except BaseException:
-                del self  # the traceback keeps this frame, and must not keep the workers
+                del self, mark  # the traceback keeps this frame, and must not keep the workers
                 raise
 
     def __len__(self) -> int:
@@ -77,11 +94,11 @@ class LoopIterator(Iterator[Any]):
         self._ended_by = None
         self.results.close()
 
-    def _warn_if_cut_short(self) -> None:
+    def _refuse_if_cut_short(self) -> None:
         if self._ended_by is not None:
             name, self._ended_by = self._ended_by, None
-            warn(
-                f"This loop can't go on after the {name}, so the rest of its epoch was not "
-                "delivered. Start a new loop; on us.loader, loader.load_state_dict("
-                "loader.state_dict()) makes it go on from here."
-            )
+            raise WorkerError(
+                f"This loop can't go on after the {name}, and has not delivered the rest of its "
+                "epoch. Start a new loop; on us.loader, loader.load_state_dict("
+                "loader.state_dict()) makes that go on from here."
+            ) from None

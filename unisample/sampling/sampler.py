@@ -7,19 +7,28 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from unisample import checks
+from unisample.data.selection import describe, selections_of
 from unisample.errors import InvalidTypeError, InvalidValueError, StateError, warn
+from unisample.plans.fingerprint import digest_of
 from unisample.plans.mix import Mix, carrying_rounding_from
 from unisample.plans.plan import Plan
 from unisample.protocols import SavedState, State
 from unisample.sampling import block_state
 from unisample.sampling.base import BaseSampler, Weights
 from unisample.sampling.block_advice import BlockWatch
-from unisample.sampling.cursor import Cursor, EpochPosition
+from unisample.sampling.cursor import Cursor, EpochPosition, Loop
 from unisample.sampling.resumable import BatchSampler, FixedSettings
 from unisample.sampling.route import Route
-from unisample.sampling.state import check_same_plan, damaged, read_state, whole_number, write_state
-from unisample.sampling.steps import Steps, Tail, choose_tail, epoch_length
-from unisample.world import ALONE, Locator, World, find_world
+from unisample.sampling.state import (
+    check_same_plan,
+    check_same_split,
+    damaged,
+    read_state,
+    whole_number,
+    write_state,
+)
+from unisample.sampling.steps import WHICH_TAIL, Steps, Tail, choose_tail, epoch_length
+from unisample.world import ALONE, Locator, World, find_world, has_other_ranks
 
 _T = TypeVar("_T")
 
@@ -30,6 +39,8 @@ class Sampler(FixedSettings, BaseSampler):
 
     `process_group` is asked at each use, so a sampler made before the group starts is right.
     """
+
+    _has_ported_tail = False
 
     def __init__(
         self,
@@ -51,10 +62,14 @@ class Sampler(FixedSettings, BaseSampler):
         # What is drawn in the plan's place, once the run has left the plan's own course.
         self._changed: Plan | None = None
         self.tail = choose_tail(tail, plan.drop_last, plan.each_once)
+        says_nothing = tail is None and self.tail == "pad" and not self._has_ported_tail
+        self._asks_for_tail = says_nothing and plan._may_evaluate()
         self._locator = Locator(rank, world_size, process_group)
         self._checked: World | None = None
         self._block_watch = BlockWatch()
-        self._own_cursor = Cursor(self._is_spent, self._confirm)
+        self._selections = plan._selections
+        self._splits: dict[tuple[int, int], str | None] = {}
+        self._own_cursor = Cursor(self._is_spent, self._confirm, peeks_move_on=plan._is_shuffled())
         # Epoch 0 is where it starts anyway, and to name it would change what a state resumes.
         self._heard = {link: link.latest() for link in plan._links if not link.latest().epoch}
         self._links = plan._links
@@ -89,6 +104,7 @@ class Sampler(FixedSettings, BaseSampler):
         self, load: Callable[[Steps], Iterable[_T]], *, is_bare: bool = False
     ) -> Generator[_T, None, None]:
         """One loop, in which `load` turns the steps into batches, one for each, however early."""
+        self._cursor.overtake_peek()
         return self.deliver_route(lambda route: route.until_turn(load), is_bare=is_bare)
 
     def deliver_route(
@@ -100,6 +116,7 @@ class Sampler(FixedSettings, BaseSampler):
         self._begin()
         place = self._cursor.coming()
         route = Route(self._steps(place))
+        self._check_last_step(route.steps)
         yield from self._cursor.follow(place, route.batches(load), route, is_bare=is_bare)
 
     def skip(self, steps: int) -> None:
@@ -148,6 +165,8 @@ class Sampler(FixedSettings, BaseSampler):
         plan, position = self._drawn, position or 0
         fingerprint = plan.fingerprint(epoch, position) | plan._notes(epoch, position)
         blocks = block_state.note(plan)
+        if (split := self._split()) is not None:
+            fingerprint["split"] = split
         return write_state(fingerprint | blocks, epoch, position, plan.fingerprint(0, 0) | blocks)
 
     def load_state_dict(self, state: SavedState) -> None:
@@ -158,23 +177,24 @@ class Sampler(FixedSettings, BaseSampler):
             if self._cursor.coming().epoch > place.epoch:
                 link.note_finished(place.epoch)
 
-    def note_readers(self, processes: int) -> None:
-        """A loader says how many processes read this rank's batches, which `Blocks` must suit."""
+    def note_loader(self, dataset: object, processes: int) -> None:
+        """A loader says what it reads, and in how many processes, which `Blocks` must suit."""
+        self._selections, self._splits = selections_of(dataset) or self.plan._selections, {}
         self._block_watch.workers = processes
 
-    def warn_if_inexact(self, consumer: str, advice: str = "") -> None:
-        """Warn if something that promises each sample once will not get that."""
+    def latest_bare_loop(self) -> Loop | None:
+        """The loop that a state would tell of, if someone else's loader may have read it."""
+        loop = self._cursor.latest()
+        return loop if loop is not None and loop.is_bare else None
+
+    def surplus(self) -> int:
+        """The samples that all ranks' last step repeats, or if negative leaves out."""
         if self.tail == "exact":
-            return
+            return 0
         whole = (
             self._drawn.stream_length or Steps(self._drawn, ALONE, "exact", self.epoch).samples()
         )
-        if count := sum(self.steps(rank).samples() for rank in range(self.world.size)) - whole:
-            does = "repeats" if count > 0 else "leaves out"
-            warn(
-                f'{consumer} should see each sample once, but tail="{self.tail}" {does} '
-                f'{abs(count)} in the last step. Pass tail="exact" and no drop_last{advice}.'
-            )
+        return sum(self.steps(rank).samples() for rank in range(self.world.size)) - whole
 
     def __repr__(self) -> str:
         rank, size = self._locator.guess()
@@ -192,7 +212,20 @@ class Sampler(FixedSettings, BaseSampler):
 
     @property
     def _drawn(self) -> Plan:
+        if self._changed is None and self.plan._has_scripts_seed and self._may_be_shared():
+            self._changed = self.plan._with_seed(0)
         return self.plan if self._changed is None else self._changed
+
+    def _may_be_shared(self) -> bool:
+        """Whether ranks share its order out, which a trainer may do without its knowing."""
+        return self.plan._is_one_order and (self._locator.guess().size > 1 or has_other_ranks())
+
+    def _split(self, start: int = 0, stop: int = checks.LARGEST) -> str | None:
+        """A digest of what subsets have picked between two indices, if any have."""
+        if (start, stop) not in self._splits:
+            picked = list(describe(self._selections, start, stop))
+            self._splits[start, stop] = digest_of(picked) if picked else None
+        return self._splits[start, stop]
 
     def _reached(self, *, is_saved: bool = True) -> EpochPosition:
         return self._cursor.place(is_saved=is_saved)
@@ -209,6 +242,12 @@ class Sampler(FixedSettings, BaseSampler):
 
     def _begin(self) -> None:
         """A loop is about to start."""
+        if self._cursor.has_peeked_on() and self.world.size > 1:
+            raise InvalidValueError(
+                "Two loops in a row were left after one batch. Each would use up an epoch, on this "
+                "rank alone if the others don't do the same. To go on from batch to batch, keep "
+                "one iterator: batches = iter(loader); next(batches). Or call set_epoch first."
+            )
         epoch, position = self._cursor.coming()
         if self._straddles(epoch, position or 0, self.world.size):
             size, run = self.world.size, getattr(self.plan, "run_length", 1)
@@ -242,6 +281,7 @@ class Sampler(FixedSettings, BaseSampler):
         reached = int(saved) if checks.is_integer(saved) else 0
         own, notes = plan.fingerprint(epoch, reached), plan._notes(epoch, max(reached, 0))
         check_same_plan(fingerprint, own | notes, block_state.ways_out(fingerprint, plan))
+        check_same_split(fingerprint.get("split"), self._split())
         position, end = whole_number("position", saved), epoch_length(plan, epoch)
         if position > end:
             raise StateError(
@@ -268,6 +308,13 @@ class Sampler(FixedSettings, BaseSampler):
         world = self._locator.guess()
         return not Steps(self._drawn, world, self.tail, place.epoch, place.position or 0).overall
 
+    def _check_last_step(self, steps: Steps) -> None:
+        if self._asks_for_tail and steps.ending()[1]:
+            raise InvalidValueError(
+                f"The last step does not divide among the {steps.world.size} ranks, and a plan "
+                f"with shuffle=False may be for evaluation or for training. {WHICH_TAIL}"
+            )
+
     def _check(self, world: World) -> None:
         plan = self.plan
         drops = plan.drop_last or self.tail == "drop"
@@ -280,6 +327,8 @@ class Sampler(FixedSettings, BaseSampler):
                 f"{world.size} rank(s), so dropping the last step leaves none. Lower batch_size, "
                 'or pass drop_last=False and tail="pad".'
             )
+        if self._asks_for_tail:
+            self._check_last_step(Steps(plan, world, self.tail, 0))
         advice = plan.advice(world.size)
         self._checked = world
         if advice:

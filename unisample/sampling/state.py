@@ -17,7 +17,8 @@ from unisample.sampling.cursor import EpochPosition
 NEWEST = 2
 _KEYS = ("format", "plan", "epoch", "position")
 # States of earlier releases lack these, so they are not compared as the others are.
-_NOTES = ("names", "rounding", NOTE)
+_NOTES = ("names", "rounding", "split", NOTE)
+_DEEPEST = 100
 _TO_CHANGE = (
     " To change a Mix, name its sources and pass allow_changes=True; load this state into the plan "
     "as it was, and load that loader's state_dict() into the new one."
@@ -48,6 +49,7 @@ def format_of(state: object) -> int:
     """The format of a state that this release can read."""
     if not isinstance(state, Mapping):
         raise StateError(f"The state is a {type(state).__name__}, not a dict. {_AS_SAVED}")
+    _check_depth(state)
     version = whole_number("format", state["format"], 1) if "format" in state else 1
     if version > NEWEST:
         raise StateError(
@@ -55,6 +57,21 @@ def format_of(state: object) -> int:
             "Upgrade unisample."
         )
     return version
+
+
+def _check_depth(state: SavedState) -> None:
+    """One that holds itself has no end either."""
+    level: dict[int, Any] = {id(state): state}
+    for _ in range(_DEEPEST):
+        level = {
+            id(child): child
+            for value in level.values()
+            for child in (value.values() if isinstance(value, Mapping) else value)
+            if isinstance(child, (Mapping, list, tuple))
+        }
+        if not level:
+            return
+    raise StateError(f"The state is damaged: it is nested over {_DEEPEST} deep. {_AS_SAVED}")
 
 
 def read_state(state: SavedState) -> tuple[State, EpochPosition]:
@@ -76,8 +93,9 @@ def read_state(state: SavedState) -> tuple[State, EpochPosition]:
         try:
             name, riding = kind
             plan |= {"kind": name, **json.loads(riding)}
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RecursionError):
             raise damaged("kind", kind) from None
+        _check_depth(plan)
     return plan, EpochPosition(whole_number("epoch", state["epoch"]), state["position"])
 
 
@@ -101,6 +119,16 @@ def plain(value: Any) -> Any:
 def damaged(name: str, value: object) -> StateError:
     """The error for a value that no state has."""
     return StateError(f"The state is damaged: its {name!r} is {checks.show(value)}. {_AS_SAVED}")
+
+
+def check_same_split(saved: object, own: str | None, of: str = "its dataset") -> None:
+    """Refuse a state that was saved over other subsets, if both are known."""
+    if None not in (saved, own) and saved != own:
+        raise StateError(
+            f"The state was saved over another split of {of}, so samples that were held out may "
+            "now be trained on. Split it with the same seed as then. Where each rank has a Subset "
+            "of its own, save a state on each."
+        )
 
 
 def check_same_plan(saved: SavedState, own: SavedState, of_blocks: Sequence[str] = ()) -> None:

@@ -18,6 +18,10 @@ from unisample.world import World
 
 Tail = Literal["pad", "drop", "exact"]
 TAILS: tuple[Tail, ...] = get_args(Tail)
+WHICH_TAIL = (
+    'Pass tail="exact" to count each sample once, or tail="pad" to give all ranks equal steps. '
+    "If this process loops alone, as for validation on rank 0, pass world_size=1."
+)
 # Enough samples to spread the cost of a NumPy call, few enough to stay in the processor's cache.
 _CHUNK_SAMPLES = 2**16
 # The most epochs of a source's plan that one chunk waits for, as each may have a set-up.
@@ -174,6 +178,20 @@ class Steps:
 
 
 _T = TypeVar("_T")
+
+
+def samples_before_padding(steps: Steps, tail: Tail) -> int | None:
+    """The real samples of the last step, if all ranks' batches in a row have the padding last."""
+    plan, size, start = steps.plan, steps.world.size, steps.position_after(0)
+    last = [Steps(plan, World(r, size), tail, steps.epoch, start).last_step() for r in range(size)]
+    real = [own for own, _ in last]
+    first_padded = next((rank for rank, (_, spare) in enumerate(last) if spare), None)
+    if first_padded is None or plan.drop_last or plan.batch_size is None:
+        return None
+    is_sorted_in = real[first_padded] and type(plan).arrange is not Plan.arrange
+    if is_sorted_in or any(real[first_padded + 1 :]):
+        return None
+    return sum(real) * (plan.batch_size if plan.has_whole_batches else 1)
 
 
 def rank_batches(

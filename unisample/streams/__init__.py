@@ -18,7 +18,7 @@ In each worker:
 Shared by both:
     state              places in a source, a mix and an epoch, and their saved form
     trace              a digest of the order of a pass, and what workers report of it
-    global_generators  the global random generators, as a pass's own
+    pass_generators    the global random generators, as a pass's own
     ending             telling a source's end from its errors
     libraries          what is known of Hugging Face's streams and of WebDataset
 """

@@ -12,9 +12,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable
 
+from unisample.data.global_generators import can_swap
 from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
-from unisample.streams.global_generators import can_swap
 from unisample.streams.trace import (
     HEAD,
     TO_NAME_A_FIELD,
@@ -163,11 +163,10 @@ class Comparison:
 
     def _compare_heads(self, of: PassId, trace: OrderTrace) -> None:
         if (part := int(self._first(of, trace.text(), of.part)[0])) != of.part:
-            self._warnings.once(
-                (of.label, "heads"),
+            raise InvalidValueError(
                 f"Parts {part} and {of.part} of StreamMix {of.label} begin with the same items, so "
-                "those come twice. Make the callable return only part shard.number of "
-                f"shard.total, as shard.split does; or {_UNCHECKED}",
+                "those would come twice. Make the callable return only part shard.number of "
+                f"shard.total, as shard.split does; or {_UNCHECKED}"
             )
 
     def _compare_size(self, of: PassId, own: int) -> None:

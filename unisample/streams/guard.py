@@ -5,16 +5,17 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
+from unisample.data.global_generators import can_swap
 from unisample.errors import InvalidValueError, warn
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
 from unisample.sampling.steps import Tail
-from unisample.streams import global_generators, libraries
+from unisample.streams import libraries, pass_generators
 from unisample.streams.comparison import Comparison, Warnings
 from unisample.streams.state import RankState
 from unisample.streams.stream import Stream
 from unisample.streams.trace import HEAD, Milestone, OrderTrace, PassId, Report
-from unisample.streams.worker import Setup
+from unisample.streams.worker import Setup, check_last_step
 from unisample.world import World
 
 
@@ -112,21 +113,28 @@ class Guard:
                     f"StreamMix {stream.label} {fault.what}, so each rank would read other items, "
                     f"and keep only its share of those. {fault.fix}"
                 )
-        self._checked_world = world
         if not self._evaluates:
             self._check_equal_steps(world)
+        self._checked_world = world
 
     def _check_equal_steps(self, world: World) -> None:
         setup, step = self._setup, self._setup.batch_size * world.size
         self.waits_for_last_step = False
         if setup.sharded and not isinstance(setup.spec.until, int):
-            fix = f"Pass a number of samples as until, a multiple of {step}."
-            warn(setup.unequal_steps_warning("each part of a callable source ends by itself", fix))
+            problem = (
+                f"Under until={setup.spec.until!r} the ranks of this StreamMix take unequal steps, "
+                "since each part of a callable source ends by itself. For training, pass a number "
+                f'of samples as until, a multiple of {step}. For evaluation, pass tail="exact" '
+                "and no drop_last. If this process loops alone, pass world_size=1."
+            )
+            if self._tail == "exact":
+                raise InvalidValueError(problem)
+            warn(problem)
         elif self._tail == "exact":
             if (length := _epoch_length(setup)) is None:
                 self.waits_for_last_step = True
-            elif 0 < length % step < world.size:
-                warn(setup.short_last_step_warning(length % step, world))
+            else:
+                check_last_step(length % step, world)
 
     def _check_draws(self, world: World) -> None:
         """Refuse a source that draws from the global generators where they can't be its own."""
@@ -135,7 +143,7 @@ class Guard:
         loop_reads_a_part = self._loop_reads and setup.sharded and world.size > 1
         if self._threads_read:
             way_out = "leave threads out"
-        elif loop_reads_a_part and not global_generators.can_swap():
+        elif loop_reads_a_part and not can_swap():
             way_out = "run the loop in the main thread or with workers"
         else:
             return
@@ -177,12 +185,12 @@ def _draws(stream: Stream, parts: int) -> bool:
     shard = stream.shard(0, parts, 0, 0)
     if stream.is_iterator:  # which a trial might use up
         return False
-    if global_generators.can_swap():
+    if can_swap():
         return stream.read_head(shard).drew
     # Another thread may be the one that draws, so the items must differ as well.
-    before = global_generators.snapshot()
+    before = pass_generators.snapshot()
     repeats = stream.read_head(shard).trace == stream.read_head(shard).trace
-    return not repeats and global_generators.snapshot() != before
+    return not repeats and pass_generators.snapshot() != before
 
 
 def _report_of_list(stream: Stream) -> Report:

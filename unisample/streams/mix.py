@@ -10,7 +10,6 @@ from unisample.order import hashing
 from unisample.plans.blocks import Blocks
 from unisample.plans.mixing.source import Source, check_sources
 from unisample.plans.mixing.spec import MixSpec, Rule
-from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.steps import Tail
 from unisample.streams.sampler import StreamSampler
@@ -46,12 +45,12 @@ class StreamMix(Resumable):
         *,
         until: Rule | float | None = None,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         self.sources = check_sources(sources)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.drop_last = checks.flag("drop_last", drop_last)
-        self.seed = checks.seed(seed)
+        self.seed, self._has_own_seed = checks.optional_seed(seed), seed is not None
         spec = MixSpec(self.sources, until)
         self.until, self.weights = spec.until, spec.weights
         streams = []
@@ -81,7 +80,13 @@ class StreamMix(Resumable):
     def __iter__(self) -> Iterator[StreamBatch]:
         answer = self.core.worker.answer
         batches = self.core.deliver(lambda tasks: (answer(task) for task in tasks))
-        return LoopIterator(batches, self.core.__len__)
+        return self.core.iterator(batches)
+
+    def _with_seed(self, seed: int) -> StreamMix:
+        """The same mix with another seed, at its start."""
+        return StreamMix(
+            self.sources, self.batch_size, until=self.until, drop_last=self.drop_last, seed=seed
+        )
 
     def __bool__(self) -> bool:
         return True

@@ -12,7 +12,7 @@ import numpy as np
 from unisample.checks import LARGEST
 from unisample.order.shares import Shares
 from unisample.plans.mixing.spec import MixSpec
-from unisample.streams.global_generators import borrowing
+from unisample.streams.pass_generators import with_one_loan
 from unisample.streams.reader import SourceReader
 from unisample.streams.state import Edition, MixState, SourceState
 
@@ -87,17 +87,19 @@ class Mixer:
 
     def take(self, count: int) -> list[Draw]:
         """The next samples; fewer only at the epoch's end."""
+        return with_one_loan(lambda: self._take(count))
+
+    def _take(self, count: int) -> list[Draw]:
         draws: list[Draw] = []
         count = min(count, self._samples_left(self._epoch, self.taken))
         self._wanted.clear()
-        with borrowing():
-            while len(draws) < count:
-                if (source := self._next_source(count - len(draws))) is None:
-                    break
-                draws.append((source, self._readers[source].take()))
-                self._turns.popleft()
-                self._wanted[source] -= 1
-                self.taken, self._drawn = self.taken + 1, self._drawn + 1
+        while len(draws) < count:
+            if (source := self._next_source(count - len(draws))) is None:
+                break
+            draws.append((source, self._readers[source].take()))
+            self._turns.popleft()
+            self._wanted[source] -= 1
+            self.taken, self._drawn = self.taken + 1, self._drawn + 1
         return draws
 
     def _read_up_to(self, epoch: int) -> MixState:

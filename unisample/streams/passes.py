@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from unisample.data.private_copy import Copier
 from unisample.streams.ending import Indexed, items_of
-from unisample.streams.global_generators import PassGenerators
+from unisample.streams.pass_generators import PassGenerators
 from unisample.streams.state import Edition
 from unisample.streams.trace import Fact, Milestone, OrderTrace
 

@@ -12,10 +12,10 @@ import pickle
 from collections.abc import Callable
 from typing import NamedTuple
 
+from unisample.data.global_generators import can_swap
 from unisample.errors import InvalidValueError, StateError
 from unisample.protocols import is_stateful
 from unisample.streams import libraries
-from unisample.streams.global_generators import can_swap
 from unisample.streams.passes import Pass
 from unisample.streams.shard import Shard
 from unisample.streams.state import Edition, OwnState, SourceState

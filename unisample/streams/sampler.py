@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NoReturn
 
+from unisample import checks
 from unisample.errors import InvalidTypeError, StateError
 from unisample.plans.fingerprint import summarise
 from unisample.protocols import SavedState, State
@@ -100,6 +101,19 @@ class StreamSampler(BaseSampler):
 
     def set_weights(self, weights: object) -> NoReturn:
         raise InvalidTypeError("A StreamMix keeps its weights. Use a Mix with allow_changes=True.")
+
+    def set_epoch(self, epoch: int) -> None:
+        # A loop of one batch was no peek if a later epoch follows, so its sources carry on.
+        loop = self._cursor.peek()
+        if loop is not None and checks.integer("epoch", epoch) > loop.epoch:
+            self._note_starts(loop.epoch, loop.position_after(1))
+        super().set_epoch(epoch)
+
+    def surplus(self) -> int:
+        if self.tail != "pad" or self.world.size == 1:
+            return 0
+        steps = self._known_steps()
+        return self.world.size - 1 if steps is None else steps.ending()[1]  # or as many as that
 
     def deliver(self, answers: Answers) -> Generator[object, None, None]:
         """One loop, in which `answers` gives the answer to each task, in order."""

@@ -12,7 +12,7 @@ from unisample import checks
 from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.streams.ending import items_of
-from unisample.streams.global_generators import PassGenerators
+from unisample.streams.pass_generators import PassGenerators
 from unisample.streams.passes import EVERY_ITEM, Pass, Turns, running_pass
 from unisample.streams.state import Edition
 from unisample.streams.trace import Milestone, OrderTrace

@@ -220,7 +220,7 @@ def _read_source_row(value: object) -> SourceState:
         own = json.loads(own) if is_json else copy.deepcopy(own)
         trace, own_trace = (None if text is None else OrderTrace.from_text(text) for text in texts)
         edition = Edition(number)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         raise damaged("position", value) from None
     if own_taken > taken:
         raise damaged("position", value)

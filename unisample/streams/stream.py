@@ -21,6 +21,7 @@ import numpy as np
 from unisample import checks
 from unisample.data.digest import fields
 from unisample.data.generators import find_generators, reseed
+from unisample.data.global_generators import can_swap
 from unisample.data.private_copy import Copier
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order import hashing
@@ -28,7 +29,7 @@ from unisample.plans.mixing.source import Source
 from unisample.protocols import Array, is_stateful
 from unisample.streams import libraries
 from unisample.streams.ending import Readable
-from unisample.streams.global_generators import PassGenerators, can_swap
+from unisample.streams.pass_generators import PassGenerators
 from unisample.streams.passes import EVERY_ITEM, Pass, Turns
 from unisample.streams.shard import Shard
 from unisample.streams.state import Edition, OwnState

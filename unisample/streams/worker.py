@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unisample.errors import WorkerError
+from unisample.errors import InvalidValueError, WorkerError
 from unisample.order import hashing
 from unisample.order.permutation import rotated_offsets
 from unisample.plans.batches import Batches
 from unisample.plans.mixing.spec import MixSpec
-from unisample.sampling.steps import Steps, Tail, share_last_step
+from unisample.sampling.steps import WHICH_TAIL, Steps, Tail, share_last_step
 from unisample.streams.mixer import Draw, EpochSize, Mixer
 from unisample.streams.reader import Part, SourceReader
 from unisample.streams.state import Edition, MixState, SourceState
@@ -66,19 +66,13 @@ class Setup(NamedTuple):
         plan = Batches(self.spec.until, self.batch_size, drop_last=self.drop_last)
         return Steps(plan, world, tail, 0)
 
-    def unequal_steps_warning(self, why: str, fix: str) -> str:
-        """The warning for ranks of which one may take a step more than another."""
-        return (
-            f"Under until={self.spec.until!r} the ranks of this StreamMix take unequal steps, "
-            f"since {why}. In training they would then hang. {fix} For evaluation, pass "
-            'tail="exact" and no drop_last.'
-        )
 
-    def short_last_step_warning(self, samples: int, world: World) -> str:
-        """That warning, for a last step that has nothing for some ranks."""
-        return self.unequal_steps_warning(
-            f"its last step has {samples} sample(s) for {world.size} ranks",
-            'Pass drop_last=True to the mix, or tail="pad" to the loader.',
+def check_last_step(samples: int, world: World) -> None:
+    """Refuse a last step that has nothing for some ranks, where no `tail` asks for that."""
+    if 0 < samples < world.size:
+        raise InvalidValueError(
+            f"The last step of this StreamMix has {samples} sample(s) for {world.size} ranks, so "
+            f"they take unequal steps, and in training would hang. {WHICH_TAIL}"
         )
 
 
@@ -106,13 +100,13 @@ class StreamTask(NamedTuple):
         worker: the worker's number; None only takes the turn of a worker that is not yet due.
         start: in a worker's first task of a loop, where to begin.
         editions: each source's rules for a pass that begins now, unless they are the current ones.
-        warns_of_last_step: whether to warn if the last step leaves a rank out.
+        checks_last_step: whether to refuse a last step that leaves a rank out.
     """
 
     loop: int
     epoch: int
     world: World
-    warns_of_last_step: bool
+    checks_last_step: bool
     worker: int | None = None
     start: WorkerStart | None = None
     editions: tuple[Edition, ...] = ()
@@ -208,9 +202,8 @@ class StreamWorker:
         draws = step[own.start * self._piece : own.stop * self._piece]
         if spare is not None:
             draws += self._padding(task, worker, place, spare)
-        if task.warns_of_last_step and 0 < len(step) < world.size:
-            warning = setup.short_last_step_warning(len(step), world)
-            self._reports.append(Report(PassId("", task.epoch, 0, None), warning))
+        if task.checks_last_step:
+            check_last_step(len(step), world)
         reports = tuple(self._reports)
         self._reports.clear()
         if not draws:

@@ -208,11 +208,11 @@ class _Epochs(_Part):
         assert loop(made) == expected(_SHUFFLED, 1)
 
     @_on_sampler_and_loader
-    def test_peeks_in_a_row_give_the_same_batch_and_a_warning(self, what: str) -> None:
+    def test_a_peek_that_follows_a_peek_uses_up_an_epoch(self, what: str) -> None:
         made = self.subject.make(what, _SHUFFLED)
-        first = loop(made, steps=1)
-        with pytest.warns(us.UnisampleWarning, match="same batch"):
-            assert loop(made, steps=1) == first
+        first, second, third = (loop(made, steps=1) for _ in range(3))
+        assert first == second == [_SHUFFLED.batch(0).tolist()]
+        assert third == [_SHUFFLED.batch(0, 1).tolist()]
 
     @_on_sampler_and_loader
     def test_set_epoch_names_the_next_loop(self, what: str) -> None:
@@ -440,12 +440,13 @@ class _Workers(_Part):
         seeded, unseeded = (self._noisy(num_workers=1, seed_workers=on) for on in (True, False))
         assert not set(np.ravel(loop(seeded))) & set(np.ravel(loop(unseeded)))
 
-    def test_without_workers_the_callers_generators_are_left_alone(self) -> None:
+    def test_without_workers_the_numbers_are_the_same_and_the_callers_are_left(self) -> None:
         before = _generators()
         loop(self.subject.loader(us.Batches(8, 2, shuffle=True)))
         assert _generators() == before
-        first, second = (np.ravel(loop(self._noisy())) for _ in range(2))
-        assert not set(first) & set(second), "a generator was seeded in the caller's process"
+        drawn = loop(self.subject.loader(_SINGLES, Noisy(8, None)))
+        assert _generators() == before
+        assert drawn == loop(self.subject.loader(_SINGLES, Noisy(8, None), num_workers=2))
 
     def _noisy(self, **options: object) -> us.Loader:
         return self.subject.loader(_SINGLES, Noisy(8, self.subject.draw), **options)

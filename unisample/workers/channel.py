@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import array
 import contextlib
+import errno
 import os
 import select
 import socket
 import struct
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -30,6 +32,8 @@ class Channel:
 
     def __init__(self, end: socket.socket, *, blocking: bool) -> None:
         end.setblocking(blocking)
+        if end.family in (socket.AF_INET, socket.AF_INET6):  # Windows, which would delay small ones
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = end
         self.is_open = True
         self.unsent = bytearray()
@@ -47,7 +51,7 @@ class Channel:
         header = _HEADER.pack(len(control), len(body))
         if files:
             try:
-                header = header[socket.send_fds(self.socket, [header], files) :]
+                header = header[self._send_files(header, files) :]
             except ConnectionError:
                 self.is_open = False
         self.unsent += header + control
@@ -110,6 +114,16 @@ class Channel:
         self.socket.close()
         while self.files:
             os.close(self.files.pop())
+
+    def _send_files(self, header: bytes, files: Sequence[int]) -> int:
+        while True:
+            try:
+                return socket.send_fds(self.socket, [header], files)
+            except OSError as error:
+                # Where the buffer has no room for descriptors, macOS does not wait but fails.
+                if error.errno != errno.EMSGSIZE:
+                    raise
+            time.sleep(0.001)
 
     def _read(self) -> int:
         size, extras, flags, _ = self.socket.recvmsg_into([self._chunk], self._file_space)

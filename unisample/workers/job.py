@@ -116,6 +116,9 @@ class WorkerHooks:
         """Held in the training process while workers start by that start method."""
         return contextlib.nullcontext(method)
 
+    def confine(self) -> None:
+        """Keep it to the CPU and to one thread, which is all that it can use after a fork."""
+
     def prepare(self, info: WorkerInfo) -> None:
         """Called in the worker, before the user's `worker_init_fn`."""
 

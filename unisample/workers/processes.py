@@ -31,7 +31,7 @@ from unisample.loading.pickled_error import PickledError, add_note
 from unisample.loading.stacking import allocator
 from unisample.order import hashing
 from unisample.sampling.iterator import NoBatch
-from unisample.workers import signals
+from unisample.workers import open_files, signals
 from unisample.workers.channel import Channel
 from unisample.workers.job import (
     GRACE,
@@ -44,7 +44,7 @@ from unisample.workers.job import (
     current_worker,
     timed_out,
 )
-from unisample.workers.transport import Receiver, Sender
+from unisample.workers.transport import Receiver, Sender, most_segments
 
 # Seconds: the first wait for one worker alone, and the time between looks for dead ones.
 _BRIEFLY, _CHECK_EVERY = 0.002, 0.25
@@ -174,13 +174,14 @@ class WorkerProcesses(Generic[Task, Result]):
         self, job: Job[Task, Result], number: int, count: int, context: Any, seed: int
     ) -> None:
         pickled_job = None if context.get_start_method() == "fork" else _PickledJob(job)
+        files = [] if pickled_job else open_files.readable_files()
         from_main_thread = threading.current_thread() is threading.main_thread()
         ours, theirs = socket.socketpair()
         with theirs:
             theirs.setblocking(True)
             process = context.Process(
                 target=_worker_main,
-                args=(theirs, pickled_job or job, number, count, seed, from_main_thread),
+                args=(theirs, pickled_job or job, number, count, seed, from_main_thread, files),
                 name=f"unisample-worker-{number}",
                 daemon=True,
             )
@@ -301,9 +302,11 @@ def _worker_main(
     count: int,
     seed: int,
     from_main_thread: bool,
+    files: list[open_files.OpenFile],
 ) -> None:
     """Answer tasks until the training process hangs up. A missing job is the first message."""
     signals.reset_in_worker()
+    open_files.reopen(files)
     _follow_parent(from_main_thread)
     # The garbage that a fork inherits is the parent's to finalise, and walking through all of
     # the parent's objects would copy their pages.
@@ -313,7 +316,8 @@ def _worker_main(
     try:
         if job is None:
             job = pickle.loads(_next_message(channel))
-        sender = Sender(channel, job.hooks.reducers, job.options.use_shared_memory)
+        segments = most_segments(count) if job.options.use_shared_memory else 0
+        sender = Sender(channel, job.hooks.reducers, segments)
         _prepare(job, WorkerInfo(number, count, seed, job.dataset))
     except BaseException as error:
         add_note(error, f"Raised while worker {number} was starting.")

@@ -18,6 +18,7 @@ import itertools
 import mmap
 import os
 import pickle
+import sys
 import time
 import weakref
 from collections import deque
@@ -111,13 +112,23 @@ class _Segment:
         return self.held() is not None
 
 
+def most_segments(workers: int) -> int:
+    """For each worker. Together they take a quarter of the open files, on macOS of 256."""
+    if not PASSES_FILES:
+        return 0
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit // 4 // workers
+
+
 class Sender:
-    """The worker's end."""
+    """The worker's end. What its segments have no room for goes through the socket."""
 
     def __init__(
-        self, channel: Channel, reducers: Callable[[], Reducers], use_shared_memory: bool
+        self, channel: Channel, reducers: Callable[[], Reducers], most_segments: int
     ) -> None:
-        self._channel, self._may_share = channel, use_shared_memory and PASSES_FILES
+        self._channel, self._most_segments = channel, most_segments
         self._own_reducers = {**copyreg.dispatch_table, np.ndarray: _reduce_array}
         self._reducers = reducers  # asked each time, since a dataset may import a framework
         self._segments: dict[int, _Segment] = {}
@@ -255,7 +266,7 @@ class Sender:
         self._waited += time.monotonic() - began
         if free:
             segment = min(free, key=lambda segment: segment.size)
-        elif not self._may_share:
+        elif len(self._segments) >= self._most_segments:
             return None
         else:
             # Up to 3 % more, so that batches whose sizes vary can share segments.

@@ -39,7 +39,7 @@ def launcher_world(framework: str | None = None) -> World | None:
 
 def sign_of_others() -> str | None:
     """A variable that speaks of other processes, for where `launcher_world` has found no rank."""
-    least = {"LOCAL_RANK": 1}
+    least = {"LOCAL_RANK": 1, "PJRT_LOCAL_PROCESS_COUNT": 2}  # the second is torch_xla's
     for rank_name, size_name in _launchers():
         least |= {rank_name: 1, size_name: 2}
     for name, bound in least.items():

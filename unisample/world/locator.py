@@ -94,6 +94,12 @@ def look_around(own: ProcessGroup | None = None, framework: str | None = None) -
     return (own and own()) or groups.any_group() or launchers.launcher_world(framework)
 
 
+def has_other_ranks() -> bool:
+    """Whether anything speaks of several processes."""
+    world = groups.torch_processes() or look_around()
+    return bool(launchers.sign_of_others()) if world is None else world.size > 1
+
+
 def _group_or(world: World) -> World:
     return groups.any_group() or world
 

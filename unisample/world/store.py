@@ -44,7 +44,9 @@ def group_store(world: World) -> GroupStore | None:
     """The store of torch's or Paddle's group of these ranks. Neither is public."""
     store: GroupStore | None = None
     if world.size > 1 and torch_group() == world:
-        store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+        distributed = sys.modules["torch.distributed"]
+        if distributed.get_backend() != "mpi":  # whose store is only a placeholder
+            store = distributed.distributed_c10d._get_default_store()
     elif world.size > 1 and paddle_group() == world:
         store = sys.modules["paddle"].base.core.create_or_get_global_tcp_store()
     return store

@@ -145,7 +145,9 @@ UNDER_MPI = """
             "distributed": run(DataLoader(data, 3, sampler=exact)),
             "batch_sampler": run(DataLoader(data, batch_sampler=[[0, 1, 2], [3]])),
             "unsharded": run(DataLoader(data[:2], 2).set_attrs(shard=False)),
-            "plan": run(us.loader(data, us.Batches(11, 2), backend="jittor", num_workers=1)),
+            "plan": run(
+                us.loader(data, us.Batches(11, 2), backend="jittor", tail="pad", num_workers=1)
+            ),
             "spawned": run(spawned),
         }
         try:

@@ -141,3 +141,13 @@ def test_the_buffered_reader_without_workers():
     assert native.lists(batches) == [[n] for n in range(1, 8)]
     one_shot = us.loader(us.StreamMix([us.Source(iter(range(4)), 1)], 2), **options)
     assert native.lists(one_shot) == [[0, 1], [2, 3]]
+
+
+def test_the_buffers_thread_sets_its_device(monkeypatch):
+    import paddle
+
+    calls = []
+    monkeypatch.setattr(paddle, "set_device", lambda d: calls.append((d, threading.get_ident())))
+    list(us.loader(range(4), us.Batches(4, 2), backend="paddle", use_buffer_reader=True))
+    [(device, thread)] = calls
+    assert (device, thread != threading.get_ident()) == (paddle.get_device(), True)

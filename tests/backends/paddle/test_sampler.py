@@ -13,7 +13,7 @@ def test_the_attributes_are_those_of_paddles_own(shuffle):
 
     own = paddle.io.DistributedBatchSampler(range(10), 4, 3, 1, shuffle)
     plan = us.Batches(10, 4, shuffle=shuffle)
-    ours = us.batch_sampler(plan, backend="paddle", rank=1, world_size=3)
+    ours = us.batch_sampler(plan, backend="paddle", rank=1, world_size=3, tail="pad")
     assert isinstance(ours, type(own))
     for name in (*ATTRIBUTES, "shuffle", "drop_last"):
         assert getattr(ours, name) == getattr(own, name), name

@@ -106,8 +106,10 @@ def test_bad_datasets_and_sections(sections):
     with pytest.raises(us.UnisampleError, match=r"section\.loader\.workers .*'num_workers'"):
         build_loader(People(), {"sampler": PK, "loader": {"workers": 2}}, backend="numpy")
     mixup = {"sampler": PK, "dataset": {"batch_transform_ops": [{"Mixup": None}]}}
-    with pytest.warns(us.UnisampleWarning, match="collate_fn"):
+    with pytest.raises(ValueError, match=r"collate_fn.*handles_batch_transforms"):
         build_loader(People(), mixup, backend="numpy")
+    for way_out in ({"collate_fn": list}, {"handles_batch_transforms": True}):
+        assert list(build_loader(People(), mixup, backend="numpy", **way_out))
 
 
 def test_a_loader_has_a_collate_fn_only_if_it_was_given_one(backend, sections):

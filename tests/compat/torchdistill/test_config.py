@@ -55,7 +55,7 @@ def configs():
 
 def build(config, backend="numpy", distributed=False):
     before = copy.deepcopy(config)
-    loader = td.build_data_loader(Pairs(), config, distributed, backend=backend)
+    loader = td.build_data_loader(Pairs(), config, distributed, seed=0, backend=backend)
     assert config == before
     return loader
 
@@ -178,7 +178,7 @@ def test_a_real_accelerator_on_two_ranks(configs, tmp_path):
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     subprocess.run(launcher, check=True, env=environment, cwd=CONFIGS.parents[2], timeout=200)
     zero, one = (np.load(tmp_path / f"{rank}.npy") for rank in range(2))
-    alone = td.build_data_loader(Pairs(64), configs["random"], False, backend="numpy")
+    alone = td.build_data_loader(Pairs(64), configs["random"], False, backend="numpy", seed=0)
     assert zero.shape == one.shape == (2, 8, 4)
     for epoch in range(2):
         assert np.hstack([zero[epoch], one[epoch]]).ravel().tolist() == flat(pair_indices(alone))

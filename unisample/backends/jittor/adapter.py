@@ -183,6 +183,9 @@ class Loader(BaseLoader, PooledLoader):
         self._follow(self.feed, options, Hooks())  # or persistent workers would keep the former
         return self
 
+    def __iter__(self) -> Iterator[Any]:
+        return self.core.iterator(self._epochs())
+
     def __setattr__(self, name: str, value: object) -> None:
         is_change = name in _FIXED and value is not getattr(self, name, None)
         if self._is_made and (name in _OPTIONS or is_change):

@@ -18,6 +18,8 @@ from unisample.backends.frameworks import FrameworkHooks
 from unisample.backends.options import PaddleOptions, names_of
 from unisample.backends.pooled import PooledLoader, in_background
 from unisample.errors import InvalidValueError, UnisampleError
+from unisample.integrations import paddle_model
+from unisample.integrations.read_ahead import BareSampler
 from unisample.loading.collate import collate
 from unisample.loading.collator import Tensors
 from unisample.loading.feed import Feed
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
 _NO_BATCHES = SimpleNamespace(batch_size=1)
 
 
-class BatchSampler(resumable.BatchSampler, paddle.io.DistributedBatchSampler):
+class BatchSampler(BareSampler, resumable.BatchSampler, paddle.io.DistributedBatchSampler):
     """Yields this rank's batches of a plan, and has the attributes that training code reads."""
 
     core: Sampler
@@ -49,6 +51,11 @@ class BatchSampler(resumable.BatchSampler, paddle.io.DistributedBatchSampler):
         self.batch_size = core.batch_size
         self.shuffle = getattr(core.plan, "shuffle", True)
         self.drop_last = core.tail == "drop"
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        self._note_reader()
+        paddle_model.check_evaluation(self.core)
+        return super().__iter__()
 
     @property
     def nranks(self) -> int:
@@ -119,6 +126,7 @@ class Loader(PooledLoader, paddle.io.DataLoader):
                 "us.loader gives tensors, which needs dynamic mode. With a static graph, pass "
                 "us.batch_sampler(plan) to paddle.io.DataLoader."
             )
+        paddle_model.check_evaluation(self.core)
         # The caller's collate_fn may return an array that it, or the dataset, still holds.
         is_ours, place = self.feed.collate_fn is collate, self.places[0]
 
@@ -128,8 +136,8 @@ class Loader(PooledLoader, paddle.io.DataLoader):
 
         workers = self._workers(self._first_seed)
         if self._buffers(place):
-            ahead = in_background(workers or self.feed.here, convert, self.reader_buffer_size)
-            return self.feed.loop(ahead)
+            read, size = workers or self.feed.fetch.here, self.reader_buffer_size
+            return self.feed.loop(in_background(read, convert, size, _set_device))
         return self.feed.loop(workers, convert)
 
     def __getstate__(self) -> dict[str, object]:
@@ -170,7 +178,16 @@ def _place(places: object) -> Place:
 def _to_tensor(array: Array, place: Place, is_ours: bool) -> paddle.Tensor:
     """`is_ours` says that nothing else uses the array, so the tensor may take its memory over."""
     array = in_one_of(COMMON_DTYPES, array, "Paddle")  # it would read a uint16 as a bfloat16
-    return paddle.Tensor(value=array, place=place, zero_copy=is_ours and place.is_cpu_place())
+    if place.is_cpu_place():
+        return paddle.Tensor(value=array, place=place, zero_copy=is_ours)
+    # The constructor would hold the GIL while it copies, and a tensor's own copy does not.
+    on_cpu = paddle.Tensor(value=array, place=paddle.CPUPlace(), zero_copy=is_ours)
+    return paddle.to_tensor(on_cpu, place=place)
+
+
+def _set_device(_worker: int) -> None:
+    """A new thread is on device 0, where it would open a context."""
+    paddle.set_device(paddle.get_device())
 
 
 def _move_tensors(batch: object, place: Place) -> object:

@@ -16,6 +16,7 @@ from unisample.backends.torch.tensors import DTYPES, from_array, is_plain
 from unisample.loading.collate import (
     LARGE_BATCH_BYTES,
     collate_dataclasses,
+    collate_mappings,
     form_of,
     map_arrays,
     stack_alike,
@@ -38,6 +39,7 @@ def collate(samples: list[Any]) -> object:
     """What `default_collate` gives, and for what it refuses, what other backends give."""
     functions = {**private.collate.default_collate_fn_map, **quicker_functions()}
     functions[_Unknown] = _collate_unknown
+    functions.setdefault(Mapping, _collate_mappings)
     try:
         return private.collate.collate(samples, collate_fn_map=functions)
     except (ValueError, TypeError):  # such as a flipped view, or another byte order
@@ -75,6 +77,12 @@ def _collate_unknown(batch: _Fields, *, collate_fn_map: _Functions) -> object:
     if form_of(type(batch[0])) == "a dataclass":
         return collate_dataclasses(batch, again)
     return torch.as_tensor(in_one_of(DTYPES, stack_any(batch), "torch"))
+
+
+def _collate_mappings(batch: _Fields, *, collate_fn_map: _Functions) -> object:
+    """torch's own would leave out a key that the first sample lacks."""
+    again = private.collate.collate
+    return collate_mappings(batch, lambda field, _key: again(field, collate_fn_map=collate_fn_map))
 
 
 def _as_row(field: object) -> Array | None:

@@ -14,7 +14,7 @@ import numpy as np
 from unisample import api, checks
 from unisample.backends.discovery import load_backend
 from unisample.compat.config import Registry, Section
-from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.plans.mixing.source import Source
@@ -175,7 +175,9 @@ class _Provider:
             if isinstance(result, type(self._data)):  # some return a shuffled copy
                 self._data = result
         elif not (self._takes_shard or _is_indexed(self._data)):
-            warn(f"{self._name} can't be shuffled. Give it a shuffle() method, or pass a list.")
+            raise InvalidValueError(
+                f"{self._name} can't be shuffled. Give it a shuffle() method, or pass a list."
+            )
 
     def __iter__(self) -> Iterator[object]:
         # Its owner may have used it up beforehand.

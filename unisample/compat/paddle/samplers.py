@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Iterable, Sized
 
 import numpy as np
 
@@ -15,12 +15,12 @@ from unisample.compat.ported import PortedBatchSampler
 from unisample.compat.ranks import RankPlan, ReplanningSampler, locator_on, sampler_backend
 from unisample.compat.torch.batch_sampler import following
 from unisample.compat.torch.samplers import RandomSampler
+from unisample.data.global_generators import peek_at_numpy
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.batches import Batches
 from unisample.plans.foreign import is_sampler
-from unisample.plans.plan import Plan
 from unisample.sampling.sampler import Sampler
-from unisample.world import ALONE, Locator, World
+from unisample.world import ALONE, Locator, World, has_other_ranks
 
 
 class BatchSampler(PortedBatchSampler):
@@ -33,7 +33,8 @@ class BatchSampler(PortedBatchSampler):
         batch_size: samples in a batch.
         drop_last: whether to leave out a short last batch.
         sampler: in place of `indices`, the same or a sampler, which is read in each epoch.
-        seed: picks the orders, the same on all ranks. With None each rank has its own.
+        seed: picks the orders, the same on all ranks. With None each rank has its own, which
+            follows `numpy.random.seed`.
         backend: whose kind of batch sampler this is; by default Paddle's, if it is installed.
 
     >>> list(BatchSampler(indices=[5, 6, 7], batch_size=2, backend="numpy"))
@@ -74,7 +75,7 @@ class BatchSampler(PortedBatchSampler):
         listed = per_sample.integers(name, source) if dataset is None else None
         make = functools.partial(Unsharded, size, listed, batch_size, shuffle, drop_last)
         if seed is None:
-            batches = order_for_each_rank(functools.partial(make, 0), locator_on(backend))
+            batches = order_for_each_rank(make, None, locator_on(backend))
         else:
             batches = Sampler(make(seed, None), world_size=1)
         self._follow(batches, backend, shuffle=shuffle, drop_last=drop_last)
@@ -101,13 +102,25 @@ def _batches_of_sampler(name: str, sampler: object, batch_size: int, drop_last: 
     return Sampler(following(Ordered(order, batch_size, drop_last), order, sampler), world_size=1)
 
 
-def order_for_each_rank(plan_of_rank: Callable[[int], Plan], locator: Locator) -> Sampler:
-    """A sampler that gives each rank the whole of a plan of its own."""
-    return ReplanningSampler(functools.partial(_whole_plan, plan_of_rank), locator)
+def order_for_each_rank(
+    make: functools.partial[Unsharded], seed: int | None, locator: Locator
+) -> Sampler:
+    """A sampler that gives each rank the whole of a plan of its own.
+
+    Without a seed it follows `numpy.random`, which Paddle's own draws from.
+    """
+    own = peek_at_numpy() if seed is None else seed
+    return ReplanningSampler(functools.partial(_whole_plan, make, own, seed is None), locator)
 
 
-def _whole_plan(plan_of_rank: Callable[[int], Plan], world: World) -> RankPlan:
-    return RankPlan(plan_of_rank(world.rank), ALONE)
+def _whole_plan(
+    make: functools.partial[Unsharded], seed: int, is_scripts: bool, world: World
+) -> RankPlan:
+    plan = make(seed, world.rank)
+    if is_scripts and not plan.shuffle:
+        plan = make(0, world.rank)
+    plan._has_scripts_seed = is_scripts and plan.shuffle
+    return RankPlan(plan, ALONE)
 
 
 class DistributedBatchSampler(PortedBatchSampler):
@@ -187,6 +200,7 @@ class Unsharded(Batches):
     """
 
     _stored_name = "Unsharded"
+    _is_one_order = False
 
     def __init__(
         self,
@@ -209,10 +223,13 @@ class Unsharded(Batches):
     def key(self, *words: int | str) -> int:
         return super().key(*words, self._rank) if self._rank else super().key(*words)
 
-    def advice(self, world_size: int) -> str | None:
-        if world_size == 1 or not self.shuffle or self._rank is None:
-            return None
-        return (
-            f"Each rank shuffles a BatchSampler's plan differently, so the {world_size} ranks' "
-            "shares overlap. Pass world_size=1 to the loader, or use DistributedBatchSampler."
-        )
+    def _may_evaluate(self) -> bool:
+        return False  # it keeps its original's rule
+
+    def advice(self, world_size: int) -> None:
+        if world_size > 1 and self.shuffle and self._rank is not None and has_other_ranks():
+            raise InvalidValueError(
+                f"Each rank shuffles a BatchSampler's plan differently, so the {world_size} ranks' "
+                "shares would overlap. Pass world_size=1 to the loader, or use "
+                "DistributedBatchSampler."
+            )

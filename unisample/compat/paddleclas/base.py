@@ -23,6 +23,7 @@ class Options(NamedTuple):
 
     Attributes:
         path: the path of the section that names a built-in sampler, if one does.
+        has_seed: whether the builder was given one.
     """
 
     seed: int = 0
@@ -30,6 +31,14 @@ class Options(NamedTuple):
     world_size: int | None = None
     backend: str | None = None
     path: str = ""
+    has_seed: bool = False
+
+    @classmethod
+    def of_builder(
+        cls, seed: int | None, rank: int | None, world_size: int | None, backend: str | None
+    ) -> Options:
+        """The arguments of `build_sampler` or `build_loader`."""
+        return cls(checks.optional_seed(seed), rank, world_size, backend, has_seed=seed is not None)
 
     def completed(self) -> Options:
         """With the builder's value for each that was left at its default."""
@@ -37,7 +46,14 @@ class Options(NamedTuple):
         ranks = builder if (self.rank, self.world_size) == (None, None) else self
         seed = checks.seed(self.seed) or builder.seed
         backend = sampler_backend(self.backend or builder.backend, "paddle")
-        return Options(seed, ranks.rank, ranks.world_size, backend, builder.path)
+        return Options(
+            seed,
+            ranks.rank,
+            ranks.world_size,
+            backend,
+            builder.path,
+            self.has_seed or builder.has_seed,
+        )
 
     def overruled_by(self, rank: int | None, num_replicas: int | None) -> Options:
         """With the `rank` and `num_replicas` that some of the originals take, where given."""

@@ -48,10 +48,9 @@ class _SectionBatchSampler(BatchSampler):
     ) -> None:
         options = Options().completed()
         checks.size_of("dataset", dataset)
-        make = functools.partial(
-            Unsharded, dataset, None, batch_size, shuffle, drop_last, options.seed
-        )
-        sampler = order_for_each_rank(make, options.locator())
+        make = functools.partial(Unsharded, dataset, None, batch_size, shuffle, drop_last)
+        seed = options.seed if options.has_seed else None
+        sampler = order_for_each_rank(make, seed, options.locator())
         self._follow(
             sampler, options.backend, dataset=dataset, shuffle=shuffle, drop_last=drop_last
         )
@@ -66,7 +65,7 @@ def _distributed_batch_sampler(
     drop_last: bool = False,
 ) -> DistributedBatchSampler:
     """Paddle's class, which does not ask the builder for its options."""
-    seed, rank, size, backend, _ = Options().completed().overruled_by(rank, num_replicas)
+    seed, rank, size, backend, *_ = Options().completed().overruled_by(rank, num_replicas)
     return DistributedBatchSampler(
         dataset, batch_size, size, rank, shuffle, drop_last, seed=seed, backend=backend
     )
@@ -103,7 +102,7 @@ def build_sampler(
     dataset: object,
     sampler_config: Mapping[str, object],
     *,
-    seed: int = 0,
+    seed: int | None = None,
     rank: int | None = None,
     world_size: int | None = None,
     backend: str | None = None,
@@ -115,7 +114,8 @@ def build_sampler(
     Args:
         dataset: anything with `__len__`; some samplers read its `labels`, `cameras` or `domains`.
         sampler_config: the sampler's `name` and arguments.
-        seed: picks the orders, except Paddle's own, which depend on the epoch alone.
+        seed: picks the orders, except Paddle's own, which depend on the epoch alone. None is 0,
+            but `BatchSampler` then follows `numpy.random.seed`.
         rank: this process's rank. None asks the process group, then the launcher.
         world_size: the number of ranks, likewise.
         backend: whose kind of batch sampler this is; by default Paddle's, if it is installed.
@@ -124,7 +124,7 @@ def build_sampler(
     >>> list(build_sampler(range(5), config, backend="numpy"))
     [[0, 1], [2, 3]]
     """
-    options = Options(seed, rank, world_size, backend).completed()
+    options = Options.of_builder(seed, rank, world_size, backend).completed()
     return _sampler(dataset, with_literals(Section("sampler", sampler_config)), options)
 
 
@@ -133,9 +133,10 @@ def build_loader(
     section: Mapping[str, object],
     *,
     collate_fn: Collate | None = None,
+    handles_batch_transforms: bool = False,
     places: object = None,
     worker_init_fn: Callable[[int], object] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     rank: int | None = None,
     world_size: int | None = None,
     backend: str | None = "paddle",
@@ -145,13 +146,20 @@ def build_loader(
     It reads the `sampler` and `loader` keys. `dataset` is what the caller built from the third.
     `collate_fn`, Paddle's `places` and `worker_init_fn` are as for `unisample.loader`, and the rest
     as for `build_sampler`. As in PaddleClas, the loader's `collate_fn` is None unless one is given.
+
+    A section with `batch_transform_ops` needs a `collate_fn` that applies them, unless
+    `handles_batch_transforms` says that the caller does.
     """
     config = _loader_section(section)
     of_dataset = config.get("dataset")
     has_batch_ops = isinstance(of_dataset, Mapping) and of_dataset.get("batch_transform_ops")
-    if has_batch_ops and collate_fn is None:
-        warn("section.dataset.batch_transform_ops are not applied. Pass them as collate_fn.")
-    options = Options(checks.seed(seed), rank, world_size, backend_name(backend))
+    is_handled = checks.flag("handles_batch_transforms", handles_batch_transforms)
+    if has_batch_ops and collate_fn is None and not is_handled:
+        raise InvalidValueError(
+            "section.dataset.batch_transform_ops would not be applied. Pass them as collate_fn; or "
+            "if your loop applies them, pass handles_batch_transforms=True."
+        )
+    options = Options.of_builder(seed, rank, world_size, backend_name(backend))
     checks.dataset("dataset", dataset)
     sampler = _sampler(dataset, with_literals(config.section("sampler")), options)
     ours = getattr(sampler, "core", sampler)
@@ -274,7 +282,7 @@ def _sampler(dataset: object, config: Section, options: Options) -> SizedIterabl
     made = call_registered(dataset, config, options)
     if not isinstance(made, Plan):
         return made
-    seed, rank, world_size, backend, _ = options
+    seed, rank, world_size, backend, *_ = options
     plan = made.reseeded(seed) if seed else made
     return api.batch_sampler(plan, backend=backend, rank=rank, world_size=world_size)
 

@@ -157,6 +157,9 @@ class OneScale(SamplePlan):
         super().__init__(size, batch_size, seed, stream_length=size, drop_last=drop_last)
         self.scale = scale
 
+    def _may_evaluate(self) -> bool:
+        return False  # it keeps its original's rule
+
     def samples(self, positions: Ints, epoch: int) -> Ints:
         sides = np.tile(np.array(self.scale, dtype=np.int64), (len(positions), 1))
         return np.column_stack([sides, positions])
@@ -281,6 +284,9 @@ class TextScales(Plan):
             "shuffle": self.shuffle,
             "ds_width": self._keeps_neighbours,
         }
+
+    def _may_evaluate(self) -> bool:
+        return False  # it keeps its original's rule
 
     def _table(self, epoch: int) -> tuple[Ints, Ints]:
         """Each step's shape, and where its samples start in a rank's share."""

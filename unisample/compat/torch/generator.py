@@ -8,7 +8,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.data.torch_draws import torch_seed
-from unisample.errors import InvalidTypeError, InvalidValueError, warn
+from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.links import EpochLink, NamedEpoch
 
 
@@ -43,7 +43,7 @@ class GeneratorLink(EpochLink):
     def latest(self) -> NamedEpoch:
         if self.is_followed and self._generator and self._generator.initial_seed() != self._seed:
             self._generator = None
-            warn(
+            raise InvalidValueError(
                 "The RandomSampler's generator was seeded again, which does not reach its loader. "
                 "Call set_epoch in place of manual_seed, or pass us.loader torch's own sampler."
             )

@@ -27,6 +27,9 @@ class TorchRandom(Order):
         self._replacement, self._lead = replacement, _LOADER_DRAWS * in_loader
         self._draws = TorchDraws(seed)
 
+    def with_seed(self, seed: int) -> TorchRandom:
+        return TorchRandom(self.size, self.total, seed, self._replacement, bool(self._lead))
+
     def start(self, epoch: int) -> int:
         """Where in the stream an epoch begins, after that many finished ones."""
         shuffles = self.total // self.size + 1

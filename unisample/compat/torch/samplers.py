@@ -12,7 +12,13 @@ import numpy as np
 from unisample import checks
 from unisample.compat.native import derived, has_own_iter
 from unisample.compat.ordered import Order, Sequential
-from unisample.compat.ranks import RankPlan, ReplanningSampler, locator_on, sampler_backend
+from unisample.compat.ranks import (
+    RankPlan,
+    ReplanningSampler,
+    locator_on,
+    sampler_backend,
+    scripts_seed,
+)
 from unisample.compat.torch.generator import GeneratorLink, given_seed
 from unisample.compat.torch.index_sampler import IndexSampler
 from unisample.compat.torch.orders import TorchDistributed, TorchRandom
@@ -21,7 +27,7 @@ from unisample.errors import InvalidValueError
 from unisample.sampling.factory import SamplerOptions
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
-from unisample.world import Locator, World
+from unisample.world import Locator, World, has_other_ranks
 from unisample.world.locator import Located
 
 
@@ -50,7 +56,8 @@ class RandomSampler(IndexSampler):
 
     Args:
         data_source: anything with `__len__`.
-        seed: the generator's seed; 0 by default.
+        seed: the generator's seed. By default it is the script's, as `torch.manual_seed` gave it;
+            or 0 where there are several ranks, which may share its order out.
         replacement: whether each index is drawn on its own.
         num_samples: the indices in a loop; by default the dataset's length.
         generator: in place of `seed`, a freshly seeded `torch.Generator`. It is left as it is.
@@ -81,7 +88,9 @@ class RandomSampler(IndexSampler):
                 f"data_source={checks.show(data_source)} is empty, so there is nothing to shuffle. "
                 "Check where its samples come from."
             )
-        self.data_source, self.seed = data_source, given_seed(seed, generator) or 0
+        given = given_seed(seed, generator)
+        self.data_source, self._has_scripts_seed = data_source, given is None
+        self.seed = scripts_seed(backend) if given is None else given
         self.replacement = checks.flag("replacement", replacement)
         self._num_samples = num_samples is not None and checks.integer(
             "num_samples", num_samples, 1
@@ -95,22 +104,32 @@ class RandomSampler(IndexSampler):
     @property
     def order(self) -> TorchRandom:
         size, total = self._size(), checks.integer("num_samples", self.num_samples, 1)
-        return TorchRandom(size, total, self.seed, self.replacement, self._in_loader)
+        if self._has_scripts_seed and has_other_ranks():
+            self._take_seed(0)
+        order = TorchRandom(size, total, self.seed, self.replacement, self._in_loader)
+        order.has_scripts_seed = self._has_scripts_seed
+        return order
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop the one that torch's gives after this many finished loops."""
-        self._draws.seek(self.order.start(checks.integer("epoch", epoch)))
+        start = self.order.start(checks.integer("epoch", epoch))
+        self._draws.seek(start)
         self._link.name(int(epoch))
 
     def __iter__(self) -> Iterator[int]:
         if self.generator is not None and self.generator.initial_seed() != self.seed:
-            vars(self)["seed"] = given_seed(None, self.generator)  # the caller has seeded it again
-            self._draws = TorchDraws(self.seed)
-        for indices in self.order.passes(self._draws):
+            self._take_seed(given_seed(None, self.generator) or 0)  # the caller has seeded it again
+        order = self.order
+        for indices in order.passes(self._draws):
             yield from indices.tolist()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "generator": None}  # older torch's does not pickle
+
+    def _take_seed(self, seed: int) -> None:
+        if seed != self.seed:
+            object.__setattr__(self, "seed", seed)
+            self._draws = TorchDraws(seed)
 
     def _size(self) -> int:
         return torch_size("data_source", checks.size_of("data_source", self.data_source))

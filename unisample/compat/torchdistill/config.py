@@ -79,7 +79,7 @@ def build_data_loader(
     distributed: bool,
     accelerator: object = None,
     *,
-    seed: int = 0,
+    seed: int | None = None,
     backend: str | None = "torch",
 ) -> Any:
     """The loader that a config such as `config["train"]["train_data_loader"]` describes.
@@ -91,7 +91,7 @@ def build_data_loader(
             the config's sampler. If not, every rank gets all samples.
         accelerator: an `accelerate.Accelerator`. The loader gives its process the batches that
             `prepare` would pick, and is not sharded again by going through that.
-        seed: for samplers whose `kwargs` have none.
+        seed: for samplers whose `kwargs` have none. None leaves them their own default.
         backend: whose kind of loader this is.
 
     >>> loader = build_data_loader([5, 6, 7], {"kwargs": {"batch_size": 2}}, False, backend="numpy")
@@ -108,7 +108,7 @@ def build_data_loaders(
     distributed: bool,
     accelerator: object = None,
     *,
-    seed: int = 0,
+    seed: int | None = None,
     backend: str | None = "torch",
 ) -> list[Any]:
     """A loader for each config, or None where its `dataset_id` is missing or not in the dict."""
@@ -138,15 +138,18 @@ def _build(
     config: Section,
     distributed: bool,
     accelerator: object,
-    seed: int,
+    seed: int | None,
     backend: str | None,
 ) -> Loader:
     config.only(_KEYS)
     shards = checks.flag("distributed", distributed) and accelerator is None
-    seed, adapter = checks.seed(seed), load_backend(backend)
+    adapter = load_backend(backend)
     options = _LoaderOptions(config, dataset)
     dataset = _wrapped(checks.dataset("dataset", dataset), config)
     sampler = _index_sampler(dataset, config, options, shards, seed, backend)
+    if isinstance(sampler, RandomSampler) and sampler._has_scripts_seed:
+        seed = sampler.seed
+    seed = checks.optional_seed(seed)
     world = None if accelerator is None else _world_of(accelerator, sampler, config)
     extras: dict[str, Any] = {key: options.get(key) for key in _WORKER_KEYS if key in options}
     if options.flag("pin_memory") and "pin_memory" in adapter.options:
@@ -215,7 +218,12 @@ def _collate_fn(dataset: object, config: Section) -> Callable[..., object] | Non
 
 
 def _index_sampler(
-    dataset: object, config: Section, options: Section, shards: bool, seed: int, backend: str | None
+    dataset: object,
+    config: Section,
+    options: Section,
+    shards: bool,
+    seed: int | None,
+    backend: str | None,
 ) -> object:
     """The config's sampler, or with `shards` a `DistributedSampler` in its place."""
     section = config.section("sampler").only(("class_or_func", "kwargs"))
@@ -232,12 +240,12 @@ def _index_sampler(
                 "random_sample or shuffle asks for another. Keep one of them."
             )
     if not isinstance(target, type) or target not in _SAMPLER_KEYS:
-        return call(kwargs.path, target, [dataset], _with_seed(target, kwargs.values, seed))
+        return call(kwargs.path, target, [dataset], _with_seed(target, kwargs.values, seed or 0))
     # A null for another sampler's argument is no error, since `distributed` swaps the sampler.
     given = Section(kwargs.path, {key: kwargs.get(key) for key in kwargs.values if key in kwargs})
     given.only(_SAMPLER_KEYS[target])
     values = {key: given.get(key) for key in _SAMPLER_KEYS[target] if key in given}
-    if target is not SequentialSampler and "generator" not in values:
+    if seed is not None and target is not SequentialSampler and "generator" not in values:
         values.setdefault("seed", seed)
     with located(kwargs.path):
         return target(dataset, **values, backend=backend)

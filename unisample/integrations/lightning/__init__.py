@@ -1,8 +1,8 @@
 """Lightning and Fabric. This file is the callback, which an entry point gives to every `Trainer`.
 
 Most of those never meet a loader of ours. So the callback only notes that a `fit` is running, has
-no state for a checkpoint, and imports nothing more of unisample. The loaders look for their `fit`
-in `loops.py`; `rebuilding.py` has what happens before any hook, and Fabric.
+no state for a checkpoint, and imports no more of unisample unless ranks share a model. The loaders
+look for their `fit` in `loops.py`; `rebuilding.py` has what happens before any hook, and Fabric.
 """
 
 from __future__ import annotations
@@ -43,6 +43,12 @@ class _Hooks:
     def setup(self, trainer: Trainer, module: object, stage: str) -> None:
         if stage == "fit":
             fits[trainer] = []
+        ranks = trainer.distributed_sampler_kwargs or {}
+        shares_models = ranks.get("num_replicas", trainer.world_size) != trainer.world_size
+        if shares_models or "unisample.world.groups" in sys.modules:
+            from unisample.world import World, groups
+
+            groups.declare(World(ranks["rank"], ranks["num_replicas"]) if shares_models else None)
 
     def on_load_checkpoint(
         self, trainer: Trainer, module: object, checkpoint: Mapping[str, Any]
@@ -58,10 +64,12 @@ class _Hooks:
         self.on_train_start(trainer, module)
         fits[trainer] = []  # the states are not for a loader that a later epoch makes
 
-    def on_predict_start(self, trainer: Trainer, module: object) -> None:
+    def on_validation_start(self, trainer: Trainer, module: object) -> None:
         # The torch adapter imports it, and without that there is no sampler of ours.
         if (loops := sys.modules.get(f"{__name__}.loops")) is not None:
-            loops.check_predict(trainer)
+            loops.check_evaluation(trainer)
+
+    on_test_start = on_predict_start = on_validation_start
 
     def teardown(self, trainer: Trainer, module: object, stage: str) -> None:
         if stage == "fit":

@@ -8,12 +8,15 @@ So this file holds these private names of Lightning's loops:
 
 - `_combined_loader`, with its `_iterator.iterators`: the loaders, and the open loops over them.
 - `_data_fetcher`, with `iterator`, `fetched`, `length` and `prefetch_batches`: what reads them.
+- `_evaluation_loop`: the loop of validation or `test` that is running.
 - `_restarting`, since the public setter ignores false under `max_steps`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import re
+import sys
 import weakref
 from collections.abc import Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Protocol
@@ -24,15 +27,19 @@ from unisample.integrations.lightning.rebuilding import Rebuildable
 from unisample.loading.tasks import Watcher
 from unisample.protocols import SavedState, State, is_stateful
 from unisample.sampling.base import BaseSampler
-from unisample.sampling.changing import ChangingSampler
 from unisample.sampling.iterator import LoopIterator
-from unisample.sampling.sampler import Sampler
 from unisample.sampling.state import format_of
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 _Batches = Generator[object, None, None]
+# Before it, `fit` opens a second loop at a resume, after the first has been prefetched from.
+_OLDEST = (2, 5, 3)
+_TO_LEAVE_STATE_OUT = (
+    "To resume without the loader's state, have on_load_checkpoint delete "
+    'checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"].'
+)
 
 
 class _Loader(Protocol):
@@ -48,21 +55,21 @@ class _Loader(Protocol):
 
 
 def is_behind(core: BaseSampler, epoch: int) -> bool:
-    """Whether `fit` names an epoch that its loader has left. It warns where it can't wait."""
+    """Whether `fit` names an epoch that its loader has left. It raises where it can't wait."""
     if (trainer := _trainer_of(core)) is None:
         return False
     if _has_left(core, epoch):
         if getattr(trainer.train_dataloader, "core", None) is core:
             return True
-        warn(
-            f"Lightning goes back to epoch {epoch}, which this sampler has left, so samples come "
-            "again. Give fit a single us.loader, and no bare sampler."
+        raise InvalidValueError(
+            f"Lightning goes back to epoch {epoch}, which this sampler has left, so samples would "
+            "come again. Give fit a single us.loader, and no bare sampler."
         )
-    elif core.allows_changes and epoch and _place(core) == (0, 0):
-        warn(
+    if core.allows_changes and epoch and _place(core) == (0, 0):
+        raise InvalidValueError(
             f"Lightning starts this sampler at epoch {epoch} without a state, so under "
-            "allow_changes=True all earlier changes are lost. Give fit a us.loader, and the same "
-            "one in every epoch."
+            "allow_changes=True all earlier changes would be lost. Give fit a us.loader, and the "
+            "same one in every epoch; or leave allow_changes out."
         )
     return False
 
@@ -86,16 +93,43 @@ def follow(loader: _Loader, loop: LoopIterator) -> LoopIterator:
             loader.core.is_read_ahead = _fetches_for_each_step(trainer) and fetcher.length is None
             yield from loop.results
 
-    followed = LoopIterator(batches(), loader.core.__len__)
+    followed = loader.core.iterator(batches())
     itself = weakref.ref(followed)  # in a cycle, a loop that is dropped would keep its workers
     return followed
 
 
-def check_predict(trainer: Trainer) -> None:
-    """Warn of each sampler that would not give `predict` every sample once."""
-    for loader in trainer.predict_loop._combined_loader.flattened:
-        if isinstance(core := _core_of(loader), Sampler):
-            core.warn_if_inexact("predict")
+def begin_bare_loop(core: BaseSampler) -> None:
+    """`fit` saves no bare sampler's state, and opens its first loop before it names the epoch."""
+    trainer = _trainer_of(core)
+    if trainer is None or trainer.ckpt_path is None or trainer.fit_loop._data_fetcher.iterator:
+        return
+    loaders = trainer.fit_loop._combined_loader.flattened
+    if not any(_core_of(loader) is core and is_stateful(loader) for loader in loaders):
+        with _refusing_later(trainer):
+            _resume_bare(trainer, core)
+
+
+def _resume_bare(trainer: Trainer, core: BaseSampler) -> None:
+    steps = trainer.fit_loop.epoch_loop.batch_progress
+    if steps.current.ready and not steps.is_last_batch:
+        raise InvalidValueError(
+            f"The checkpoint is {steps.current.ready} steps into an epoch, and holds no state of a "
+            "bare sampler, so samples would be lost or repeated. Resume from an epoch's end. Or "
+            "give fit a us.loader, whose own checkpoints resume anywhere."
+        )
+    is_over = steps.is_last_batch and not _is_between_epochs(trainer)
+    epoch = _epoch(trainer) + is_over
+    if not is_behind(core, epoch):
+        core.set_epoch(epoch)
+
+
+def check_evaluation(trainer: Trainer) -> None:
+    """Refuse a sampler that would give validation, `test` or `predict` a sample twice."""
+    loop = trainer.predict_loop if trainer.predicting else trainer._evaluation_loop
+    stage = "predict" if trainer.predicting else "test" if trainer.testing else "Validation"
+    for loader in loop._combined_loader.flattened:
+        if isinstance(core := _core_of(loader), BaseSampler):
+            core.check_counted_once(stage, may_drop=not trainer.predicting)
 
 
 def predict_watchers(loader: _Loader) -> list[Watcher]:
@@ -138,10 +172,11 @@ def _core_of(loader: object) -> object:
 def _resume(trainer: Trainer, loader: _Loader) -> None:
     """Check the state that Lightning has loaded, or load the one that it has only saved."""
     fit_loop = trainer.fit_loop
-    if fit_loop.restarting and fits[trainer]:
-        fits[trainer] = []
-        _check_loaded(trainer, loader)
+    if trainer.ckpt_path is not None:
+        _check_version(trainer)
     if not _is_between_epochs(trainer):
+        if fit_loop.restarting and fits[trainer]:
+            _check_loaded(trainer, loader)
         return
     # Under `max_steps` it would go on in the finished epoch's count, and so end the next epoch
     # before its first batch.
@@ -151,43 +186,61 @@ def _resume(trainer: Trainer, loader: _Loader) -> None:
     ]
     for each, state in zip(stateful, fits[trainer], strict=False):
         if each is loader and {"format", "epoch"} <= state.keys():
-            _load_between_epochs(loader, state, _epoch(trainer), is_alone=len(stateful) == 1)
+            _load_between_epochs(trainer, loader, state, is_alone=len(stateful) == 1)
 
 
-def _load_between_epochs(loader: _Loader, state: State, epoch: int, *, is_alone: bool) -> None:
-    """Load a state if it says more than the epoch does. Otherwise another plan may follow."""
-    core = loader.core
-    if loader.batch_sampler is None:
+def _check_version(trainer: Trainer) -> None:
+    package = type(trainer.fit_loop).__module__.partition(".")[0]
+    version = sys.modules[package].__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) < _OLDEST:
+        raise InvalidValueError(
+            f"Lightning {version} would resume this loader at the wrong place. Upgrade to "
+            f"{'.'.join(map(str, _OLDEST))} or later, which reads the same checkpoint."
+        )
+
+
+def _load_between_epochs(
+    trainer: Trainer, loader: _Loader, state: State, *, is_alone: bool
+) -> None:
+    """Load a state that says more than the epoch does. Otherwise another plan may follow."""
+    core, epoch = loader.core, _epoch(trainer)
+    is_needed = loader.batch_sampler is None or core.allows_changes or format_of(state) > 1
+    is_needed |= is_alone and state["epoch"] >= epoch
+    was_cut = not trainer.fit_loop.epoch_loop.batch_progress.is_last_batch
+    was_cut &= is_alone and _takes_whole_epochs(trainer) and state["epoch"] == epoch - 1
+    if is_needed or was_cut:
         try:
             loader.load_state_dict(state)
         except StateError as error:
-            warn(
-                f"This StreamMix starts epoch {epoch} as if it had read all earlier ones whole, "
-                f"since the checkpoint's state does not load. {error}"
-            )
-    elif core.allows_changes or format_of(state) > 1 or (is_alone and state["epoch"] >= epoch):
-        loader.load_state_dict(state)
-    if not _has_left(core, epoch):
-        core.set_epoch(epoch)  # now, so that a skip in `on_train_start` counts from there
+            raise StateError(f"{error} {_TO_LEAVE_STATE_OUT}") from None
+    # A stream with a length carries on in the next epoch, where `fit` can count its steps.
+    can_finish = loader.batch_sampler is not None or not core.has_length
+    if was_cut and can_finish and core.is_resumed() and core.epoch == epoch - 1:
+        _reopen_epoch(trainer)
+    if not _has_left(core, _epoch(trainer)):
+        core.set_epoch(_epoch(trainer))  # now, so that a skip in `on_train_start` counts from there
+
+
+def _reopen_epoch(trainer: Trainer) -> None:
+    """`fit` counts an epoch that `max_steps` or a stop has cut short as finished."""
+    for count in (trainer.fit_loop.epoch_progress.current, trainer.fit_loop.epoch_progress.total):
+        count.ready = count.started = count.completed = count.processed = count.processed - 1
+
+
+def _takes_whole_epochs(trainer: Trainer) -> bool:
+    """The float 1.0 is all batches, and the int 1 is one."""
+    return isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1.0
 
 
 def _check_loaded(trainer: Trainer, loader: _Loader) -> None:
     """Lightning ends a resumed epoch by its own count of steps, which other devices upset."""
     core, epoch = loader.core, _epoch(trainer)
     is_alone = not isinstance(trainer.train_dataloader, (list, tuple, Mapping))
-    if not (is_alone and trainer.limit_train_batches == 1.0 and core.has_length):
+    if not (is_alone and _takes_whole_epochs(trainer) and core.has_length):
         return
     progress = trainer.fit_loop.epoch_loop.batch_progress
     done, left = progress.current.ready, core.remaining()
     has_indices = loader.batch_sampler is not None
-    if has_indices and _is_between_epochs(trainer):
-        was_finished = isinstance(core, ChangingSampler) and core._is_extended
-        if left and not was_finished and (saved := _place(core)[0]) < epoch:
-            warn(
-                f"Lightning has ended epoch {saved} with {left} steps left, and passes over them. "
-                "To keep them, resume from a checkpoint that was saved by every_n_train_steps."
-            )
-        return
     if _has_left(core, epoch):
         return
     if core.allows_changes:  # `_in_step` puts the count right, if Lightning asks for another batch
@@ -211,7 +264,7 @@ def _in_step(trainer: Trainer, core: BaseSampler, batches: _Batches) -> _Batches
         if _has_left(core, _epoch(trainer)):
             _warn_of_early_end(trainer)
             return
-        if trainer.limit_train_batches != 1.0 or not _fetches_for_each_step(trainer):
+        if not (_takes_whole_epochs(trainer) and _fetches_for_each_step(trainer)):
             yield from batches
             return
         length = trainer.num_training_batches if core.allows_changes else len(core)

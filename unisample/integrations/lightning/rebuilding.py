@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DistributedSampler
 
-from unisample.errors import InvalidValueError, warn
+from unisample.errors import InvalidValueError
 from unisample.integrations.call_stack import callers
 from unisample.sampling.resumable import Resumable
 from unisample.sampling.sampler import Sampler
@@ -81,9 +81,9 @@ def given_batch_sampler(options: Mapping[str, object]) -> object:
     """The batch sampler that Lightning passes to a loader which it builds anew, or None."""
     given = options.get("batch_sampler")
     # For `predict` it comes in a wrapper. The only other reason is `overfit_batches`.
-    if isinstance(given, Rebuildable) and getattr(given.core.plan, "shuffle", True):
-        warn(
-            "The trainer can't turn a plan's shuffling off, so overfit_batches gets other "
+    if isinstance(given, Rebuildable) and given.core.plan._is_shuffled():
+        raise InvalidValueError(
+            "The trainer can't turn a plan's shuffling off, so overfit_batches would get other "
             "batches in each epoch. Use a plan with shuffle=False."
         )
     return given

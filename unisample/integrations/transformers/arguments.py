@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from accelerate.utils import gather_object
 from transformers import TrainingArguments
 
 from unisample import api, checks
 from unisample.backends.torch import backend
-from unisample.errors import InvalidValueError, UnisampleWarning, warn
+from unisample.errors import InvalidValueError, UnisampleWarning
 from unisample.integrations.transformers.loader import TrainingLoader
 from unisample.loading.feed import Feed
 from unisample.plans.mix import Mix
@@ -42,10 +43,12 @@ def check(
                 f"{name}={getattr(args, name)!r} would choose the batches, which train_plan "
                 "does. Leave it out; the plan Buckets groups by length."
             )
+    _check_devices(args)
     size = args.per_device_train_batch_size
     if size != _DEFAULT_BATCH_SIZE and plan.batch_size not in (None, args.train_batch_size):
+        gpus = f", times the {args.n_gpu} GPUs of this process," if args.n_gpu > 1 else ""
         raise InvalidValueError(
-            f"per_device_train_batch_size={size} is not train_plan's batch_size, "
+            f"per_device_train_batch_size={size}{gpus} is not train_plan's batch_size, "
             f"{plan.batch_size}. Make them equal, or leave the argument out."
         )
     if isinstance(dataset, Mapping) and len(dataset) > 1:
@@ -56,14 +59,31 @@ def check(
                 'a Mix of those datasets, in their order, with by="batch".'
             )
     if seed := getattr(collator, "seed", None):
-        warn(
-            f"The collator's seed={seed} gives it a generator of its own, "
-            "which no checkpoint holds, so its masks differ after a resume. Leave seed out."
-        )
-    if args.data_seed not in (None, plan.seed):
         raise InvalidValueError(
-            f"data_seed={args.data_seed} does not reach train_plan. Pass it as the plan's seed."
+            f"The collator's seed={seed} gives it a generator that no checkpoint holds, so its "
+            "masks would differ after a resume. Leave seed out: they follow the plan's."
         )
+    if plan._has_own_seed and args.data_seed not in (None, plan.seed):
+        raise InvalidValueError(
+            f"data_seed={args.data_seed} is not train_plan's seed, {plan.seed}. Leave one out."
+        )
+
+
+def _check_devices(args: TrainingArguments) -> None:
+    """Refuse what makes the trainer put a wrapper that reads ahead around its loader."""
+    ulysses = getattr(getattr(args, "parallelism_config", None), "sp_size", None) or 1
+    if args.device.type == "xla" or ulysses > 1:
+        what = f"DeepSpeed's Ulysses, with sp_size={ulysses}" if ulysses > 1 else "XLA"
+        raise InvalidValueError(
+            f"PlanTrainer does not work on {what}: the trainer wraps its loader there, so no "
+            "checkpoint could hold its place. Use a plain Trainer, or a loop of your own."
+        )
+
+
+def seed_of(args: TrainingArguments) -> int:
+    """For a plan without one. Every process must call it, since scripts may add the rank."""
+    own = args.seed if args.data_seed is None else args.data_seed
+    return checks.seed(gather_object([own])[0], "the trainer's seed")
 
 
 def make_loader(
@@ -80,11 +100,17 @@ def make_loader(
         "tail": _tail(plan, args.dataloader_drop_last),
         **own,
     }
+    if own.get("sources") is not None:
+        raise InvalidValueError(
+            f"sources={checks.show(own['sources'])} makes each batch a list, which the trainer "
+            "can't pass to a model. Leave it out of loader_options, and give the samples a field "
+            "for their source."
+        )
     with warnings.catch_warnings():
         # Streams without a length go on from epoch to epoch here, so all ranks take max_steps.
         warnings.filterwarnings("ignore", ".*take unequal steps", UnisampleWarning)
         feed = api.loader(dataset, plan, backend="torch", **options).feed
-    if options["tail"] == "exact" and feed.sampler.world.size > 1:
+    if own.get("tail") == "exact" and feed.sampler.world.size > 1:
         raise InvalidValueError(
             'tail="exact" gives the ranks unequal steps, and training would hang. Leave it out.'
         )
@@ -93,12 +119,12 @@ def make_loader(
     return TrainingLoader(feed, mix, _is_endless(feed, plan, args), **for_torch)
 
 
-def _tail(plan: Plan | StreamMix, drop_last: bool) -> Tail | None:
+def _tail(plan: Plan | StreamMix, drop_last: bool) -> Tail:
     """One that gives all ranks equal steps. Callable streams without a length have no last."""
     if drop_last or plan.drop_last:
         return "drop"
     is_open = isinstance(plan, StreamMix) and plan.setup.sharded and isinstance(plan.until, str)
-    return None if is_open else "pad"
+    return "exact" if is_open else "pad"
 
 
 def _is_endless(feed: Feed, plan: Plan | StreamMix, args: TrainingArguments) -> bool:

@@ -6,13 +6,14 @@ import io
 import math
 import pickle
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import torch
 from accelerate.utils import gather_object
 from transformers import TrainingArguments
 
+from unisample import checks
 from unisample.errors import StateError
 from unisample.integrations.transformers.loader import TrainerEpochs, TrainingLoader
 from unisample.protocols import State
@@ -76,6 +77,8 @@ def load(loader: TrainingLoader, args: TrainingArguments, folder: str, global_st
     states = content["states"]
     state = states[min(loader.core.world.rank, len(states) - 1)]
     loader.load_state_dict(state)
+    if "drawn_by_name" not in content and len(content["drawn"]) != len(loader.drawn):
+        raise _damaged(Path(folder, FILE_NAME), "it counts other sources")
     _load_drawn(loader, content)
     loader.is_detached = content.get("detached", False)
     if (epochs := loader.epochs) is None:
@@ -97,16 +100,51 @@ def load(loader: TrainingLoader, args: TrainingArguments, folder: str, global_st
         )
 
 
+def seed_in(folder: str) -> int:
+    """The seed of the plan that a checkpoint was saved with."""
+    plan = _read(folder)["states"][0].get("plan")
+    seed = plan.get("seed") if isinstance(plan, dict) else None
+    if not checks.is_integer(seed) or not 0 <= seed < 2**64:
+        raise _damaged(Path(folder, FILE_NAME), "it has no seed")
+    return seed
+
+
 def _read(folder: str) -> State:
     if not (path := Path(folder, FILE_NAME)).is_file():
         raise StateError(
             f"The checkpoint {folder} has no {FILE_NAME}, so no PlanTrainer saved it. To take its "
             "weights and start the trainer's epoch afresh, set ignore_data_skip=True."
         )
-    content: State = torch.load(path, weights_only=True)
+    try:
+        content = torch.load(path, weights_only=True)
+    except Exception as error:  # a damaged archive fails in many ways
+        raise _damaged(path, f"it can't be read ({type(error).__name__})") from error
+    if not isinstance(content, dict) or type(content.get("format")) is not int:
+        raise _damaged(path, "it has no format")
     if content["format"] > FORMAT:
         raise StateError(f"{path} has the newer format {content['format']}. Upgrade unisample.")
+    states, by_name = content.get("states"), content.get("drawn_by_name", {})
+    is_whole = {
+        "states": isinstance(states, list) and states and all(type(s) is dict for s in states),
+        "drawn": _are_counts(content.get("drawn")),
+        "drawn_by_name": isinstance(by_name, dict) and _are_counts(list(by_name.values())),
+        "global_batch": _are_counts(batch := content.get("global_batch")) and len(batch) == 3,
+    }
+    for name, is_right in is_whole.items():
+        if not is_right:
+            raise _damaged(path, f"its {name!r} is {checks.show(content.get(name))}")
     return content
+
+
+def _are_counts(value: object) -> TypeGuard[list[int]]:
+    return isinstance(value, list) and all(type(n) is int and 0 <= n < 2**63 for n in value)
+
+
+def _damaged(path: Path, why: str) -> StateError:
+    return StateError(
+        f"{path} is damaged, or is not PlanTrainer's: {why}. Resume from another checkpoint; or to "
+        "take its weights and start the trainer's epoch afresh, set ignore_data_skip=True."
+    )
 
 
 def _load_drawn(loader: TrainingLoader, content: State) -> None:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import math
-import random
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from unisample.backends.torch.loader import Loader
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.integrations.transformers import plain_trainer
-from unisample.loading.feed import Feed, Workers
+from unisample.loading.feed import Feed
 from unisample.loading.tasks import Watcher
 from unisample.plans.mix import Mix
 from unisample.sampling.base import Weights
@@ -127,7 +125,7 @@ class TrainingLoader(Loader):
     def _loop(self, watchers: Sequence[Watcher]) -> LoopIterator:
         counting = [] if self.mix is None else [self._count_sources]
         if self.is_endless:  # so no batch is the last, which is what `watchers` wait for
-            return LoopIterator(self._all_epochs(counting), self.__len__)
+            return self.core.iterator(self._all_epochs(counting), self.__len__)
         watchers = [*watchers, *counting]
         if self.epochs is None:
             return super()._loop(watchers)
@@ -136,7 +134,7 @@ class TrainingLoader(Loader):
                 "After a skip or a change, a callback's loop over train_dataloader would take "
                 "batches from the training. Loop over trainer.get_train_dataloader(), a new one."
             )
-        return LoopIterator(self._trainers_epoch(self.epochs, watchers), self.__len__)
+        return self.core.iterator(self._trainers_epoch(self.epochs, watchers), self.__len__)
 
     def _trainers_epoch(self, epochs: TrainerEpochs, watchers: Sequence[Watcher]) -> _Batches:
         """The plan's epoch, or once detached, as many batches as the trainer expects."""
@@ -172,22 +170,3 @@ class TrainingLoader(Loader):
             self.drawn += np.bincount(self.mix.source_of(told), minlength=len(self.drawn))
         else:
             self.drawn += told
-
-    def _workers(self, seed: Callable[[], int] | None = None) -> Workers | None:
-        return super()._workers(seed) or self._as_in_a_worker
-
-    def _as_in_a_worker(self, tasks: Iterable[Any]) -> Iterator[Any]:
-        """Seeds each batch, and then puts the generators back.
-
-        A collator that masks tokens draws from them. The trainer restores them only after it has
-        fetched a resumed run's first batches, and not at all on another number of processes.
-        """
-        for task in tasks:
-            states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-            try:
-                result = self.feed.fetch(task)
-            finally:
-                random.setstate(states[0])
-                np.random.set_state(states[1])
-                torch.set_rng_state(states[2])
-            yield result

@@ -16,6 +16,7 @@ from unisample.sampling.base import BaseSampler
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
+    from transformers import Trainer
 
 _EVALUATION = "evaluation_loop"
 # Version 5 has moved an epoch out of `_inner_training_loop`, into `_run_epoch`.
@@ -27,22 +28,30 @@ def is_in_callback() -> bool:
     return any(callers(["transformers.trainer_callback"]))
 
 
-def check_resume() -> None:
-    """The trainer finds its place by dividing its steps by an epoch's, which may have changed."""
+def resume(core: BaseSampler) -> None:
+    """If a trainer begins the epoch that it resumes in, put the sampler there, or refuse.
+
+    Versions 5.0 to 5.16 name that epoch only to a loader which `skip_first_batches` has made.
+    """
     frame = _trainers_loop()
     if frame is None or frame.f_code.co_name == _EVALUATION or is_in_callback():
         return
-    names, trainer = frame.f_locals, frame.f_locals["self"]
-    is_resumed = names.get("resume_from_checkpoint") and not trainer.args.ignore_data_skip
-    is_first_epoch = names.get("epoch", -1) == names.get("epochs_trained")
-    if not (is_resumed and is_first_epoch):
-        return
+    names = frame.f_locals
+    is_resumed = names.get("resume_from_checkpoint") and not names["self"].args.ignore_data_skip
+    if is_resumed and names.get("epoch", -1) == names.get("epochs_trained"):
+        _check_steps(names["self"], names["num_update_steps_per_epoch"])
+        if core.epoch != names["epoch"]:
+            core.set_epoch(names["epoch"])
+
+
+def _check_steps(trainer: Trainer, per_epoch: int) -> None:
+    """The trainer finds its place by dividing its steps by an epoch's, which may have changed."""
     try:
         len(trainer.callback_handler.train_dataloader)
         epochs, fraction = divmod(trainer.state.epoch, 1)
     except TypeError:  # without a length the trainer counts no epochs
         return
-    per_epoch, done = names["num_update_steps_per_epoch"], trainer.state.global_step
+    done = trainer.state.global_step
     into_epoch = done - epochs * per_epoch
     is_same = math.ceil(into_epoch / fraction - 1e-6) == per_epoch if fraction else not into_epoch
     if not is_same:

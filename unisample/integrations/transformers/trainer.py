@@ -30,6 +30,7 @@ class PlanTrainer(Trainer):
     Args:
         *args: the trainer's.
         train_plan: a plan over `train_dataset`, or a `StreamMix`. A mix brings its own dataset.
+            One without a seed takes the trainer's `data_seed`, else its `seed`.
         loader_options: further arguments of `unisample.loader`, such as `max_errors`.
         **kwargs: the trainer's. The workers and the collator come from these.
     """
@@ -70,6 +71,7 @@ class PlanTrainer(Trainer):
         elif trl.is_trl(self):
             trl.check_rows_kept(given, self.train_dataset)
         arguments.check(self.args, train_plan, self.train_dataset, self.data_collator)
+        self._seed = self._seed_for(None)
         # First, or the loaded state would undo what another callback does as training begins.
         self.callback_handler.callbacks.insert(0, _KeepInStep(self))
         # So that a plan which does not fit, or a bad option, is refused now.
@@ -93,6 +95,7 @@ class PlanTrainer(Trainer):
         """As the trainer's. A checkpoint resumes at the next batch, on any number of processes."""
         folder = resume_from_checkpoint or None
         self._resumed_from = get_last_checkpoint(self.args.output_dir) if folder is True else folder
+        self._seed = self._seed_for(None if self.args.ignore_data_skip else self._resumed_from)
         return super().train(self._resumed_from or resume_from_checkpoint, *args, **kwargs)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -146,7 +149,20 @@ class PlanTrainer(Trainer):
 
     def _make_loader(self, dataset: object, collate_fn: Collate | None) -> TrainingLoader:
         own = {"collate_fn": collate_fn, **self._loader_options}
-        return arguments.make_loader(self.args, self.train_plan, dataset, own)
+        plan = self.train_plan
+        if self._seed != plan.seed:
+            plan = plan._with_seed(self._seed)
+        return arguments.make_loader(
+            self.args, plan, plan if dataset is self.train_plan else dataset, own
+        )
+
+    def _seed_for(self, folder: str | None) -> int:
+        """The plan's own seed, else that of the checkpoint, else the trainer's."""
+        if self.train_plan._has_own_seed:
+            return self.train_plan.seed
+        if folder is not None and os.path.isdir(folder):
+            return checkpoint.seed_in(folder)
+        return arguments.seed_of(self.args)
 
 
 class _KeepInStep(TrainerCallback):

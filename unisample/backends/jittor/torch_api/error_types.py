@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from unisample.errors import InvalidValueError, UnisampleError
-from unisample.loading.collate import collate
+from unisample.loading.collate import MissingKeyError, collate
 
 
 def also(kind: type, error: UnisampleError) -> UnisampleError:
@@ -41,7 +41,7 @@ def collate_as_torch(samples: Sequence[Any]) -> Any:
         if len(samples) == 0:
             also(IndexError, error)
         else:  # a key that some samples lack, or else sizes that differ
-            also(KeyError if isinstance(error.__context__, KeyError) else RuntimeError, error)
+            also(KeyError if isinstance(error, MissingKeyError) else RuntimeError, error)
         raise
 
 

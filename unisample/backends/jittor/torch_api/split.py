@@ -9,7 +9,7 @@ from typing import Any
 from unisample import checks
 from unisample.backends.jittor.torch_api.generator import check_generator, torch_permutation
 from unisample.backends.jittor.torch_api.views import Subset
-from unisample.data.split import split_seed
+from unisample.data.split import refuse_scripts_seed
 from unisample.data.torch_draws import torch_counts, torch_size
 from unisample.errors import warn
 from unisample.world.groups import jittor_group
@@ -35,7 +35,7 @@ def random_split(
     numbers = [checks.weight(f"lengths[{at}]", length) for at, length in enumerate(listed)]
     counts = torch_counts(numbers, size)
     if generator is None:
-        split_seed("generator", None, jittor_group)  # for its refusal under several ranks
+        refuse_scripts_seed("generator", jittor_group)
     if 0 in counts and counts != numbers:
         warn(
             f"lengths={checks.show(numbers)} leaves part {counts.index(0)} empty: the parts have "

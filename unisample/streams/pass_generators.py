@@ -1,8 +1,4 @@
-"""The global random generators, as the own of one pass over a source.
-
-They are `random`, `numpy.random`, and the CPU's of torch and Paddle if the program has imported
-those. Jittor can't save its generator's state.
-"""
+"""The global random generators, as the own of one pass over a source."""
 
 from __future__ import annotations
 
@@ -10,15 +6,16 @@ import contextlib
 import functools
 import pickle
 import random
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from unisample.data.global_generators import Loan, can_swap, framework_generators
 from unisample.order import hashing
 
+_T = TypeVar("_T")
 # Each library has its own form for a generator's state.
 _State = Any
 
@@ -32,34 +29,23 @@ class _Generator(NamedTuple):
     moved: Callable[[_State], _State | None]
 
 
-_States = dict[str, tuple[_Generator, _State]]
-
-
 class _Borrowed(threading.local):
-    """The caller's states, inside `borrowing`, once a source has had the generators."""
+    """The loan that all passes share which are read in one step."""
 
-    callers: _States | None = None
+    loan: Loan | None = None
 
 
 _borrowed = _Borrowed()
 
 
-def can_swap() -> bool:
-    """Whether this is the main thread. Any other would swap the generators under its feet."""
-    return threading.current_thread() is threading.main_thread()
-
-
-@contextlib.contextmanager
-def borrowing() -> Iterator[None]:
-    """Puts the caller's states back at its end. All passes that are read inside share that cost."""
-    callers: _States = {}
-    outer, _borrowed.callers = _borrowed.callers, callers
+def with_one_loan(work: Callable[[], _T]) -> _T:
+    """The result of `work`. The caller's states are saved and put back once, for all its passes."""
+    outer, loan = _borrowed.loan, Loan()
     try:
-        yield
+        _borrowed.loan = loan
+        return loan.during(work)
     finally:
-        _borrowed.callers = outer
-        for generator, state in callers.values():
-            generator.set(state)
+        _borrowed.loan = outer
 
 
 def snapshot() -> bytes:
@@ -86,46 +72,42 @@ class PassGenerators:
         if not can_swap():
             yield
             return
-        if (callers := _borrowed.callers) is None:
-            with borrowing(), self.use():
-                yield
-            return
-        generators, states = _generators(), self._states
-        for name, generator in generators.items():
-            if name not in callers:
-                callers[name] = generator, generator.get()
-            if name in states:
-                generator.set(states[name])
-            else:
-                generator.seed(hashing.key(self._key, name) >> 1)
-                states[name] = generator.get()
-        _borrowed.callers = None  # a file or a mix inside the source borrows them in its turn
+        shared = _borrowed.loan
+        loan, generators, states = shared or Loan(), _generators(), self._states
         try:
-            yield
-        finally:
-            _borrowed.callers = callers
+            loan.borrow()
             for name, generator in generators.items():
-                if (state := generator.moved(states[name])) is not None:
-                    states[name], self.drew = state, True
+                if name in states:
+                    generator.set(states[name])
+                else:
+                    generator.seed(hashing.key(self._key, name) >> 1)
+                    states[name] = generator.get()
+            _borrowed.loan = None  # a file or a mix inside the source borrows them in its turn
+            try:
+                yield
+            finally:
+                for name, generator in generators.items():
+                    if (state := generator.moved(states[name])) is not None:
+                        states[name], self.drew = state, True
+        finally:
+            _borrowed.loan = shared
+            if shared is None:
+                loan.put_back()
 
 
 def _generators() -> dict[str, _Generator]:
-    of_torch = getattr(sys.modules.get("torch"), "default_generator", None)
-    paddle_core = getattr(getattr(sys.modules.get("paddle"), "base", None), "core", None)
-    return _generators_with(of_torch, paddle_core)
+    return _generators_with(tuple(framework_generators()))
 
 
 @functools.cache
-def _generators_with(torch: Any, paddle_core: Any) -> dict[str, _Generator]:
+def _generators_with(_frameworks: tuple[str, ...]) -> dict[str, _Generator]:
     found = {
         "random": _compared(random.getstate, random.setstate, random.seed, lambda state: state),
         "numpy": _Generator(_numpy_state, np.random.set_state, _seed_numpy, _numpy_moved),
     }
-    if torch is not None:
-        found["torch"] = _compared(torch.get_state, torch.set_state, torch.manual_seed, _bytes_of)
-    if paddle_core is not None:
-        own = paddle_core.default_cpu_generator()  # paddle.seed would seed every GPU as well
-        found["paddle"] = _compared(own.get_state, own.set_state, own.manual_seed, pickle.dumps)
+    for name, own in framework_generators().items():
+        comparable = _bytes_of if name == "torch" else pickle.dumps
+        found[name] = _compared(own.get_state, own.set_state, own.manual_seed, comparable)
     return found
 
 

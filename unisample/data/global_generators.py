@@ -1,0 +1,134 @@
+"""Borrowing the global random generators, and putting the caller's states back.
+
+They are `random`, `numpy.random`, and the CPU's of torch and Paddle if the program has imported
+those. Jittor can't save its generator's state.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import random
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+_T = TypeVar("_T")
+# Bit generators that stand in for the caller's, by their type. A loader may be read inside another.
+_spares: dict[type, list[Any]] = {}
+
+
+class FrameworkGenerator(Protocol):
+    """torch's or Paddle's. Each has its own form of a state."""
+
+    def get_state(self) -> Any: ...
+
+    def set_state(self, state: Any, /) -> object: ...
+
+    def manual_seed(self, seed: int, /) -> object: ...
+
+    def initial_seed(self) -> int: ...
+
+
+def can_swap() -> bool:
+    """Whether this is the main thread. Any other would swap the generators under its feet."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def framework_generators() -> dict[str, FrameworkGenerator]:
+    """The CPU's generator of each framework that is imported. `paddle.seed` seeds GPUs as well."""
+    found = {}
+    if of_torch := getattr(sys.modules.get("torch"), "default_generator", None):
+        found["torch"] = of_torch
+    if core := getattr(getattr(sys.modules.get("paddle"), "base", None), "core", None):
+        found["paddle"] = core.default_cpu_generator()
+    return found
+
+
+def is_global(generator: object) -> bool:
+    """Whether a generator is one of them, as scikit-learn's `check_random_state(None)` gives."""
+    own = getattr(random.random, "__self__", None), _numpys()[0], *framework_generators().values()
+    return any(generator is each for each in own)
+
+
+def peek_at_numpy() -> int:
+    """A seed that follows `numpy.random`, whose state stays as it is."""
+    return int.from_bytes(copy.deepcopy(_numpys()[0]).bytes(7), "big")
+
+
+def saved_state(generator: Any) -> tuple[Callable[[Any], object], object]:
+    """What sets the state of a generator of Python's, NumPy's or torch's, and its state now."""
+    if isinstance(generator, random.Random):
+        return generator.setstate, generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        return functools.partial(setattr, bits, "state"), bits.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.set_state, generator.get_state(legacy=False)
+    return generator.set_state, generator.get_state()
+
+
+class Loan:
+    """The caller's states, from `borrow` until the end of `during`; those of `others` too."""
+
+    __slots__ = ("_bits", "_normal", "_others", "_python", "_spare", "_states")
+
+    def __init__(self, others: Sequence[object] = ()) -> None:
+        self._others = others
+        self._python: tuple[object, ...] | None = None
+
+    def during(self, work: Callable[[], _T]) -> _T:
+        """The result of `work`, which may call `borrow`. Not even Ctrl-C leaves them borrowed."""
+        try:
+            result = work()
+            self.put_back()
+        except BaseException:  # not `finally`, whose own lines may be interrupted
+            self.put_back()
+            raise
+        return result
+
+    def borrow(self) -> None:
+        """Save the states, unless that is done. Until they are put back, anything may be drawn."""
+        if self._python is not None:
+            return
+        numpys, tiny = _numpys()
+        self._bits = bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        self._states = [(g.set_state, g.get_state()) for g in framework_generators().values()]
+        self._states += map(saved_state, self._others)
+        self._normal: Any = None
+        self._spare: Any = None
+        self._python = random.getstate()
+        # NumPy's own state is slow to read, so its bit generator is set aside whole. That forgets
+        # the second of a pair of normal numbers, which a tiny one's state shows at little cost.
+        numpys._bit_generator = tiny
+        self._normal = numpys.get_state(legacy=False)
+        spares = _spares.setdefault(type(bits), [])
+        self._spare = spares.pop() if spares else type(bits)(0)
+        np.random.set_bit_generator(self._spare)  # type: ignore[attr-defined]
+
+    def put_back(self) -> None:
+        """Undo `borrow`, wherever that or an earlier call of this one was interrupted."""
+        if self._python is None:
+            return
+        numpys, tiny = _numpys()
+        random.setstate(self._python)
+        for put, state in self._states:
+            put(state)
+        if self._normal is not None:
+            np.random.set_bit_generator(self._bits)  # type: ignore[attr-defined]
+            if self._normal["has_gauss"]:
+                numpys._bit_generator = tiny
+                numpys.set_state(self._normal)
+        numpys._bit_generator = self._bits
+        spare, self._spare, self._python = self._spare, None, None
+        if spare is not None:
+            _spares[type(spare)].append(spare)
+
+
+@functools.cache
+def _numpys() -> tuple[Any, object]:
+    """The `RandomState` of `numpy.random`, with a private `_bit_generator`; and a tiny one."""
+    return np.random.mtrand._rand, np.random.SFC64(0)
