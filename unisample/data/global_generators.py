@@ -16,9 +16,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from unisample.data.twisters import Restore, save_bits, save_python
+
 _T = TypeVar("_T")
-# Bit generators that stand in for the caller's, by their type. A loader may be read inside another.
-_spares: dict[type, list[Any]] = {}
 
 
 class FrameworkGenerator(Protocol):
@@ -74,11 +74,11 @@ def saved_state(generator: Any) -> tuple[Callable[[Any], object], object]:
 class Loan:
     """The caller's states, from `borrow` until the end of `during`; those of `others` too."""
 
-    __slots__ = ("_bits", "_normal", "_others", "_python", "_spare", "_states")
+    __slots__ = ("_bits", "_normal", "_others", "_restores", "frameworks")
 
     def __init__(self, others: Sequence[object] = ()) -> None:
         self._others = others
-        self._python: tuple[object, ...] | None = None
+        self._restores: list[Restore] | None = None
 
     def during(self, work: Callable[[], _T]) -> _T:
         """The result of `work`, which may call `borrow`. Not even Ctrl-C leaves them borrowed."""
@@ -92,40 +92,35 @@ class Loan:
 
     def borrow(self) -> None:
         """Save the states, unless that is done. Until they are put back, anything may be drawn."""
-        if self._python is not None:
+        if self._restores is not None:
             return
         numpys, tiny = _numpys()
-        self._bits = bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
-        self._states = [(g.set_state, g.get_state()) for g in framework_generators().values()]
-        self._states += map(saved_state, self._others)
-        self._normal: Any = None
-        self._spare: Any = None
-        self._python = random.getstate()
-        # NumPy's own state is slow to read, so its bit generator is set aside whole. That forgets
-        # the second of a pair of normal numbers, which a tiny one's state shows at little cost.
+        self._bits, self._normal = numpys._bit_generator, None
+        self.frameworks = framework_generators().values()
+        self._restores = [
+            *(save_python(), save_bits(self._bits)),
+            *[functools.partial(each.set_state, each.get_state()) for each in self.frameworks],
+            *[functools.partial(put, state) for put, state in map(saved_state, self._others)],
+        ]
+        # NumPy also keeps the second of a pair of normal numbers. Only its whole state shows that,
+        # which is quick to read beside a tiny bit generator.
         numpys._bit_generator = tiny
         self._normal = numpys.get_state(legacy=False)
-        spares = _spares.setdefault(type(bits), [])
-        self._spare = spares.pop() if spares else type(bits)(0)
-        np.random.set_bit_generator(self._spare)  # type: ignore[attr-defined]
+        numpys._bit_generator = self._bits
 
     def put_back(self) -> None:
         """Undo `borrow`, wherever that or an earlier call of this one was interrupted."""
-        if self._python is None:
+        if self._restores is None:
             return
         numpys, tiny = _numpys()
-        random.setstate(self._python)
-        for put, state in self._states:
-            put(state)
+        for restore in self._restores:
+            restore()
         if self._normal is not None:
             np.random.set_bit_generator(self._bits)  # type: ignore[attr-defined]
             if self._normal["has_gauss"]:
                 numpys._bit_generator = tiny
                 numpys.set_state(self._normal)
-        numpys._bit_generator = self._bits
-        spare, self._spare, self._python = self._spare, None, None
-        if spare is not None:
-            _spares[type(spare)].append(spare)
+        numpys._bit_generator, self._restores = self._bits, None
 
 
 @functools.cache

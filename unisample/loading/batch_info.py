@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import struct
 from collections.abc import Sequence
 from contextvars import ContextVar
 
@@ -55,7 +57,9 @@ def batch_key(info: BatchInfo) -> int:
     """What all of a batch's randomness is seeded from. Few batches need it, so it is made late."""
     if not info._indices:
         return info._key
-    import hashlib
-
-    digest = hashlib.blake2b(np.array(info._indices, "<i8").tobytes(), digest_size=8).digest()
+    try:
+        packed = struct.pack(f"<{len(info._indices)}q", *info._indices)
+    except struct.error:  # keys that are tuples
+        packed = np.array(info._indices, "<i8").tobytes()
+    digest = hashlib.blake2b(packed, digest_size=8).digest()
     return hashing.extend(info._key, int.from_bytes(digest, "little"))

@@ -11,7 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from unisample.data import generators
-from unisample.data.global_generators import Loan, framework_generators
+from unisample.data.global_generators import Loan
+from unisample.data.twisters import seed_numpy
 from unisample.order import hashing
 
 _T = TypeVar("_T")
@@ -49,7 +50,7 @@ class Seeder:
     def _seed_borrowed(self, loan: Loan, key: int) -> None:
         loan.borrow()
         seed = self._seed(key)
-        for generator in framework_generators().values():
+        for generator in loan.frameworks:
             generator.manual_seed(seed)
 
     def _seed(self, key: int) -> int:
@@ -60,7 +61,7 @@ class Seeder:
         for generator, word in self._kept_generators():
             generators.seed(generator, hashing.extend(key, word))
         random.seed(hashing.extend(key, 0))
-        np.random.seed(divmod(hashing.extend(key, 1), 2**32))
+        seed_numpy(hashing.extend(key, 1))
         return hashing.extend(key, 2) >> 1
 
     def _kept_generators(self) -> list[tuple[object, int]]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from unisample.data.global_generators import Loan, can_swap, framework_generators
+from unisample.data.twisters import seed_numpy
 from unisample.order import hashing
 
 _T = TypeVar("_T")
@@ -103,7 +104,7 @@ def _generators() -> dict[str, _Generator]:
 def _generators_with(_frameworks: tuple[str, ...]) -> dict[str, _Generator]:
     found = {
         "random": _compared(random.getstate, random.setstate, random.seed, lambda state: state),
-        "numpy": _Generator(_numpy_state, np.random.set_state, _seed_numpy, _numpy_moved),
+        "numpy": _Generator(_numpy_state, np.random.set_state, seed_numpy, _numpy_moved),
     }
     for name, own in framework_generators().items():
         comparable = _bytes_of if name == "torch" else pickle.dumps
@@ -152,10 +153,6 @@ def _numpy_moved(before: _State) -> _State | None:
 
 def _draw_raw() -> object:
     return np.random.get_bit_generator().random_raw()  # type: ignore[attr-defined]
-
-
-def _seed_numpy(seed: int) -> None:
-    np.random.seed(divmod(seed, 2**32))
 
 
 def _bytes_of(tensor: _State) -> object:
