@@ -19,6 +19,7 @@ MODULES = (
     "unisample",
     "unisample.order",
     "unisample.backends",
+    "unisample.torch_api",
     "unisample.backends.jittor",
     "unisample.compat",
     "unisample.compat.torch",
@@ -36,6 +37,8 @@ FOR_AUTHORS = {
     "unisample.loading.collate.map_arrays": None,
     "unisample.sampling.resumable.Resumable": None,
     "unisample.sampling.sampler.Sampler": ["world", "epoch"],
+    "unisample.torch_api.Framework": [],
+    "unisample.torch_api.export": None,
     "unisample.world.World": None,
 }
 HEAD = """# API reference
@@ -48,7 +51,8 @@ def public_names(module: griffe.Module) -> list[str]:
     """A module's `__all__`, or the names that it imports lazily."""
     if "_HOMES" in module.members:
         return list(ast.literal_eval(str(module["_HOMES"].value)))
-    return [str(name) for name in module.exports or ()]
+    names = [str(name) for name in module.exports or ()]
+    return ["DataLoader", *names] if module.name == "torch_api" else names
 
 
 def signature(name: str, function: griffe.Function) -> str:
@@ -81,7 +85,8 @@ def members(thing: griffe.Object) -> dict[str, griffe.Object | griffe.Alias]:
     """A class's own members, and those of the bases that hold what users call."""
     if not isinstance(thing, griffe.Class):
         return {}
-    shared = [base.members for base in thing.mro() if base.name in ("Resumable", "BaseLoader")]
+    names = ("Resumable", "Resuming", "BaseLoader")
+    shared = [base.members for base in thing.mro() if base.name in names]
     return {name: member for each in (*shared, thing.members) for name, member in each.items()}
 
 
@@ -103,13 +108,14 @@ def describe(name: str, thing: griffe.Object, only: list[str] | None = None) -> 
 
 def page() -> str:
     package = griffe.load("unisample", search_paths=[ROOT], allow_inspection=False)
-    parts = [HEAD.strip()]
+    parts, described = [HEAD.strip()], set()
     for path in MODULES:
         module = package[path.partition(".")[2]] if "." in path else package
         parts += [f"## {path}", *prose(module)]
         for name in public_names(module):
             thing = module[name].final_target if module[name].is_alias else module[name]
-            if thing.docstring:
+            if thing.docstring and thing.path not in described:
+                described.add(thing.path)
                 parts += describe(name, thing)
     parts.append("## For a backend's author")
     for path, only in FOR_AUTHORS.items():

@@ -16,6 +16,7 @@ _HOMES = {
     "Batches": "plans.batches",
     "Blocks": "plans.blocks",
     "Buckets": "plans.buckets",
+    "Comparison": "recordings.comparison",
     "Concat": "data.views",
     "Distinct": "plans.distinct",
     "Loader": "sampling.resumable",
@@ -40,9 +41,11 @@ _HOMES = {
     "available_backends": "backends.discovery",
     "batch_info": "loading.batch_info",
     "batch_sampler": "api",
+    "compare": "recordings.comparison",
     "inspect": "reports.inspection",
     "load_plan": "files.plan",
     "loader": "api",
+    "record": "recordings.file",
     "split_dataset": "data.split",
 }
 
@@ -72,6 +75,9 @@ if TYPE_CHECKING:
     from unisample.plans.plan import SamplePlan as SamplePlan
     from unisample.plans.repeated import Repeated as Repeated
     from unisample.plans.weighted import Weighted as Weighted
+    from unisample.recordings.comparison import Comparison as Comparison
+    from unisample.recordings.comparison import compare as compare
+    from unisample.recordings.file import record as record
     from unisample.reports.inspection import inspect as inspect
     from unisample.reports.report import Report as Report
     from unisample.reports.report import SourceReport as SourceReport

@@ -24,6 +24,7 @@ from unisample.protocols import Collate
 from unisample.sampling.factory import (
     SamplerOptions,
     belongs_to_plan,
+    is_ours,
     sampler_for,
     sampler_for_plan,
 )
@@ -40,8 +41,8 @@ if TYPE_CHECKING:
 
     from unisample.backends.jittor.adapter import Loader as JittorLoader
     from unisample.backends.options import JittorOptions, PaddleOptions, TorchOptions
-    from unisample.backends.paddle import BatchSampler as PaddleBatchSampler
-    from unisample.backends.paddle import Loader as PaddleLoader
+    from unisample.backends.paddle.adapter import BatchSampler as PaddleBatchSampler
+    from unisample.backends.paddle.adapter import Loader as PaddleLoader
     from unisample.backends.torch.loader import BatchSampler as TorchBatchSampler
     from unisample.backends.torch.loader import Loader as TorchLoader
 
@@ -229,12 +230,26 @@ def loader(
     feed = Feed(dataset, tasks, num_workers, threads, collator, seeder)
     made: Loader = adapter.loader(feed, **backend_options)
     Loader.register(type(made))
-    # Training code looks for its own sampler on a loader. A framework's class refuses `setattr`.
-    if getattr(plan, "_backend", None) is adapter:  # a ported batch sampler
-        vars(made)["batch_sampler"] = plan
-    if batch_size is not None and getattr(made, "sampler", None) is None:
-        vars(made)["sampler"] = plan
+    _show_callers_sampler(made, plan, is_batched=batch_size is None, adapter=adapter)
     return made
+
+
+def _show_callers_sampler(
+    made: Loader, given: object, *, is_batched: bool, adapter: Backend
+) -> None:
+    """Training code looks for its own sampler on a loader, whose class refuses `setattr`.
+
+    Only torch's has a `sampler` already. Its trainers must find ours in both places.
+    """
+    is_free = getattr(made, "sampler", None) is None
+    is_foreign = not (given is None or isinstance(given, (Plan, StreamMix)) or is_ours(given))
+    is_ported = getattr(given, "_backend", None) is adapter
+    if is_batched and (is_ported or (is_free and is_foreign)):
+        vars(made)["batch_sampler"] = given
+    if is_free and is_foreign:
+        vars(made)["sampler"] = getattr(given, "sampler", None) if is_batched else given
+        names = ("batch_size", "drop_last", "shuffle") if is_batched else ()
+        vars(made).update({name: getattr(given, name) for name in names if hasattr(given, name)})
 
 
 class _Loading(NamedTuple):

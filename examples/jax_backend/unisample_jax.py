@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from unisample import torch_api
 from unisample.backends import numpy as plain
 from unisample.errors import InvalidValueError
 from unisample.loading.collate import collate, map_arrays
 from unisample.loading.feed import Feed
-from unisample.sampling.sampler import Sampler
+from unisample.sampling.sampler import Sampler as Core
 from unisample.world import World
 
 
@@ -29,7 +30,7 @@ class JaxBackend:
             return World(jax.process_index(), jax.process_count())
         return None
 
-    def batch_sampler(self, sampler: Sampler) -> Sampler:
+    def batch_sampler(self, sampler: Core) -> Core:
         return sampler
 
     def loader(self, feed: Feed, device: Any = None, **options: Any) -> plain.Loader:
@@ -41,7 +42,7 @@ class JaxBackend:
         return plain.Loader(feed, convert, **options)
 
 
-def _put(array: np.ndarray, device: Any) -> jax.Array:
+def _put(array: np.ndarray, device: Any = None) -> jax.Array:
     narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     if array.dtype.kind in "iu" and narrow is not array and (narrow != array).any():
         raise InvalidValueError(
@@ -52,3 +53,4 @@ def _put(array: np.ndarray, device: Any) -> jax.Array:
 
 
 backend = JaxBackend()
+torch_api.export(globals(), torch_api.Framework(backend, _put, start_method="spawn"))

@@ -1,6 +1,7 @@
 """Ported samplers as classes, and samplers of any kind in `us.loader`."""
 
 import copy
+import importlib
 import itertools
 import pickle
 
@@ -123,7 +124,7 @@ def test_an_index_sampler_is_the_kind_of_the_backend_that_its_subclass_names(kin
         def __init__(self):
             super().__init__(DATA, backend=backend)
 
-    native = getattr(load_backend(backend), "sampler_types", {}).get("Sampler", object)
+    native = getattr(importlib.import_module(f"unisample.backends.{backend}"), kind.__name__)
     assert all(isinstance(Mine(), base) for base in (Mine, kind, native))
 
 
@@ -139,6 +140,7 @@ def test_an_outside_backend_needs_no_table(monkeypatch):
             return iter(self.core)
 
     toy = load_backend("numpy")
+    monkeypatch.delitem(us.torch_api.binding._exported, type(toy))
     monkeypatch.setattr(toy, "sampler_types", {"Sampler": ToySampler}, raising=False)
     monkeypatch.setattr(toy, "batch_sampler", ToyBatches)
     assert isinstance(on_torch.DistributedSampler(DATA, backend="numpy"), ToySampler)
@@ -333,14 +335,27 @@ def test_bad_samplers(given, options, advice):
         list(us.loader(DATA, given, backend="numpy", **options))
 
 
-def test_an_endless_sampler_is_refused():
+@pytest.mark.parametrize("has_length", [False, True], ids=["detectron2", "mmengine"])
+def test_an_endless_sampler_is_soon_refused_and_the_advice_works(has_length):
     class Endless:
-        def __iter__(self):
-            while True:
-                yield [0] * 10**6
+        given = 0
 
-    with pytest.raises(ValueError, match="Make it end after one"):
-        next(iter(us.loader(DATA, Endless(), backend="numpy")))
+        def __iter__(self):
+            for self.given in itertools.count():
+                yield self.given % 24
+
+    if has_length:
+        Endless.__len__ = lambda self: 24
+    sampler = Endless()
+    with pytest.raises(ValueError, match="use the DataLoader"):
+        next(iter(us.loader(DATA, sampler, batch_size=16, backend="numpy")))
+    assert sampler.given < 101_000
+    batches = on_torch.DataLoader(DATA, 16, sampler=sampler, backend="numpy")
+    assert flat(epoch_of(itertools.islice(batches, 3))) == [*DATA, *DATA]
+
+
+def test_a_long_epoch_is_taken_if_its_length_says_so():
+    assert len(list(us.loader(DATA, [0] * 200_000, batch_size=1000, backend="numpy"))) == 200
 
 
 @pytest.mark.needs("torch")
@@ -372,6 +387,21 @@ def test_paddles_own_sampler():
     assert [epoch_of(loader) for _ in range(2)] == [list(other) for _ in range(2)]
     sampler.set_epoch(5)
     assert epoch_of(loader) == at_epoch(other, 5)
+    assert (loader.batch_sampler, loader.sampler, loader.batch_size) == (sampler, None, 5)
+    inner = paddle.io.SequenceSampler(DATA)
+    batches = paddle.io.BatchSampler(sampler=inner, batch_size=4)
+    assert us.loader(DATA, batches, backend="paddle").sampler is inner
+
+
+@pytest.mark.needs("paddle")
+def test_strings_and_return_list_are_as_in_paddles_own_loader():
+    import paddle
+
+    data = [(1, "a", {"more": [("b",)]})] * 2
+    (theirs,) = paddle.io.DataLoader(data, batch_size=2, return_list=False)
+    (ours,) = us.loader(data, us.Batches(2, 2), backend="paddle", return_list=False)
+    assert (type(ours), ours[1:]) == (type(theirs), [["a", "a"], {"more": [[["b", "b"]]]}])
+    assert theirs[1] == ours[1]
 
 
 @pytest.mark.needs("torch", "trainers")
@@ -542,4 +572,4 @@ def test_torchdistills_seed_reaches_a_subclass():
 
     config = {"sampler": {"class_or_func": Mine}}
     loader = build_data_loader(DATA, config, False, seed=3, backend="numpy")
-    assert flat(epoch_of(loader)) == list(on_torch.RandomSampler(DATA, 3, backend="numpy"))
+    assert flat(epoch_of(loader)) == list(on_torch.RandomSampler(DATA, seed=3, backend="numpy"))

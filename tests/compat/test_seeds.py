@@ -94,13 +94,16 @@ def test_a_script_that_was_ported_gives_its_own_frameworks_seed(backend):
     adapter = us.backends.load_backend(backend)
 
     def drawn(seed):
-        adapter.seed(seed)
+        adapter.seed(99)  # Jittor does not show the same seed again
+        next(iter(RandomSampler(DATA, backend=backend)))
+        adapter.seed(seed), np.random.seed(seed)
         return list(RandomSampler(DATA, backend=backend)), list(
             random_split(DATA, [8, 16], backend=backend)[0]
         )
 
     assert drawn(1) == drawn(1)
-    assert (drawn(1)[0] == drawn(2)[0]) == (drawn(1)[1] == drawn(2)[1]) == (backend == "numpy")
+    assert drawn(1)[0] != drawn(2)[0]
+    assert (drawn(1)[1] == drawn(2)[1]) == (backend == "numpy")
 
 
 @pytest.mark.needs("torch")

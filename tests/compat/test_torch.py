@@ -1,3 +1,5 @@
+import copy
+import importlib
 import pickle
 import subprocess
 import sys
@@ -9,7 +11,10 @@ from hypothesis import strategies as st
 
 import unisample as us
 from tests.compat.helpers import epoch_of, launch_as
+from unisample import torch_api
+from unisample.compat import torch as on_torch
 from unisample.compat.torch import DistributedSampler, RandomSampler, random_split
+from unisample.testing.subject import loop
 
 seeds = st.integers(-(2**63), 2**63)
 sizes = st.integers(1, 70)
@@ -28,7 +33,7 @@ def test_random_sampler_is_torchs(size, seed, replacement, num_samples):
 
     options = {"replacement": replacement, "num_samples": num_samples}
     theirs = torch.utils.data.RandomSampler(range(size), generator=generator(seed), **options)
-    ours = RandomSampler(range(size), seed, **options)
+    ours = RandomSampler(range(size), seed=seed, **options)
     epochs = [list(theirs) for _ in range(3)]
     assert [list(ours) for _ in range(3)] == epochs
     assert len(ours) == len(theirs)
@@ -55,7 +60,7 @@ def test_in_loader_is_a_shuffling_data_loaders_order(size, seed, batch_size, dro
     theirs = torch.utils.data.DataLoader(
         range(size), batch_size, shuffle=True, drop_last=drop_last, generator=generator(seed)
     )
-    plan = RandomSampler(range(size), seed, in_loader=True).batches(batch_size, drop_last)
+    plan = RandomSampler(range(size), seed=seed, in_loader=True).batches(batch_size, drop_last)
     ours = us.batch_sampler(plan, backend="torch")
     assert [list(ours) for _ in range(3)] == [epoch_of(theirs) for _ in range(3)]
 
@@ -109,13 +114,41 @@ def test_splits_are_torchs(counts, size, seed):
 
 
 @pytest.mark.needs("torch")
-def test_a_used_generator_is_refused():
+def test_a_generator_is_drawn_from_as_torch_does_and_a_plan_reads_only_its_seed():
     import torch
 
+    def orders(api, used):
+        parts = api.random_split(range(9), [4, 5], used)
+        return [*map(list, parts), list(api.RandomSampler(range(9), True, 40, used))]
+
     used = generator(5)
-    torch.randperm(4, generator=used)
-    with pytest.raises(us.UnisampleError, match="seed=5"):
-        RandomSampler(range(4), generator=used)
+    assert orders(on_torch, used) == orders(torch.utils.data, generator(5))
+    plan = RandomSampler(range(9), generator=used).batches(9)
+    assert plan.batch(0).tolist() == list(RandomSampler(range(9), seed=5))
+
+
+def test_the_second_argument_is_replacement(backend):
+    assert len(set(RandomSampler(range(30), True, seed=1, backend=backend))) < 30
+    with pytest.raises(TypeError, match="Pass a seed by name, as generator=7"):
+        RandomSampler(range(30), 7, backend=backend)
+    assert list(RandomSampler(range(5), generator=0, backend=backend)) == [4, 0, 1, 3, 2]
+
+
+def test_it_has_the_classes_of_each_backends_module(backend):
+    data = importlib.import_module(f"unisample.backends.{backend}")
+    assert set(on_torch.__all__) == {*torch_api.__all__, "DataLoader"}
+    for name, arguments in {
+        "DistributedSampler": (range(9), 2, 1),
+        "RandomSampler": (range(9), False, 12, 3),
+        "SequentialSampler": (range(9),),
+        "SubsetRandomSampler": (range(3, 9), 3),
+        "WeightedRandomSampler": (range(9), 12, True, 3),
+        "DataLoader": (range(9), 9, True, *[None] * 2, 0, None, *[0] * 3, None, None, 3),
+    }.items():
+        made = getattr(on_torch, name)(*arguments, backend=backend)
+        assert isinstance(made, getattr(data, name))
+        assert loop(copy.copy(made)) == loop(getattr(data, name)(*arguments))
+    assert type(on_torch.default_collate([1], backend=backend)) is type(data.default_collate([1]))
 
 
 @pytest.mark.needs("torch")
@@ -183,8 +216,8 @@ def test_random_split_rounds_as_torch_does():
     [
         (lambda: RandomSampler(range(214_748_364), backend="numpy"), "below 214,748,364"),
         (lambda: RandomSampler([], backend="numpy"), "is empty"),
-        (lambda: RandomSampler(range(3), 1.5, backend="numpy"), "seed=1.5"),
-        (lambda: RandomSampler(range(3), 1, generator=2, backend="numpy"), "only one"),
+        (lambda: RandomSampler(range(3), seed=1.5, backend="numpy"), "seed=1.5"),
+        (lambda: RandomSampler(range(3), seed=1, generator=2, backend="numpy"), "only one"),
         (lambda: RandomSampler(range(3), backend="troch"), "Did you mean 'torch'"),
         (lambda: DistributedSampler(range(3), 2, 2, backend="numpy"), "rank=2"),
         (lambda: DistributedSampler(range(3), 0, 0, backend="numpy"), "num_replicas=0"),

@@ -141,7 +141,9 @@ def ported(name, dataset=None, **keys):
 PARTS = [{"name": "PKSampler", "ratio": 0.5, "sample_per_id": 2}, {"ratio": 0.5, "shuffle": True}]
 GROUPED = {"key": "GroupedBatchSampler", "kwargs": {"batch_size": 8, "group_ids": LABELS}}
 PLANS |= {
-    "torch's RandomSampler": lambda: torch.RandomSampler(People(), 7, backend="numpy").batches(8),
+    "torch's RandomSampler": lambda: torch.RandomSampler(People(), seed=7, backend="numpy").batches(
+        8
+    ),
     "torch's DistributedSampler": lambda: torch.DistributedSampler(
         People(), 3, 0, backend="numpy"
     ).batches(8),

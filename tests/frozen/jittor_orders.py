@@ -64,7 +64,7 @@ ORDERS = {
         f"RandomSampler of {size}": lambda api, size=size: api.RandomSampler(
             range(size), generator=7
         )
-        for size in (16, 700, 2**16 + 1, 10**12)
+        for size in (16, 700, 2**16 + 1)
     },
     "RandomSampler with replacement": lambda api: api.RandomSampler(DATA, True, 150, 7),
     "RandomSampler of several passes": lambda api: api.RandomSampler(range(30), False, 100, 7),

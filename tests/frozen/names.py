@@ -34,10 +34,12 @@ OTHERS = (
     "unisample.plans.chunk:Chunk",
     "unisample.sampling.resumable:Resumable",
     "unisample.sampling.sampler:Sampler",
+    "unisample.torch_api:Framework",
+    "unisample.torch_api:export",
     "unisample.world:World",
 )
 BACKENDS = ("numpy", "torch", "paddle", "jittor")
-COMMANDS = ("inspect", "batches", "backends")
+COMMANDS = ("inspect", "batches", "compare", "backends")
 
 
 def arguments(thing):

@@ -64,3 +64,19 @@ def wrong(state: dict[str, Any]) -> None:
     us.batch_sampler(plan).set_epoch("1")  # type: ignore[arg-type]
     us.batch_sampler(us.StreamMix(sources, 4))  # type: ignore[call-overload]
     print(us.load_plan("plan.yaml").dataset)  # type: ignore[attr-defined]
+
+
+def ported() -> None:
+    """Each backend's module shows torch's names to a type checker."""
+    from torch.utils.data import DataLoader
+
+    from unisample.backends import jittor, numpy, paddle, torch
+
+    loader: DataLoader[int] = torch.DataLoader([1], sampler=torch.RandomSampler([1]))
+    assert_type(len(loader), int)
+    assert_type(list(paddle.DistributedSampler([1], seed=1)), list[int])
+    jittor.DataLoader(jittor.Subset([1], [0]), generator=jittor.Generator()).set_attrs(endless=True)
+    numpy.DataLoader(numpy.random_split([1], [1])[0], batch_size=None).state_dict()
+    paddle.DataLoader([1], batchsize=2)  # type: ignore[call-arg]
+    numpy.RandomSampeler([1])  # type: ignore[attr-defined]
+    assert_type(us.compare("a.jsonl", "b.jsonl").step, int | None)

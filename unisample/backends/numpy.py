@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from unisample import checks
+from unisample import checks, torch_api
 from unisample.backends.options import NumpyOptions, names_of
 from unisample.backends.pooled import PooledLoader
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
-from unisample.sampling.sampler import Sampler
+from unisample.sampling.sampler import Sampler as Core
+from unisample.torch_api import *  # noqa: F403
+from unisample.torch_api import DataLoader
 from unisample.workers.job import WorkerHooks, WorkerOptions
+
+__all__ = ["DataLoader", "Loader", "backend"]
+__all__ += torch_api.__all__
 
 
 class Loader(PooledLoader):
@@ -55,7 +60,7 @@ class NumpyBackend:
 
     collate = staticmethod(collate)
 
-    def batch_sampler(self, sampler: Sampler) -> Sampler:
+    def batch_sampler(self, sampler: Core) -> Core:
         return sampler
 
     def loader(self, feed: Feed, **options: Any) -> Loader:
@@ -63,3 +68,4 @@ class NumpyBackend:
 
 
 backend = NumpyBackend()
+torch_api.export(globals(), torch_api.Framework(backend))

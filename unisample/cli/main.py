@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from unisample import __version__
-from unisample.cli import backends, batches, inspect
+from unisample.cli import backends, batches, compare, inspect
 from unisample.cli.terminal import complain
 from unisample.errors import UnisampleError, UnisampleWarning, suggest
 from unisample.files import scalars
 from unisample.sampling.steps import TAILS
 
-_COMMANDS = {"inspect": inspect, "batches": batches, "backends": backends}
+_COMMANDS = {"inspect": inspect, "batches": batches, "compare": compare, "backends": backends}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("ignore", DeprecationWarning)  # between libraries, not for users
             warnings.simplefilter("default", UnisampleWarning)
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-            _COMMANDS[arguments.command].command(arguments)
+            status: int | None = _COMMANDS[arguments.command].command(arguments)
         sys.stdout.flush()
     except UnisampleError as error:
         complain("error", str(error))
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    return status or 0
 
 
 def _whole(text: str) -> int:
@@ -56,7 +56,7 @@ def _whole(text: str) -> int:
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="unisample", description="See what a plan will do before training on it."
+        prog="unisample", description="See what a plan will do, or compare two loaders."
     )
     parser.add_argument("--version", action="version", version=f"unisample {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -90,9 +90,15 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     number("inspect", "--num-workers", "worker processes on each rank, for Blocks; default 0")
     option("inspect batches", "--rotate", "as for a loader with rotate=True", action="store_true")
     option("inspect", "--plot", "draw shares and coverage into a file", metavar="OUT.png")
+    option("compare", "first", "a file that us.record has written", metavar="A")
+    option("compare", "second", "another", metavar="B")
+    about_rtol = "how far a sample's floats may differ, as a share of their norm; default 1e-5"
+    option("compare", "--rtol", about_rtol, type=float, default=1e-5, metavar="R")
     option("backends", "names", "default: all", nargs="*", metavar="NAME")
     number("backends", "--timeout", "seconds for each to load; default 600", default=600)
-    option("inspect batches backends", "--json", "print JSON, for scripts", action="store_true")
+    option(
+        "inspect batches compare backends", "--json", "print JSON, for scripts", action="store_true"
+    )
 
     if argv and not argv[0].startswith("-") and argv[0] not in _COMMANDS:
         _unknown(parser, argv[0], list(_COMMANDS))

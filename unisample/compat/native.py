@@ -7,7 +7,6 @@ object then changes its class, to one that inherits from the caller's and from t
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from unisample.plans.links import EpochLink
@@ -40,16 +39,6 @@ def has_own_iter(thing: object) -> bool:
 def state_of(thing: object) -> object:
     """What to pickle. A subclass may have a `__getstate__`, and before Python 3.11 may not."""
     return getattr(thing, "__getstate__", lambda: vars(thing))()
-
-
-class derived:
-    """A property that a subclass may overwrite, as it may the original's plain attribute."""
-
-    def __init__(self, compute: Callable[[Any], object]) -> None:
-        self._compute = compute
-
-    def __get__(self, thing: object, _kind: type | None = None) -> Any:
-        return self if thing is None else self._compute(thing)
 
 
 def _joined(plain: type, native: type, **members: object) -> type:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from unisample.backends.discovery import load_backend, lookup_of
 from unisample.backends.protocol import Backend
-from unisample.compat.native import become, derived, has_own_iter, plain_class, state_of
+from unisample.compat.native import become, has_own_iter, plain_class, state_of
 from unisample.errors import InvalidValueError
 from unisample.plans.foreign import LinkedBatches
 from unisample.plans.links import EpochLink
@@ -17,6 +17,7 @@ from unisample.protocols import Key, SavedState, State
 from unisample.sampling.foreign import ForeignSampler
 from unisample.sampling.resumable import BatchSampler, cannot_set, differs
 from unisample.sampling.sampler import Sampler
+from unisample.torch_api.samplers import derived
 from unisample.world import Locator
 
 _DERIVED = ("nranks", "local_rank", "num_samples", "total_size")

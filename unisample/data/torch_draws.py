@@ -55,6 +55,12 @@ def torch_counts(lengths: Sequence[float], size: int) -> list[int]:
     return [int(count) for count in counts]
 
 
+def shared_order(size: int, total: int, seed: int | None) -> Ints:
+    """What a `DistributedSampler`'s ranks take turns at: a shuffle, topped up or cut."""
+    order = np.arange(size, dtype=np.int64) if seed is None else TorchDraws(seed).permutation(size)
+    return np.resize(order, total)
+
+
 class TorchDraws:
     """The stream of a generator with this seed. `position` counts its 32-bit draws.
 
@@ -75,7 +81,21 @@ class TorchDraws:
 
     def below(self, bound: int, count: int) -> Ints:
         """`torch.randint(bound, (count,))`."""
-        return self._draw(count).astype(np.int64) % bound
+        return self._draw(count).astype(np.int64) % torch_size("The dataset", bound)
+
+    def seed(self) -> int:
+        """`random_()` of one int64, as torch draws a seed."""
+        return int(self._draw_wide(1)[0]) % 2**63
+
+    def weighted(self, weights: Array, count: int, replacement: bool) -> Ints:
+        """`torch.multinomial` of float64. Without replacement, torch's differs by its build."""
+        wide = self._draw_wide(count if replacement else len(weights))
+        uniform = (wide & np.uint64(2**53 - 1)) / 2**53
+        if replacement:
+            summed = np.cumsum(weights)
+            return np.searchsorted(summed / summed[-1], uniform).astype(np.int64)
+        with np.errstate(divide="ignore", invalid="ignore"):  # each waits an exponential time
+            return np.argsort(-np.log1p(-uniform) / weights, kind="stable")[:count]
 
     def permutation(self, size: int) -> Ints:
         """`torch.randperm(size)`, which swaps each item in turn with one at or after it.
@@ -84,7 +104,7 @@ class TorchDraws:
         target's first item if no earlier swap went there, else what the latest such swap brought.
         And what swap k brings is item k, unless an earlier swap had k as its target, and so on.
         """
-        places = np.arange(size, dtype=np.int64)
+        places = np.arange(torch_size("The dataset", size), dtype=np.int64)
         if size < 2:
             return places
         targets = places.copy()
@@ -102,6 +122,10 @@ class TorchDraws:
         result = np.empty_like(targets)
         result[swaps] = targets
         return result
+
+    def _draw_wide(self, count: int) -> Array:
+        words = self._draw(2 * count).astype(np.uint64)
+        return words[::2] << np.uint64(32) | words[1::2]
 
     def _draw(self, count: int) -> Array:
         self.position += count

@@ -28,6 +28,7 @@ __all__ = ["Array", "collate", "map_arrays"]
 
 LARGE_BATCH_BYTES = 1 << 18
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_Strings = Callable[[Sequence[object]], object] | None
 _PYTHON_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
@@ -35,13 +36,13 @@ class MissingKeyError(InvalidValueError):
     """Only some samples of a batch have a key."""
 
 
-def collate(samples: Sequence[object]) -> Any:
+def collate(samples: Sequence[object], *, strings: _Strings = None) -> Any:
     """Stack each field of the samples along a new first axis.
 
     The structure is that of torch's `default_collate`: tuples become lists, named tuples, mappings
-    and dataclasses keep their type, and strings stay in a sequence. Any framework's tensors and
-    Pillow's images become arrays. No dtype is narrowed, and no array of the batch shares memory
-    with a sample.
+    and dataclasses keep their type, and strings stay in a sequence, of the type `strings` if that
+    is given. Any framework's tensors and Pillow's images become arrays. No dtype is narrowed, and
+    no array of the batch shares memory with a sample.
 
     >>> collate([(np.zeros(2, "uint8"), {"id": 7}), (np.ones(2, "uint8"), {"id": 8})])
     [array([[0, 0],
@@ -52,10 +53,10 @@ def collate(samples: Sequence[object]) -> Any:
             "There are no samples to collate. Leave empty batches out of the batch sampler, "
             "or pass a collate_fn that takes them."
         )
-    return _collate(samples, ())
+    return _collate(samples, (), strings)
 
 
-def _collate(samples: Sequence[Any], path: FieldPath) -> object:
+def _collate(samples: Sequence[Any], path: FieldPath, strings: _Strings) -> object:
     kinds = set(map(type, samples))
     first = samples[0]
     kind = type(first)
@@ -75,12 +76,13 @@ def _collate(samples: Sequence[Any], path: FieldPath) -> object:
             fields = list(zip(*samples, strict=True))
         except ValueError:
             raise _unequal("lengths", map(len, samples), path) from None
-        return batch_like(first, [_collate(f, (*path, at)) for at, f in enumerate(fields)])
+        batches = [_collate(field, (*path, at), strings) for at, field in enumerate(fields)]
+        return batch_like(first, batches)
     if form == "a mapping":
-        return collate_mappings(samples, lambda field, key: _collate(field, (*path, key)), path)
+        return collate_mappings(samples, lambda f, key: _collate(f, (*path, key), strings), path)
     if form == "a dataclass":
-        return collate_dataclasses(samples, lambda field, name: _collate(field, (*path, name)))
-    return samples
+        return collate_dataclasses(samples, lambda f, name: _collate(f, (*path, name), strings))
+    return samples if strings is None else strings(samples)
 
 
 def collate_mappings(

@@ -19,7 +19,7 @@ allocator: ContextVar[Callable[[int], Array | None] | None] = ContextVar("alloca
 AsArray = Callable[[object], Array | None]
 
 _LARGE_ROW_BYTES = 1 << 15
-_takers: list[tuple[object, AsArray]] = []
+_takers: list[tuple[object, AsArray | None]] = []
 
 
 class BatchStack:
@@ -75,7 +75,7 @@ def would_stow(sample: Any, as_array: AsArray) -> bool:
     return (row := as_array(sample)) is not None and row.nbytes >= _LARGE_ROW_BYTES
 
 
-def take_rows(collate_fn: object, as_array: AsArray) -> None:
+def take_rows(collate_fn: object, as_array: AsArray | None) -> None:
     """Make known that a collate function takes `StowedRow`s, for what `as_array` can read."""
     _takers.append((collate_fn, as_array))
 

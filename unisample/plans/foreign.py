@@ -22,6 +22,9 @@ from unisample.plans.plan import Plan, count_batches
 from unisample.protocols import SavedState, SizedIterable, State, has_epochs
 from unisample.world import ALONE, Locator, World
 
+# In a fingerprint: a digest of an epoch's order, and whose orders the sampler gives.
+_ORDER, ORDERS = "the epoch's order", "orders"
+
 
 def is_sampler(value: object) -> bool:
     """Whether this gives indices when iterated, and is not simply a collection of them."""
@@ -51,6 +54,15 @@ class _MayHaveScriptsSeed(Protocol):
     _has_scripts_seed: bool
 
     def _take_seed(self, seed: int) -> None: ...
+
+
+@runtime_checkable
+class _MayHaveHadOtherOrders(Protocol):
+    """A sampler of torch's data API. On Jittor those had orders of their own before 0.2.0."""
+
+    _released_order: list[object] | None
+
+    def _released_orders(self, epoch: int) -> Iterator[list[object]] | None: ...
 
 
 class RecordedBatches(Plan):
@@ -83,14 +95,14 @@ class RecordedBatches(Plan):
         if self._is_alike_on_all_ranks() and 0 < position < self.num_batches(epoch):
             batches = self.recorded(epoch)
             lengths = np.array(list(map(len, batches)))
-            fingerprint["the epoch's order"] = shorten(np.concatenate([lengths, *batches], None))
+            fingerprint[_ORDER] = shorten(np.concatenate([lengths, *batches], None))
         return fingerprint
 
     def recorded(self, epoch: int) -> list[Ints]:
         """An epoch's batches, which are read at the first call."""
         return self.cached("batches", lambda: self._read(epoch), epoch)
 
-    def _as_saved(self, fingerprint: SavedState, epoch: int) -> Plan:
+    def _as_saved(self, fingerprint: SavedState, epoch: int, position: int) -> Plan:
         """A ported sampler that has the script's seed goes on with the state's."""
         seed, parts = fingerprint.get("seed"), own_and_inner(self.batch_sampler)
         owner = next((part for part in parts if isinstance(part, _MayHaveScriptsSeed)), None)
@@ -116,13 +128,16 @@ class RecordedBatches(Plan):
 
     def _listed(self, epoch: int) -> list[Ints]:
         batches: list[Ints] = []
-        left = most = max(10**7, 100 * self.size)  # beyond this it is taken to be endless
+        # Past its own `len`, and past this many indices, it is taken to be endless.
+        left, stated = 4 * self.size + 10**5, _length(self.batch_sampler) or 0
         for batch in self.batch_sampler:
             batches.append(self._indices(batch))
-            if (left := left - len(batches[-1])) < 0:
+            if (left := left - len(batches[-1])) < 0 and len(batches) > stated:
                 raise InvalidValueError(
-                    f"{self.name} has given over {most:,} indices, and an epoch "
-                    "is read whole. Make it end after one, and start a new loop for the next."
+                    f"{self.name} has given {len(batches):,} batches without an end, and an epoch "
+                    "is read whole. For an endless sampler, use the DataLoader of "
+                    "unisample.backends.torch or another backend. If it does end, give it a "
+                    "true __len__."
                 )
         self._counts[epoch] = len(batches)
         return batches
@@ -167,6 +182,8 @@ class LinkedBatches(RecordedBatches):
         ported = getattr(batch_sampler, "_inner", None)  # it may follow a sampler of indices
         self._links = (*filter(None, [self._link]), *(() if ported is None else ported.plan._links))
         self._read_under: list[NamedEpoch] | None = None
+        # An epoch that a state of an earlier release stood in, with the order that it had there.
+        self._released: dict[int, list[object]] = {}
 
     @property
     def world(self) -> World:
@@ -184,12 +201,7 @@ class LinkedBatches(RecordedBatches):
 
     def stated_length(self, epoch: int) -> int | None:
         """The batch sampler's `len`, if it has one and this epoch has not been read."""
-        if epoch in self._counts or not isinstance(self.batch_sampler, Sized):
-            return None
-        try:
-            return len(self.batch_sampler)
-        except (TypeError, NotImplementedError):
-            return None
+        return None if epoch in self._counts else _length(self.batch_sampler)
 
     def repeats(self, epoch: int) -> bool:
         """Whether reading an epoch again gives the same batches."""
@@ -207,16 +219,52 @@ class LinkedBatches(RecordedBatches):
         seed = self.seed if self._is_alike_on_all_ranks() else None  # some add their rank to it
         return {**super().fingerprint(epoch, position), **self.settings(), "seed": seed}
 
+    def _notes(self, epoch: int, position: int) -> State:
+        return {ORDERS: "torch's"} if self._api_sampler() and epoch not in self._released else {}
+
+    def _as_saved(self, fingerprint: SavedState, epoch: int, position: int) -> Plan:
+        sampler, digest = self._api_sampler(), fingerprint.get(_ORDER)
+        is_begun = digest or (position and not self._is_alike_on_all_ranks())
+        if sampler and is_begun and not fingerprint.get(ORDERS):
+            with at_epoch(self._epoch_keeper, epoch, self._link):
+                orders = sampler._released_orders(getattr(sampler, "epoch", epoch))
+            for order in orders or ():
+                self._released[epoch] = order
+                self._cache.clear()
+                if self.fingerprint(epoch, position).get(_ORDER) == digest:
+                    return self
+            if self._released.pop(epoch, None):
+                self._cache.clear()
+        return super()._as_saved(fingerprint, epoch, position)
+
+    def _api_sampler(self) -> _MayHaveHadOtherOrders | None:
+        parts = reversed(own_and_inner(self.batch_sampler))
+        return next((part for part in parts if isinstance(part, _MayHaveHadOtherOrders)), None)
+
     def _is_alike_on_all_ranks(self) -> bool:
         return self.world.size == 1
 
     def _read(self, epoch: int) -> list[Ints]:
         self._read_under = self._named_epochs()
+        sampler = self._api_sampler()
         with at_epoch(self._epoch_keeper, epoch, self._link):
-            return self._listed(epoch)
+            if sampler is None or epoch not in self._released:
+                return self._listed(epoch)
+            sampler._released_order = self._released[epoch]
+            try:
+                return self._listed(epoch)
+            finally:
+                sampler._released_order = None
 
     def _named_epochs(self) -> list[NamedEpoch]:
         return [link.latest() for link in self._links]
+
+
+def _length(sampler: object) -> int | None:
+    try:
+        return len(sampler) if isinstance(sampler, Sized) else None
+    except (TypeError, NotImplementedError):
+        return None
 
 
 def own_and_inner(batch_sampler: object) -> tuple[object, object]:

@@ -196,7 +196,7 @@ class Plan(metaclass=_FrozenOnceMade):
         """About how many epochs of one of its sources' plans a batch uses up, at the most."""
         return 0.0
 
-    def _as_saved(self, fingerprint: SavedState, epoch: int) -> Plan:
+    def _as_saved(self, fingerprint: SavedState, epoch: int, position: int) -> Plan:
         """What finishes the epoch of a state, where that is not this plan as it is."""
         seed = fingerprint.get("seed")
         if self._has_scripts_seed and checks.is_integer(seed) and 0 <= seed < 2**64:

@@ -83,7 +83,7 @@ class Repeated(SamplePlan):
         inside = {"batch_size": self._spacing(epoch)} if 0 < position < self.num_samples else {}
         return {**super().fingerprint(epoch, position), **inside}
 
-    def _as_saved(self, fingerprint: SavedState, epoch: int) -> Plan:
+    def _as_saved(self, fingerprint: SavedState, epoch: int, position: int) -> Plan:
         spacing = fingerprint.get("batch_size")
         if not isinstance(spacing, (int, np.integer)) or isinstance(spacing, bool):
             return self

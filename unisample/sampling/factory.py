@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Set
-from typing import NamedTuple, Protocol, cast, runtime_checkable
+from typing import NamedTuple, Protocol, TypeGuard, cast, runtime_checkable
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError, warn
@@ -64,14 +64,14 @@ def sampler_for(given: object, size: int, options: SamplerOptions) -> Sampler:
     if isinstance(given, Plan):
         options.refuse_batching()
         return sampler_for_plan(given, options)
-    if isinstance(given, Sampler) or (isinstance(given, BatchSampler) and hasattr(given, "core")):
+    if is_ours(given):
         options.refuse_batching()
         _refuse_what_needs_a_plan(given, options)
         if (options.locator.rank, options.locator.world_size, options.tail) != (None, None, None):
             raise InvalidValueError(
                 "A sampler has its own rank, world_size and tail. Leave those out."
             )
-        return _shared_with(given)
+        return cast(Sampler, shared_with(given))
     _refuse_what_needs_a_plan(given, options)
     iterable = _checked_sampler(given)
     if options.batch_size is not None:
@@ -116,11 +116,20 @@ def _in_batches(
     return sampler_over(batches, size, options.locator, options.tail)
 
 
-def _shared_with(ours: Sampler | BatchSampler) -> Sampler:
-    """A loader and a sampler of ours have one epoch and one position."""
-    if isinstance(ours, _PortedBatchSampler):
-        return ours._sampler_for_loader()
-    return ours if isinstance(ours, Sampler) else ours.core
+def shared_with(given: object) -> Sampler | None:
+    """A loader and a batch sampler of ours have one epoch and one position. None for any other."""
+    if not is_ours(given):
+        return None
+    if isinstance(given, _PortedBatchSampler):
+        return given._sampler_for_loader()
+    return given if isinstance(given, Sampler) else given.core
+
+
+def is_ours(given: object) -> TypeGuard[Sampler | BatchSampler]:
+    """Whether it is a batch sampler of unisample's own."""
+    return isinstance(given, Sampler) or (
+        isinstance(given, BatchSampler) and hasattr(given, "core")
+    )
 
 
 def _checked_sampler(given: object) -> Iterable[object]:

@@ -276,9 +276,9 @@ class Sampler(FixedSettings, BaseSampler):
     def _read(self, state: SavedState) -> tuple[EpochPosition, Plan | None]:
         """The place in a state of format 1, and what is to be drawn from there if not the plan."""
         fingerprint, (epoch, saved) = read_state(state)
-        plan = self.plan._as_saved(fingerprint, epoch)
         saved = saved.item() if getattr(saved, "ndim", None) == 0 else saved
         reached = int(saved) if checks.is_integer(saved) else 0
+        plan = self.plan._as_saved(fingerprint, epoch, reached)
         own, notes = plan.fingerprint(epoch, reached), plan._notes(epoch, max(reached, 0))
         check_same_plan(fingerprint, own | notes, block_state.ways_out(fingerprint, plan))
         check_same_split(fingerprint.get("split"), self._split())

@@ -9,6 +9,7 @@ from typing import Any
 from unisample import checks
 from unisample.errors import StateError
 from unisample.plans.blocks import RUN
+from unisample.plans.foreign import ORDERS
 from unisample.protocols import SavedState, State
 from unisample.sampling.block_state import NOTE
 from unisample.sampling.cursor import EpochPosition
@@ -17,7 +18,7 @@ from unisample.sampling.cursor import EpochPosition
 NEWEST = 2
 _KEYS = ("format", "plan", "epoch", "position")
 # States of earlier releases lack these, so they are not compared as the others are.
-_NOTES = ("names", "rounding", "split", NOTE)
+_NOTES = ("names", "rounding", "split", NOTE, ORDERS)
 _DEEPEST = 100
 _TO_CHANGE = (
     " To change a Mix, name its sources and pass allow_changes=True; load this state into the plan "

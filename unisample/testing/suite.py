@@ -7,6 +7,7 @@ import os
 import pickle
 import random
 from collections.abc import Callable
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from unisample.protocols import State
 from unisample.sampling.steps import Tail
 from unisample.testing.datasets import (
     Failing,
+    Indices,
     Noisy,
     Processes,
     RecordError,
@@ -24,6 +26,7 @@ from unisample.testing.datasets import (
     sharded_numbers,
 )
 from unisample.testing.subject import Subject, array, expected, is_a, loop, plain
+from unisample.torch_api.binding import exported_by
 
 _LABELS = [n % 5 for n in range(23)]
 _PLANS: dict[str, Callable[[], us.Plan]] = {
@@ -41,6 +44,14 @@ _PLANS: dict[str, Callable[[], us.Plan]] = {
 }
 _SHUFFLED = us.Batches(24, 3, shuffle=True, seed=5)
 _SINGLES = us.Batches(8, 1, seed=3)
+# What torch's own loader gives with a generator of seed 0.
+_TORCHS_EPOCHS = [[[5, 1, 0, 3], [2, 4]], [[4, 2, 1, 3], [0, 5]]]
+_TORCHS_NOISE = [
+    "0.21315340548154382",
+    "0.8371640508861415",
+    "0.7733861492043289",
+    "0.6702704958690073",
+]
 
 _on_sampler_and_loader = pytest.mark.parametrize("what", ["sampler", "loader"])
 _with_and_without_workers = pytest.mark.parametrize("num_workers", [0, 1])
@@ -452,5 +463,38 @@ class _Workers(_Part):
         return self.subject.loader(_SINGLES, Noisy(8, self.subject.draw), **options)
 
 
-class Suite(_Contract, _Batches, _Epochs, _Resuming, _Samples, _Workers):
+class _TorchAPI(_Part):
+    """torch's data API, if the backend's module has it. The orders are what torch gives."""
+
+    @pytest.fixture
+    def data(self) -> SimpleNamespace:
+        if (framework := exported_by(self.subject.backend)) is None:
+            pytest.skip("its module does not call unisample.torch_api.export")
+        return SimpleNamespace(**framework.names)
+
+    @_with_and_without_workers
+    def test_a_data_loader_has_torchs_order(self, data: SimpleNamespace, num_workers: int) -> None:
+        loader = data.DataLoader(Indices(6), 4, True, num_workers=num_workers, generator=0)
+        assert [loop(loader), loop(loader)] == _TORCHS_EPOCHS
+        assert is_a(loader, self.subject.loader_type)
+        assert is_a(next(iter(loader)), self.subject.tensor_type)
+
+    def test_its_workers_have_torchs_seeds(self, data: SimpleNamespace) -> None:
+        loader = data.DataLoader(Noisy(2, None), num_workers=2, generator=0)
+        assert np.ravel(loop(loader)).tolist() == _TORCHS_NOISE
+
+    def test_a_data_loader_resumes(self, data: SimpleNamespace) -> None:
+        first, second = (data.DataLoader(Indices(6), 4, True, generator=n) for n in (0, 1))
+        second.load_state_dict(_state_after(first, 1))
+        assert [loop(second), loop(second)] == [_TORCHS_EPOCHS[0][1:], _TORCHS_EPOCHS[1]]
+
+    def test_its_datasets_and_functions_pickle(self, data: SimpleNamespace) -> None:
+        parts = data.random_split(data.TensorDataset(np.arange(5)), [4, 1], 0)
+        both, collate = pickle.loads(pickle.dumps((parts[0] + parts[1], data.default_collate)))
+        assert isinstance(both, data.Dataset)
+        assert is_a(collate([1, 2]), self.subject.tensor_type)
+        assert loop(data.DataLoader(both, 5, collate_fn=collate)) == [[[4, 0, 1, 3, 2]]]
+
+
+class Suite(_Contract, _Batches, _Epochs, _Resuming, _Samples, _Workers, _TorchAPI):
     """All of them."""

@@ -76,13 +76,14 @@ class WorkerPool(Generic[Task, Result]):
         self._groups: weakref.WeakSet[WorkerGroup[Task, Result]] = weakref.WeakSet()
 
     def map(
-        self, tasks: Iterable[Task], *, seed: Callable[[], int] | None = None
+        self, tasks: Iterable[Task], *, seed: Callable[[], int] | None = None, pauses: bool = False
     ) -> Generator[Result | NoBatch, None, None]:
         """Give `work(task)` for each task, in order. Task `k` goes to worker `k % num_workers`.
 
         At most `prefetch_factor * num_workers` tasks are taken beyond the results given. A loop
         that starts while another is unfinished gets workers of its own. If this loop starts
         processes, number `i` seeds `random` and `numpy.random` with `seed() + i`, or afresh.
+        With `pauses`, an empty `NoBatch` comes as soon as the workers have their first tasks.
 
         An `Exception` from `work` is given as a `NoBatch`. A worker that dies, is stuck or can't
         start raises an error, which ends the loop and its workers, persistent ones too.
@@ -95,6 +96,8 @@ class WorkerPool(Generic[Task, Result]):
         try:
             while backlog.sent < options.prefetch_factor * count and not backlog.is_over:
                 backlog.send_next(group)
+            if pauses:
+                yield NoBatch()
             received = 0
             while received < backlog.sent:
                 if not group.is_running:
@@ -200,7 +203,7 @@ def map_bundled(
     tasks: Iterable[Task],
     seed: Callable[[], int],
 ) -> Generator[Result | NoBatch, None, None]:
-    """`pool.map` for `Bundled` work: several tasks share a message while they are very small.
+    """`pool.map` with `pauses`, for `Bundled` work: very small tasks share a message.
 
     A batch of tiny samples takes less time to make than to send. Bundles read further ahead than
     `prefetch_factor` batches, so they are only for a caller whose tasks do not depend on its loop.
@@ -215,7 +218,9 @@ def map_bundled(
             for worker in range(min(count, len(part))):
                 yield part[worker::count]
 
-    with contextlib.closing(pool.map(bundles(), seed=seed)) as replies:
+    with contextlib.closing(pool.map(bundles(), seed=seed, pauses=True)) as replies:
+        if next(replies, None) is not None:
+            yield NoBatch()
         rounds = 0
         while True:
             began, waiting = time.perf_counter(), []

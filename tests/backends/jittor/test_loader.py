@@ -10,6 +10,7 @@ import pytest
 
 import unisample as us
 from tests.backends.jittor.datasets import Made
+from tests.frozen.jittor_orders import as_rank
 from tests.sampling.test_iterator import caught, failing
 from tests.workers.processes import workers
 from unisample.errors import UnisampleError, UnisampleWarning
@@ -387,3 +388,48 @@ def test_a_stream_of_batches_that_outruns_its_length(api):
     with pytest.warns(UnisampleWarning, match="Longer is 4") as caught:
         assert lists(loader) == [[0, 1], [2, 3], [4]]
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_datasets_own_collate_batch_is_found_through_its_parts(api):
+    class Summed(list):
+        collate_batch = staticmethod(sum)
+
+    first, second = api.random_split(Summed([1, 2, 3]), [1, 2], 0)
+    assert list(api.DataLoader(first + second, 3)) == [6]
+
+
+def test_a_split_without_a_generator_follows_jittors_seed_but_not_under_mpi(jt, api):
+    def split(seed):
+        jt.set_seed(seed)
+        return api.random_split(range(30), [0.5, 0.5])[0].indices
+
+    first, other, again = split(11), split(12), split(11)
+    assert first == again != other
+    with as_rank(1, 2), pytest.raises(UnisampleError, match="the same generator on every rank"):
+        split(11)
+
+
+def test_under_mpi_the_ranks_divide_the_batches_of_one_process(api):
+    def epochs(peeks=False, **options):
+        loader = api.DataLoader(range(12), 6, True, generator=7, **options)
+        found = []
+        for _ in range(3):
+            if peeks:
+                next(iter(loader)), list(loader.sampler)
+            found += lists(loader.set_attrs(stop_grad=True) if not options else loader)
+        return found
+
+    for options in ({}, {"num_workers": 1, "persistent_workers": True}):
+        parts = []
+        for rank in range(2):
+            with as_rank(rank, 2):
+                parts.append(epochs(peeks=rank == 1, **options))
+        assert [a + b for a, b in zip(*parts, strict=True)] == epochs(**options)
+
+
+def test_under_mpi_a_state_resumes(api):
+    with as_rank(1, 2):
+        first, second = (api.DataLoader(range(20), 4, True) for _ in "ab")
+        lists(first), next(batches := iter(first)), next(batches)
+        second.load_state_dict(first.state_dict())
+        assert [lists(second), lists(second)] == [lists(batches), lists(first)]

@@ -152,3 +152,14 @@ def test_batch_size_is_none_where_it_varies():
     plan = us.Buckets([1, 2, 9, 9], max_tokens=9)
     assert us.batch_sampler(plan, backend="torch").batch_size is None
     assert us.batch_sampler(PLAN, backend="torch").batch_size == 2
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_the_data_loader_pins_where_there_is_an_accelerator(num_workers, monkeypatch):
+    from unisample.backends.torch import DataLoader, data_loader
+
+    device = types.SimpleNamespace(current_device=int, set_device=int)
+    monkeypatch.setattr(data_loader, "accelerator", lambda: device)
+    monkeypatch.setattr(data_loader, "pin_memory", lambda batch: ("pinned", batch.tolist()))
+    loader = DataLoader(range(3), 2, num_workers=num_workers, pin_memory=True)
+    assert list(loader) == [("pinned", [0, 1]), ("pinned", [2])]

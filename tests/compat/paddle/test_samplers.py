@@ -93,7 +93,7 @@ def test_a_sampler_is_read_in_each_epoch(backend):
         Shuffler(0),
     )
     assert [flat(sampler), flat(sampler)] == [list(reference), list(reference)]
-    ours, reference = (RandomSampler(range(9), 2, backend=backend) for _ in "ab")
+    ours, reference = (RandomSampler(range(9), seed=2, backend=backend) for _ in "ab")
     sampler = BatchSampler(sampler=ours, batch_size=5, backend=backend)
     assert [flat(sampler), flat(sampler)] == [list(reference), list(reference)]
 

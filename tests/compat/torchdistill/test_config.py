@@ -62,7 +62,10 @@ def build(config, backend="numpy", distributed=False):
 
 @pytest.mark.parametrize("name", ["random", "flat"])
 def test_random_sampling_has_torchs_order(backend, configs, name):
-    loader, sampler = build(configs[name], backend), RandomSampler(range(20), 0, backend="numpy")
+    loader, sampler = (
+        build(configs[name], backend),
+        RandomSampler(range(20), seed=0, backend="numpy"),
+    )
     assert len(loader) == 5
     assert [flat(pair_indices(loader)) for _ in "ab"] == [list(sampler), list(sampler)]
 
@@ -116,7 +119,7 @@ def test_a_partly_filled_cache(backend, configs, tmp_path, monkeypatch, workers)
 
 @pytest.mark.parametrize("name", ["grouped", "flat_grouped"])
 def test_grouped_batches_resume(backend, configs, name):
-    order = list(RandomSampler(range(20), 0, backend="numpy"))
+    order = list(RandomSampler(range(20), seed=0, backend="numpy"))
     first, second = build(configs[name], backend), build(configs[name], backend)
     batches = iter(first)
     loaded = pair_indices([next(batches), next(batches)])

@@ -28,7 +28,6 @@ from unisample.order import hashing
 from unisample.protocols import Array, Collate
 from unisample.sampling import resumable
 from unisample.sampling.cursor import never_empty
-from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.sampler import Sampler
 from unisample.tensors import with_plain_bools
 from unisample.workers.job import Reduced, Reducers, WorkerInfo, WorkerOptions, refuse_unused
@@ -99,9 +98,6 @@ class BaseLoader(_Dataset, Sized, ABC):
 
     def __batch_len__(self) -> int:
         return len(self)
-
-    def __iter__(self) -> Iterator[Any]:
-        return LoopIterator(self._epochs(), self.__len__)
 
     def _epochs(self) -> Generator[object, None, None]:
         if (self.pin_memory or self.pin_memory_device) and not self._has_warned:

@@ -22,6 +22,7 @@ from unisample.loading.tasks import Watcher
 from unisample.protocols import Key
 from unisample.sampling import resumable
 from unisample.sampling.iterator import LoopIterator
+from unisample.torch_api.generator import draws_of
 from unisample.workers.job import WorkerOptions
 
 
@@ -75,11 +76,11 @@ class Loader(LoaderMixin, PooledLoader, data.DataLoader[Any]):
 
     def _loop(self, watchers: Sequence[Watcher]) -> LoopIterator:
         workers, convert = self._workers(self._first_seed), None
-        device = _accelerator() if self.pin_memory else None
+        device = accelerator() if self.pin_memory else None
         if self.pin_memory and device is None:
             warn("pin_memory=True does nothing: torch has no accelerator to pin for. Leave it out.")
         elif device is not None and workers is not None:
-            start = functools.partial(_start_pinning, device, device.current_device())
+            start = functools.partial(start_pinning, device, device.current_device())
             workers = in_background(workers, pin_memory, 1, start)
         elif device is not None:
             convert = pin_memory
@@ -89,21 +90,17 @@ class Loader(LoaderMixin, PooledLoader, data.DataLoader[Any]):
         """The first worker's seed, drawn as torch's loader does. The global generator stays."""
         if (generator := self.generator) is None:
             generator = torch.Generator().set_state(torch.get_rng_state())
-            generator.manual_seed(self._seed_from(_draw(generator)))
-        return _draw(generator)
+            generator.manual_seed(self._seed_from(draws_of(generator).seed()))
+        return draws_of(generator).seed()
 
 
-def _draw(generator: torch.Generator) -> int:
-    empty = torch.empty((), dtype=torch.int64, device=generator.device)
-    return int(empty.random_(generator=generator))
-
-
-def _start_pinning(device: ModuleType, index: int, _worker: int) -> None:
+def start_pinning(device: ModuleType, index: int, _worker: int) -> None:
+    """Set up a thread that pins batches."""
     torch.set_num_threads(1)  # for this thread alone
     device.set_device(index)  # or it would open a context on device 0
 
 
-def _accelerator() -> ModuleType | None:
+def accelerator() -> ModuleType | None:
     """The module of the device that memory can be pinned for, such as `torch.cuda`, or None."""
     device = torch.get_device_module() if hasattr(torch, "accelerator") else torch.cuda
     return device if device not in (torch.cpu, torch.mps) and device.is_available() else None

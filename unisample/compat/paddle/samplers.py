@@ -9,7 +9,6 @@ import numpy as np
 
 from unisample import checks, per_sample
 from unisample.checks import Ints
-from unisample.compat.native import derived
 from unisample.compat.ordered import ForeignOrder, Order, Ordered
 from unisample.compat.ported import PortedBatchSampler
 from unisample.compat.ranks import RankPlan, ReplanningSampler, locator_on, sampler_backend
@@ -20,6 +19,7 @@ from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.plans.batches import Batches
 from unisample.plans.foreign import is_sampler
 from unisample.sampling.sampler import Sampler
+from unisample.torch_api.samplers import derived
 from unisample.world import ALONE, Locator, World, has_other_ranks
 
 

@@ -1,17 +1,15 @@
-"""The base class of ported samplers of single indices."""
+"""What makes a sampler of single indices a plan for `unisample.loader`."""
 
 from __future__ import annotations
 
-import sys
+import functools
 from collections.abc import Iterator
-from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 from unisample import checks
-from unisample.backends.discovery import load_backend
-from unisample.compat.native import become, has_own_iter, native_class, plain_class, state_of
+from unisample.compat.native import has_own_iter
 from unisample.compat.ordered import Order, Ordered
-from unisample.compat.ranks import sampler_backend
+from unisample.compat.torch.on_backend import OnBackend
 from unisample.plans.foreign import Batched, LinkedBatches
 from unisample.plans.links import EpochLink
 from unisample.plans.plan import Plan, linked
@@ -25,27 +23,12 @@ _DECIDE_THE_ORDER = (
 )
 
 
-class IndexSampler:
-    """Each instance is also a `Sampler` of its backend's framework.
+class IndexSampler(OnBackend):
+    """A constructor ends with `_fix`."""
 
-    That matters most for `DistributedSampler`: a trainer that does not know it for one shards its
-    indices a second time. A constructor ends with `_follow`.
-    """
-
-    _link: EpochLink
-    _native_name = "Sampler"
-
-    def __new__(cls, *_args: Any, backend: str | None = None, **_kwargs: Any) -> Any:
-        # A subclass may never call our constructor, or may name another backend only there.
-        self = object.__new__(cls)
-        vars(self)["_link"] = EpochLink()
-        if backend is not None or "torch" in sys.modules:
-            self._join(backend)
-        else:
-            become(self, object)
-        return self
-
-    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+    @functools.cached_property
+    def _link(self) -> EpochLink:
+        return EpochLink()
 
     @property
     def order(self) -> Order:
@@ -61,12 +44,11 @@ class IndexSampler:
             return linked(Ordered(self.order, batch_size, drop_last), self._link)
         return LinkedBatches(Batched(self, batch_size, drop_last), self.order.size, None)
 
-    if TYPE_CHECKING:  # each subclass has one
+    if TYPE_CHECKING:  # each subclass has them
 
         def __iter__(self) -> Iterator[int]: ...
 
-    def __len__(self) -> int:
-        return self.order.total // self.order.replicas
+        def __len__(self) -> int: ...
 
     @property
     def _has_its_order(self) -> bool:
@@ -79,14 +61,12 @@ class IndexSampler:
             return None
         return sampler_for_plan(self.batches(batch_size, drop_last), options)
 
-    def _follow(self, backend: str | None, *fixed: str) -> None:
-        """`fixed` are attributes that would be ignored if they were set."""
-        self._join(backend)
-        vars(self)["_fixed"] = fixed
+    def _released_orders(self, _epoch: int) -> None:
+        """These have always had torch's."""
 
-    def _join(self, backend: str | None) -> None:
-        kinds = getattr(load_backend(sampler_backend(backend, "torch")), "sampler_types", {})
-        become(self, kinds.get(self._native_name, kinds.get("Sampler", object)))
+    def _fix(self, *names: str) -> None:
+        """These attributes would be ignored if they were set."""
+        vars(self)["_fixed"] = names
 
     def _is_fixed(self, name: str) -> bool:
         is_in_a_plan = self._link.is_followed and name in _DECIDE_THE_ORDER
@@ -101,15 +81,3 @@ class IndexSampler:
             object.__setattr__(self, name, value)
             if name == "epoch" and checks.is_integer(value):
                 self._link.name(int(value))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        native = native_class(self)
-        return _blank, (plain_class(self), native.__module__, native.__name__), state_of(self)
-
-
-def _blank(plain: type, module: str, name: str) -> Any:
-    # A process that unpickles a sampler may not have its framework, and needs none to iterate it.
-    sampler: Any = object.__new__(plain)
-    vars(sampler)["_link"] = EpochLink()
-    become(sampler, getattr(sys.modules.get(module), name, object))
-    return sampler

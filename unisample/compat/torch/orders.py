@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from unisample.checks import Ints
 from unisample.compat.ordered import Order
-from unisample.data.torch_draws import TorchDraws
+from unisample.data.torch_draws import TorchDraws, shared_order
 
 # A DataLoader takes its workers' seed, of 64 bits, from its generator as each loop begins.
-_LOADER_DRAWS = 2
+LOADER_DRAWS = 2
 
 
 class TorchRandom(Order):
@@ -24,7 +23,7 @@ class TorchRandom(Order):
         self, size: int, total: int, seed: int, replacement: bool, in_loader: bool
     ) -> None:
         super().__init__(size, total, seed=seed)
-        self._replacement, self._lead = replacement, _LOADER_DRAWS * in_loader
+        self._replacement, self._lead = replacement, LOADER_DRAWS * in_loader
         self._draws = TorchDraws(seed)
 
     def with_seed(self, seed: int) -> TorchRandom:
@@ -36,23 +35,12 @@ class TorchRandom(Order):
         draws = self.total if self._replacement else shuffles * (self.size - 1)
         return epoch * (self._lead + draws)
 
-    def passes(self, draws: TorchDraws) -> Iterator[Ints]:
-        """One loop's indices, drawn no earlier than torch draws them."""
-        draws.seek(draws.position + self._lead)
-        if self._replacement:
-            yield draws.below(self.size, self.total)
-            return
-        whole, rest = divmod(self.total, self.size)
-        for _ in range(whole):
-            yield draws.permutation(self.size)
-        if rest:
-            yield draws.permutation(self.size)[:rest]
-        else:  # torch shuffles once more, and takes none of it
-            draws.seek(draws.position + self.size - 1)
-
     def indices(self, epoch: int) -> Ints:
-        self._draws.seek(self.start(epoch))
-        return np.concatenate(list(self.passes(self._draws)))
+        self._draws.seek(self.start(epoch) + self._lead)
+        if self._replacement:
+            return self._draws.below(self.size, self.total)
+        passes = [self._draws.permutation(self.size) for _ in range(0, self.total, self.size)]
+        return np.concatenate(passes)[: self.total]
 
     def settings(self) -> dict[str, Any]:
         flags = {"replacement": self._replacement, "in_loader": bool(self._lead)}
@@ -70,9 +58,7 @@ class TorchDistributed(Order):
         self._shuffle = shuffle
 
     def indices(self, epoch: int) -> Ints:
-        if self._shuffle:
-            return np.resize(TorchDraws(self.seed + epoch).permutation(self.size), self.total)
-        return np.resize(np.arange(self.size, dtype=np.int64), self.total)
+        return shared_order(self.size, self.total, self.seed + epoch if self._shuffle else None)
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "shuffle": self._shuffle}

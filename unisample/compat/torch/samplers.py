@@ -1,66 +1,55 @@
-"""Samplers of single indices, with the signatures and the orders of torch's."""
+"""torch's samplers of single indices whose order is a plan too."""
 
 from __future__ import annotations
 
 import functools
 from abc import ABCMeta
-from collections.abc import Iterator, Sized
+from collections.abc import Sized
 from typing import Any
 
-import numpy as np
-
-from unisample import checks
-from unisample.compat.native import derived, has_own_iter
+from unisample import checks, torch_api
+from unisample.compat.native import has_own_iter
 from unisample.compat.ordered import Order, Sequential
-from unisample.compat.ranks import (
-    RankPlan,
-    ReplanningSampler,
-    locator_on,
-    sampler_backend,
-    scripts_seed,
-)
-from unisample.compat.torch.generator import GeneratorLink, given_seed
+from unisample.compat.ranks import RankPlan, ReplanningSampler, scripts_seed
+from unisample.compat.torch.generator import GeneratorLink, one_of
 from unisample.compat.torch.index_sampler import IndexSampler
-from unisample.compat.torch.orders import TorchDistributed, TorchRandom
-from unisample.data.torch_draws import TorchDraws, torch_seed, torch_size
-from unisample.errors import InvalidValueError
+from unisample.compat.torch.orders import LOADER_DRAWS, TorchDistributed, TorchRandom
+from unisample.data.torch_draws import torch_size
+from unisample.errors import InvalidTypeError
 from unisample.sampling.factory import SamplerOptions
 from unisample.sampling.sampler import Sampler
 from unisample.sampling.steps import Tail
-from unisample.world import Locator, World, has_other_ranks
-from unisample.world.locator import Located
+from unisample.world import World, has_other_ranks
 
 
-class SequentialSampler(IndexSampler):
+class SequentialSampler(IndexSampler, torch_api.SequentialSampler):
     """Every index, in order.
 
     >>> list(SequentialSampler(range(3), backend="numpy"))
     [0, 1, 2]
     """
 
+    _native_name = "SequentialSampler"
+
     def __init__(self, data_source: Sized, *, backend: str | None = None) -> None:
-        self.data_source = data_source
-        checks.size_of("data_source", data_source)
-        self._follow(backend)
+        self._join(backend)
+        super().__init__(_sized(data_source))
 
     @property
     def order(self) -> Order:
-        return Sequential(checks.size_of("data_source", self.data_source))
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
+        return Sequential(checks.length(self.data_source))
 
 
-class RandomSampler(IndexSampler):
-    """What torch's gives with a generator of this seed, loop after loop.
+class RandomSampler(IndexSampler, torch_api.RandomSampler):
+    """What torch's gives. Once it has a `seed`, an epoch or a plan, it follows that seed alone.
 
     Args:
         data_source: anything with `__len__`.
-        seed: the generator's seed. By default it is the script's, as `torch.manual_seed` gave it;
-            or 0 where there are several ranks, which may share its order out.
         replacement: whether each index is drawn on its own.
         num_samples: the indices in a loop; by default the dataset's length.
-        generator: in place of `seed`, a freshly seeded `torch.Generator`. It is left as it is.
+        generator: as for torch's. A plan reads only its seed.
+        seed: in place of a generator, its seed. A plan without either takes the script's, as
+            `torch.manual_seed` gave it; or 0 on several ranks, which may share its order out.
         in_loader: give the order of `DataLoader(shuffle=True, generator=...)`, which takes draws
             of its own from the generator in each epoch.
         backend: whose `Sampler` this is; by default torch's, if it is installed.
@@ -69,43 +58,42 @@ class RandomSampler(IndexSampler):
     [4, 0, 1, 3, 2]
     """
 
-    num_samples = derived(lambda self: self._num_samples or self._size())
+    _native_name = "RandomSampler"
+    _seeded: torch_api.Generator | None = None
 
     def __init__(
         self,
         data_source: Sized,
-        seed: int | None = None,
-        *,
         replacement: bool = False,
         num_samples: int | None = None,
         generator: Any = None,
+        *,
+        seed: int | None = None,
         in_loader: bool = False,
         backend: str | None = None,
     ) -> None:
-        size = torch_size("data_source", checks.size_of("data_source", data_source))
-        if not size:
-            raise InvalidValueError(
-                f"data_source={checks.show(data_source)} is empty, so there is nothing to shuffle. "
-                "Check where its samples come from."
+        self._join(backend)
+        given = one_of(seed, generator)
+        is_seed = checks.is_integer(given)
+        super().__init__(_sized(data_source), replacement, num_samples, None if is_seed else given)
+        torch_size("data_source", self._size())
+        if self.generator is not None and not hasattr(self.generator, "initial_seed"):
+            raise InvalidTypeError(
+                f"generator={checks.show(given)} tells no seed. Pass a seed or a torch.Generator."
             )
-        given = given_seed(seed, generator)
-        self.data_source, self._has_scripts_seed = data_source, given is None
-        self.seed = scripts_seed(backend) if given is None else given
-        self.replacement = checks.flag("replacement", replacement)
-        self._num_samples = num_samples is not None and checks.integer(
-            "num_samples", num_samples, 1
-        )
-        self._in_loader, self._draws = checks.flag("in_loader", in_loader), TorchDraws(self.seed)
-        self.generator = generator if hasattr(generator, "initial_seed") else None
+        self._has_scripts_seed, self._in_loader = given is None, checks.flag("in_loader", in_loader)
+        own = given if self.generator is None else self.generator.initial_seed()
+        self.seed: int = scripts_seed(backend) if own is None else own
+        if is_seed or self._in_loader:
+            self._follow_seed()
         if self.generator is not None and not has_own_iter(self):
             self._link = GeneratorLink(self.generator)
-        self._follow(backend, "seed")
+        self._fix("seed")
 
     @property
     def order(self) -> TorchRandom:
+        self._follow_seed()
         size, total = self._size(), checks.integer("num_samples", self.num_samples, 1)
-        if self._has_scripts_seed and has_other_ranks():
-            self._take_seed(0)
         order = TorchRandom(size, total, self.seed, self.replacement, self._in_loader)
         order.has_scripts_seed = self._has_scripts_seed
         return order
@@ -113,26 +101,33 @@ class RandomSampler(IndexSampler):
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop the one that torch's gives after this many finished loops."""
         start = self.order.start(checks.integer("epoch", epoch))
-        self._draws.seek(start)
+        self._follow_seed().set_state((self.seed, start))
         self._link.name(int(epoch))
 
-    def __iter__(self) -> Iterator[int]:
-        if self.generator is not None and self.generator.initial_seed() != self.seed:
-            self._take_seed(given_seed(None, self.generator) or 0)  # the caller has seeded it again
-        order = self.order
-        for indices in order.passes(self._draws):
-            yield from indices.tolist()
-
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "generator": None}  # older torch's does not pickle
+        is_read = self._seeded is not None  # older torch's does not pickle
+        return {**vars(self), "generator": None} if is_read else vars(self)
+
+    def _source(self) -> Any:
+        return super()._source() if self._seeded is None else self._follow_seed()
+
+    def _loops_generator(self) -> object:
+        if self._seeded is None:
+            return super()._loops_generator()
+        seed, position = self._follow_seed().get_state()
+        return self._seeded.set_state((seed, position + LOADER_DRAWS * self._in_loader))
+
+    def _follow_seed(self) -> torch_api.Generator:
+        if self._has_scripts_seed and has_other_ranks():
+            self._take_seed(0)
+        elif self.generator is not None:
+            self._take_seed(self.generator.initial_seed())  # the caller may have seeded it again
+        if self._seeded is None or self._seeded.initial_seed() != self.seed:
+            self._seeded = torch_api.Generator().manual_seed(self.seed)
+        return self._seeded
 
     def _take_seed(self, seed: int) -> None:
-        if seed != self.seed:
-            object.__setattr__(self, "seed", seed)
-            self._draws = TorchDraws(seed)
-
-    def _size(self) -> int:
-        return torch_size("data_source", checks.size_of("data_source", self.data_source))
+        object.__setattr__(self, "seed", seed)
 
 
 class _WithLoadersSampler(ABCMeta):
@@ -142,25 +137,14 @@ class _WithLoadersSampler(ABCMeta):
         return is_loaders or super().__instancecheck__(thing)
 
 
-class DistributedSampler(Located, IndexSampler, metaclass=_WithLoadersSampler):
-    """What torch's gives. As there, the order changes only with `set_epoch`.
-
-    Args:
-        dataset: anything with `__len__`.
-        num_replicas: the number of ranks. None asks the process group, then the launcher.
-        rank: this process's rank, likewise.
-        shuffle: whether each epoch has a random order.
-        seed: added to the epoch, it seeds that order.
-        drop_last: whether the end is cut off, and not topped up, to give all ranks equally many.
-        backend: whose `Sampler` this is; by default torch's, if it is installed.
+class DistributedSampler(IndexSampler, torch_api.DistributedSampler, metaclass=_WithLoadersSampler):
+    """What torch's gives. `backend` is torch by default, if that is installed.
 
     >>> list(DistributedSampler(range(5), num_replicas=2, rank=1, backend="numpy"))
     [0, 3, 4]
     """
 
     _native_name = "DistributedSampler"
-    # For a subclass that does not call the constructor.
-    _locator, shuffle, seed, drop_last, epoch = Locator(), True, 0, False, 0
 
     def __init__(
         self,
@@ -173,36 +157,16 @@ class DistributedSampler(Located, IndexSampler, metaclass=_WithLoadersSampler):
         *,
         backend: str | None = None,
     ) -> None:
-        size = checks.size_of("dataset", dataset)
-        self.dataset, self.epoch = dataset, 0
-        self._locate(locator_on(sampler_backend(backend, "torch"), rank, num_replicas))
-        self.shuffle, self.seed = checks.flag("shuffle", shuffle), torch_seed("seed", seed)
-        self.drop_last = checks.flag("drop_last", drop_last)
+        self._join(backend)
+        super().__init__(_sized(dataset), num_replicas, rank, shuffle, seed, drop_last)
         if self.shuffle:
-            torch_size("dataset", size)
-        self._size = size
-        self._follow(backend, "dataset")
+            torch_size("dataset", self._size)
+        self._fix("dataset")
 
     @property
     def order(self) -> Order:
         replicas = self._locator.guess().size
-        size = vars(self).get("_size") or checks.size_of("dataset", self.dataset)
-        return TorchDistributed(size, replicas, self.shuffle, self.seed, self.drop_last)
-
-    def __len__(self) -> int:
-        return int(self.num_samples)
-
-    num_samples = derived(lambda self: self.order.total // self.num_replicas)
-    total_size = derived(lambda self: self.order.total)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Give this epoch's order from now on."""
-        self.epoch = checks.integer("epoch", epoch)
-
-    def __iter__(self) -> Iterator[int]:
-        indices = np.resize(self.order.indices(self.epoch), self.total_size)
-        yield from indices[self.rank :: self.num_replicas][: self.num_samples].tolist()
-        self._locator.confirm()
+        return TorchDistributed(self._size, replicas, self.shuffle, self.seed, self.drop_last)
 
     def _sampler_in_batches(
         self, batch_size: int, drop_last: bool, options: SamplerOptions
@@ -220,3 +184,8 @@ class DistributedSampler(Located, IndexSampler, metaclass=_WithLoadersSampler):
     def _has_its_order(self) -> bool:
         """Samplers for evaluation set these two, so that nothing is topped up."""
         return super()._has_its_order and not {"num_samples", "total_size"} & vars(self).keys()
+
+
+def _sized(data: Sized) -> Sized:
+    """A plan also takes a number of samples."""
+    return range(checks.size_of("data_source", data)) if checks.is_integer(data) else data

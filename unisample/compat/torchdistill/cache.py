@@ -6,7 +6,6 @@ without torch and without running code.
 
 from __future__ import annotations
 
-import contextlib
 import io
 import json
 import os
@@ -19,6 +18,7 @@ import numpy as np
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.files.writing import written_whole
 from unisample.protocols import Array
 from unisample.tensors import tensor_as_array
 
@@ -49,18 +49,8 @@ def save_cache(path: str | os.PathLike[str], data: object) -> None:
     arrays: dict[str, Any] = {}
     structure = json.dumps(_pack(data, "data", arrays))
     arrays[_STRUCTURE] = np.frombuffer(structure.encode(), np.uint8)
-    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-    # Two ranks may write the same sample at once, so each has a draft of its own.
-    draft = f"{os.fspath(path)}.{os.urandom(8).hex()}.part"
-    try:
-        with open(draft, "xb") as file:
-            np.savez(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(draft)
+    with written_whole(path) as file:
+        np.savez(file, **arrays)
 
 
 def load_cache(path: str | os.PathLike[str]) -> Any:

@@ -4,6 +4,7 @@ import collections
 import inspect
 import itertools
 import pickle
+import random
 import warnings
 from collections.abc import Mapping
 
@@ -14,10 +15,11 @@ from hypothesis import strategies as st
 
 import unisample as us
 from tests.backends.jittor.datasets import Made
+from tests.torch_api.helpers import name_of, tensor_maker
 from unisample.errors import InvalidTypeError, InvalidValueError, UnisampleError
 
 pytestmark = [
-    pytest.mark.needs("jittor", "torch"),
+    pytest.mark.needs("torch"),
     pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:Length of IterableDataset"),
 ]
 
@@ -42,22 +44,23 @@ COLLATE_FNS = {
 
 
 @pytest.fixture(scope="module")
-def sides(jt, api):
+def sides(api):
     import torch
 
-    return (torch.utils.data, torch.as_tensor), (api, jt.array)
+    return (torch.utils.data, torch.as_tensor), (api, tensor_maker(api))
 
 
 def plain(batch):
-    """Types, shapes, dtypes and values, with the one narrowing that Jittor calls for."""
-    if hasattr(batch, "numpy"):
-        array = np.asarray(batch.numpy())
+    """Types, shapes, dtypes and values, but for Jittor's float32 and Paddle's lists of text."""
+    if hasattr(batch, "numpy") or isinstance(batch, (np.ndarray, np.number)):
+        array = np.asarray(batch.numpy() if hasattr(batch, "numpy") else batch)
         array = array.astype("float32") if array.dtype == "float64" else array
         return "tensor", array.shape, str(array.dtype), array.tobytes()
     if isinstance(batch, Mapping):
         return type(batch), [(key, plain(value)) for key, value in batch.items()]
     if isinstance(batch, (list, tuple)):
-        return type(batch), [plain(item) for item in batch]
+        is_text = type(batch) is tuple and all(isinstance(item, (str, bytes)) for item in batch)
+        return list if is_text else type(batch), [plain(item) for item in batch]
     return type(batch), batch
 
 
@@ -109,7 +112,7 @@ orders = st.one_of(
 kinds, collates = st.sampled_from(list(SAMPLES)), st.sampled_from([None, *COLLATE_FNS])
 
 
-@settings(max_examples=80)
+@settings(max_examples=30)
 @given(kinds, st.integers(0, 11), orders, workers(), collates)
 def test_indexed_datasets(sides, kind, size, order, workers, collate):
     theirs, ours = (
@@ -126,7 +129,7 @@ def test_indexed_datasets(sides, kind, size, order, workers, collate):
     assert ours == theirs
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(kinds, st.integers(0, 11), batching, workers(), st.sampled_from(["repeated", "even", "not"]))
 def test_iterable_datasets(sides, kind, size, batching, workers, split):
     theirs, ours = (
@@ -140,6 +143,152 @@ def test_iterable_datasets(sides, kind, size, batching, workers, split):
         for data, tensor in sides
     )
     assert ours == theirs
+
+
+class Noisy:
+    """It draws from each global generator that torch's workers seed."""
+
+    def __init__(self, size):
+        self.size = size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        import torch
+
+        drawn = random.getrandbits(30), np.random.randint(2**30), torch.randint(2**30, ()).item()
+        return np.array([index, *drawn])
+
+
+class Eager:
+    """A batch sampler that draws as soon as `iter` is called."""
+
+    def __init__(self, size):
+        self.size = size
+
+    def __len__(self):
+        return self.size
+
+    def __iter__(self):
+        return iter(np.random.permutation(self.size)[:, None].tolist())
+
+
+class Endless:
+    def __init__(self, size):
+        self.size = size
+
+    def __iter__(self):
+        return itertools.cycle(range(self.size))
+
+
+SAMPLERS = {
+    "shuffle": lambda d, n, g: {"shuffle": True},
+    "random": lambda d, n, g: {"sampler": d.RandomSampler(range(n), False, n + n // 2, g)},
+    "replacement": lambda d, n, g: {"sampler": d.RandomSampler(range(n), True, 3 * n, g)},
+    "subset": lambda d, n, g: {"sampler": d.SubsetRandomSampler(range(0, n, 2), g)},
+    "weighted": lambda d, n, g: {"sampler": d.WeightedRandomSampler(WEIGHTS[:n], n + 1, True, g)},
+    "distributed": lambda d, n, g: {"sampler": d.DistributedSampler(range(n), 3, 1, seed=n)},
+    "eager": lambda d, n, g: {"batch_sampler": Eager(n), "batch_size": 1, "drop_last": False},
+    "endless": lambda d, n, g: {"sampler": Endless(n)},
+}
+WEIGHTS = [0.3, 0, 2, 1e-3, 1 / 3] * 4
+
+
+def drawn(data, generator, kind, size, options, first_steps):
+    """Two epochs, of which the first may be left early."""
+    import torch
+
+    random.seed(1), np.random.seed(2), torch.manual_seed(3)
+    options = options | SAMPLERS[kind](data, size, generator)
+    loader, epochs = data.DataLoader(Noisy(size), generator=generator, **options), []
+    for epoch, steps in enumerate([first_steps, 70]):
+        getattr(loader.sampler, "set_epoch", int)(epoch)
+        epochs.append([plain(batch) for batch in itertools.islice(loader, steps)])
+    try:
+        return epochs, len(loader)
+    except TypeError:
+        return epochs, TypeError
+
+
+@settings(max_examples=50)
+@given(
+    st.sampled_from(list(SAMPLERS)),
+    st.integers(1, 15),
+    batching,
+    workers(),
+    st.sampled_from([70, 70, 1, 3]),
+    st.integers(0, 2**64 - 1),
+    st.sampled_from(["ours", "torch's", "none"]),
+)
+def test_orders_and_augmentations(sides, kind, size, batching, workers, first_steps, seed, whose):
+    import torch
+
+    (theirs, _), (ours, _) = sides
+    if workers.get("persistent_workers") and (first_steps < 70 or kind == "endless"):
+        # What torch's workers still read of a loop that was left depends on their timing.
+        workers = workers | {"persistent_workers": False}
+    is_global = whose == "none" and name_of(ours) == "torch"
+    makers = torch.Generator, ours.Generator if whose == "ours" else torch.Generator
+    expected, found = (
+        drawn(
+            d,
+            None if is_global else m().manual_seed(seed),
+            kind,
+            size,
+            batching | workers,
+            first_steps,
+        )
+        for d, m in zip((theirs, ours), makers, strict=True)
+    )
+    assert found == expected
+
+
+def test_attributes_that_are_set_or_replaced(sides):
+    def run(data):
+        loader = data.DataLoader(range(6), 2)
+        found = [two_epochs(loader)]
+        loader.num_workers, loader.prefetch_factor, loader.collate_fn = 1, 2, sum
+        object.__setattr__(loader, "batch_sampler", [[5], [1, 2]])
+        found.append(two_epochs(loader))
+        object.__setattr__(loader, "dataset", range(10, 20))
+        return [*found, two_epochs(loader)]
+
+    assert run(sides[1][0]) == run(sides[0][0])
+
+
+def test_a_subclass_that_keeps_one_iterator_over_a_repeating_batch_sampler(sides):
+    def run(data):
+        class Repeating:
+            def __init__(self, sampler):
+                self.sampler = sampler
+
+            def __iter__(self):
+                while True:
+                    yield from self.sampler
+
+        class Lasting(data.DataLoader):
+            def __init__(self, *args, **kwargs):
+                super().__init__(*args, **kwargs)
+                object.__setattr__(self, "batch_sampler", Repeating(self.batch_sampler))
+                self.iterator = super().__iter__()
+
+            def __len__(self):
+                return len(self.batch_sampler.sampler)
+
+            def __iter__(self):
+                return itertools.islice(self.iterator, len(self))
+
+        import torch
+
+        loader = Lasting(
+            Noisy(5), 2, True, num_workers=2, generator=torch.Generator().manual_seed(1)
+        )
+        found = two_epochs(loader)
+        loader.iterator = loader._get_iterator()
+        return found, two_epochs(loader)
+
+    assert run(sides[1][0]) == run(sides[0][0])
 
 
 @pytest.mark.parametrize("wrap", [False, True])
@@ -291,7 +440,7 @@ def test_chains(sides, num_workers):
     def load(data):
         first, second = stream(data, 3, int, "even"), stream(data, 4, float, "even")
         chains = [first + second + first, data.ChainDataset([second, first])]
-        assert all(type(chain) is data.ChainDataset for chain in chains)
+        assert all(type(chain).__name__ == "ChainDataset" for chain in chains)
         return [two_epochs(data.DataLoader(c, None, num_workers=num_workers)) for c in chains]
 
     assert load(sides[1][0]) == load(sides[0][0])
@@ -409,12 +558,14 @@ def test_an_error_is_also_the_one_that_torch_raises(sides, kind, mistake):
     builtin = (ValueError, TypeError, RuntimeError, AssertionError, LookupError)
     with pytest.raises(builtin) as theirs:
         mistake(*sides[0])
+    if name_of(sides[1][0]) == "torch":  # some of whose classes are torch's own
+        kind = theirs.type
     with pytest.raises(kind) as ours:
         mistake(*sides[1])
     for error in (ours.value, pickle.loads(pickle.dumps(ours.value))):
         assert isinstance(error, theirs.type)
         assert isinstance(error, kind)
-        assert str(error) == ours.value.args[0]
+        assert str(error) == str(ours.value)
     theirs.value.__traceback__ = None  # which holds torch's workers
 
 

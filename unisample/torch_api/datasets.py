@@ -6,27 +6,27 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-import jittor as jt
 import numpy as np
 
 from unisample import checks
-from unisample.backends.jittor.adapter import to_var
-from unisample.backends.jittor.torch_api.error_types import also
 from unisample.data.views import Concat, Subset, reads_in_bulk
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.loading.structure import NUMERIC_KINDS
 from unisample.protocols import Array
+from unisample.torch_api.error_types import also
+from unisample.torch_api.framework import OnFramework
 
 _T_co = TypeVar("_T_co", covariant=True)
 
 
-class Dataset(Generic[_T_co]):
+class Dataset(OnFramework, Generic[_T_co]):
     """A dataset with `__getitem__` and `__len__`. The loader does not ask for this base class."""
 
     def __getitem__(self, index: Any) -> _T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
 
     def __add__(self, other: Any) -> Any:
-        return ConcatDataset([self, other])
+        return self._framework.names["ConcatDataset"]([self, other])
 
 
 class IterableDataset(Dataset[_T_co]):
@@ -39,7 +39,7 @@ class IterableDataset(Dataset[_T_co]):
         if not is_iterable_dataset(other):
             problem = f"An IterableDataset can't be followed by {checks.show(other)}."
             raise also(AssertionError, InvalidTypeError(f"{problem} Add another one."))
-        return ChainDataset([self, other])
+        return self._framework.names["ChainDataset"]([self, other])
 
 
 class ConcatDataset(Concat, Dataset[_T_co]):
@@ -109,35 +109,33 @@ class ChainDataset(IterableDataset[_T_co]):
 
 
 class TensorDataset(Dataset[tuple[Any, ...]]):
-    """Sample `i` is row `i` of each `Var` or array.
-
-    Jittor has no `Var` without axes, so the row of a flat `Var` is a NumPy scalar. A batch of
-    labels then has the shape `(n,)`, as on torch.
-    """
+    """Sample `i` is row `i` of each tensor or array."""
 
     def __init__(self, *tensors: Any) -> None:
         if not tensors or not all(getattr(tensor, "ndim", 0) for tensor in tensors):
             problem = (
-                f"tensors={checks.show(tensors)} can't be used. Pass one or more Vars or arrays, "
-                "each with an axis of samples."
+                f"tensors={checks.show(tensors)} can't be used. Pass one or more tensors or "
+                "arrays, each with an axis of samples."
             )
             raise also(IndexError, InvalidTypeError(problem))
         self.tensors = tensors
-        # This also brings the Vars to the CPU, where forked workers can read them.
-        lengths = [len(_view(tensor)) for tensor in tensors]
+        self._arrays()  # which brings Jittor's to the CPU, where forked workers can read them
+        lengths = [tensor.shape[0] for tensor in tensors]
         if len(set(lengths)) > 1:
             problem = f"The tensors have {lengths} rows. Pass tensors whose first axes are equal."
             raise also(AssertionError, InvalidValueError(problem))
 
     def __len__(self) -> int:
-        return len(self.tensors[0])
+        return int(self.tensors[0].shape[0])
 
     def __getitem__(self, index: Any) -> tuple[Any, ...]:
-        rows = [_view(tensor)[index] for tensor in self.tensors]
-        return tuple(
-            to_var(row) if row.ndim and isinstance(tensor, jt.Var) else row
-            for tensor, row in zip(self.tensors, rows, strict=True)
-        )
+        return tuple(self._framework.row(tensor, index) for tensor in self.tensors)
+
+    def _arrays(self) -> list[Array] | None:
+        """The tensors' own memory, if all of it can be read as arrays of numbers."""
+        views = map(self._framework.view, self.tensors)
+        arrays = [view for view in views if view is not None and view.dtype.kind in NUMERIC_KINDS]
+        return arrays if len(arrays) == len(self.tensors) else None
 
 
 def has_rows(dataset: Any) -> bool:
@@ -157,8 +155,8 @@ def take_rows(dataset: Any, indices: Sequence[Any]) -> list[Array] | None:
             if not has_rows(dataset.dataset):  # it has been given another since
                 return None
             return take_rows(dataset.dataset, list(map(dataset._locate, indices)))
-        at = np.array(indices)
-        return [_view(tensor)[at] for tensor in dataset.tensors]
+        at, arrays = np.array(indices), dataset._arrays()
+        return None if arrays is None else [array[at] for array in arrays]
     except IndexError:
         return None
 
@@ -169,7 +167,3 @@ def is_iterable_dataset(dataset: object) -> bool:
     if not hasattr(kind, "__getitem__"):
         return hasattr(kind, "__iter__")
     return any(base.__name__ == "IterableDataset" for base in kind.__mro__)
-
-
-def _view(tensor: Any) -> Array:
-    return np.asarray(tensor.data if isinstance(tensor, jt.Var) else tensor)

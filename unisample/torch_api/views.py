@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-import jittor as jt
-
 from unisample import checks
-from unisample.backends.jittor.torch_api.datasets import Dataset
 from unisample.data import views
 from unisample.data.views import View, index_of, inner_key, read_many
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.torch_api.datasets import Dataset
+from unisample.torch_api.samplers import as_keys
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -46,9 +45,7 @@ class Subset(views.Subset, _TorchView, Dataset[_T_co]):
             raise InvalidTypeError(
                 f"indices={checks.show(indices)} is not a sequence. Pass a list or an array."
             )
-        self.dataset = dataset
-        # An item of a Var would be a Var with one axis.
-        self.indices = indices.numpy().tolist() if isinstance(indices, jt.Var) else indices
+        self.dataset, self.indices = dataset, as_keys(indices)
 
     def __repr__(self) -> str:
         return f"Subset({len(self):,} samples of a {type(self.dataset).__name__})"

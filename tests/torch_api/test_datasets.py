@@ -2,16 +2,8 @@ import itertools
 import pickle
 
 import numpy as np
-import pytest
 
-from tests.frozen.jittor_orders import as_rank
-from unisample.errors import UnisampleError
-
-pytestmark = pytest.mark.needs("jittor")
-
-
-def lists(loader):
-    return [batch.tolist() for batch in loader]
+from tests.torch_api.helpers import lists
 
 
 def test_a_subclass_of_subset_needs_no_getitems(api):
@@ -31,14 +23,6 @@ def test_a_subset_follows_changes_to_its_attributes(api):
     assert lists(loader) == [[13, 11, 10]]
 
 
-def test_a_datasets_own_collate_batch_is_found_through_its_parts(api):
-    class Summed(list):
-        collate_batch = staticmethod(sum)
-
-    first, second = api.random_split(Summed([1, 2, 3]), [1, 2], 0)
-    assert list(api.DataLoader(first + second, 3)) == [6]
-
-
 def test_a_chain_of_an_iterator_lasts_and_may_be_endless(api):
     class Two(api.IterableDataset):
         def __iter__(self):
@@ -52,14 +36,3 @@ def test_a_chain_of_an_iterator_lasts_and_may_be_endless(api):
 def test_they_can_be_sent_to_a_spawned_worker(api):
     dataset = api.StackDataset(a=api.Subset("abc", [2]) + api.ConcatDataset(["d"]))
     assert list(pickle.loads(pickle.dumps(dataset))) == [{"a": "c"}, {"a": "d"}]
-
-
-def test_a_split_without_a_generator_follows_jittors_seed_but_not_under_mpi(jt, api):
-    def split(seed):
-        jt.set_seed(seed)
-        return api.random_split(range(30), [0.5, 0.5])[0].indices
-
-    first, other, again = split(11), split(12), split(11)
-    assert first == again != other
-    with as_rank(1, 2), pytest.raises(UnisampleError, match="the same generator on every rank"):
-        split(11)

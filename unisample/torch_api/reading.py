@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
-from unisample.backends.jittor.torch_api.datasets import has_rows, take_rows
-from unisample.backends.jittor.torch_api.error_types import collate_as_torch
 from unisample.errors import warn
 from unisample.loading.collate import collate
+from unisample.loading.collator import ConvertingCollate
 from unisample.loading.pickled_error import add_note
 from unisample.loading.reading import SampleReader, note_batch
 from unisample.loading.stacking import rows_for
+from unisample.protocols import Collate
 from unisample.sampling.iterator import NoBatch, attempt
 from unisample.sampling.steps import rank_batches
+from unisample.torch_api.datasets import has_rows, take_rows
+from unisample.torch_api.error_types import CollateAsTorch
 from unisample.world import World
 
 
 class KeyReader:
     """Makes a batch of a list of keys, or, if not `is_batched`, of one key."""
 
-    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], is_batched: bool) -> None:
+    def __init__(self, dataset: Any, collate_fn: Collate, is_batched: bool) -> None:
         self._dataset, self._is_batched = dataset, is_batched
-        self._collate_fn = collate_as_torch if collate_fn is collate else collate_fn
+        self._collate_fn = _with_torchs_errors(collate_fn)
         self._reader = SampleReader(dataset, rows_for(collate_fn))
-        self._takes_rows = collate_fn is collate and has_rows(dataset)
+        self._takes_rows = rows_for(collate_fn) is rows_for(collate) and has_rows(dataset)
 
     def __call__(self, task: Any) -> Any:
         if self._takes_rows and (rows := take_rows(self._dataset, task)):
@@ -50,9 +52,9 @@ class End:
 class StreamReader:
     """Makes one rank's batches of an iterable dataset."""
 
-    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], drop_last: bool) -> None:
+    def __init__(self, dataset: Any, collate_fn: Collate, drop_last: bool) -> None:
         self._dataset, self._drop_last = dataset, drop_last
-        self._collate_fn = collate_as_torch if collate_fn is collate else collate_fn
+        self._collate_fn = _with_torchs_errors(collate_fn)
         self._loop: int | None = None
         self._batches: Iterator[Any] = iter(())
 
@@ -95,6 +97,11 @@ def cut(
     if batch_size is None:
         return (part[0] for part in rank_batches(items, 1, False, world))
     return rank_batches(items, batch_size, drop_last, world)
+
+
+def _with_torchs_errors(collate_fn: Collate) -> Collate:
+    """Only the backend's own function is not inside a `ConvertingCollate`."""
+    return collate_fn if isinstance(collate_fn, ConvertingCollate) else CollateAsTorch(collate_fn)
 
 
 def until_all_end(replies: Generator[Any, None, None], count: int) -> Generator[Any, None, None]:

@@ -5,21 +5,19 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from unisample import checks
-from unisample.backends.jittor.torch_api.datasets import is_iterable_dataset
-from unisample.backends.jittor.torch_api.error_types import raising_also
-from unisample.backends.jittor.torch_api.generator import check_generator
-from unisample.backends.jittor.torch_api.samplers import iterable
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.torch_api.datasets import is_iterable_dataset
+from unisample.torch_api.error_types import raising_also
+from unisample.torch_api.framework import Framework
+from unisample.torch_api.generator import check_generator
+from unisample.torch_api.samplers import iterable
 from unisample.workers.job import WorkerOptions, refuse_unused
 
-_FLAGS = (
-    *("shuffle", "pin_memory", "drop_last", "persistent_workers", "in_order"),
-    *("stop_grad", "keep_numpy_array", "endless", "shard"),
-)
+_FLAGS = ("shuffle", "pin_memory", "drop_last", "persistent_workers", "in_order")
 
 
 class Options(NamedTuple):
-    """The constructor's arguments as they were given, then those that only `set_attrs` sets."""
+    """The constructor's arguments."""
 
     dataset: Any
     batch_size: int | None = 1
@@ -34,35 +32,26 @@ class Options(NamedTuple):
     worker_init_fn: Any = None
     multiprocessing_context: Any = None
     generator: Any = None
-    prefetch_factor: int | None = 2
+    prefetch_factor: int | None = None
     persistent_workers: bool = False
     pin_memory_device: str = ""
     in_order: bool = True
-    stop_grad: bool = True
-    keep_numpy_array: bool = False
-    endless: bool = False
-    shard: bool = True
-    total_len: int | None = None
 
-    def checked(self) -> Options:
+    def checked(self, framework: Framework) -> Options:
         """The same options in their plain form."""
         workers = self._worker_options()
         with raising_also(ValueError):
             plain: dict[str, Any] = {n: checks.switch(n, getattr(self, n)) for n in _FLAGS}
             if self.batch_size is not None:
                 plain["batch_size"] = checks.integer("batch_size", self.batch_size, 1)
-        if self.total_len is not None:
-            plain["total_len"] = checks.integer("total_len", self.total_len)
         options = self._replace(
             num_workers=checks.integer("num_workers", self.num_workers),
             timeout=workers.timeout,
-            generator=check_generator(self.generator),
-            prefetch_factor=workers.prefetch_factor,
+            generator=check_generator(self.generator, framework),
             **plain,
         )
         options._check_types()
         options._check_combinations()
-        options._check_total_len()
         return options
 
     def _worker_options(self) -> WorkerOptions:
@@ -97,30 +86,20 @@ class Options(NamedTuple):
         if is_iterable_dataset(self.dataset):
             self._refuse(
                 "an iterable dataset, which gives its own order",
-                *("shuffle", "sampler", "batch_sampler", "total_len"),
+                *("shuffle", "sampler", "batch_sampler"),
             )
         if self.sampler is not None:
-            self._refuse("a sampler, which decides the order", "shuffle", "total_len")
+            self._refuse("a sampler, which decides the order", "shuffle")
         if self.batch_sampler is not None:
             self._refuse(
                 "a batch_sampler, which decides the batches",
-                *("batch_size", "shuffle", "sampler", "drop_last", "total_len"),
+                *("batch_size", "shuffle", "sampler", "drop_last"),
             )
         if self.batch_size is None:
             self._refuse("batch_size=None, which turns batching off", "drop_last")
-        factor = None if self.prefetch_factor == 2 else self.prefetch_factor  # the default here
         with raising_also(AssertionError):
             refuse_unused({"timeout": self.timeout}, self.num_workers)
-        refuse_unused(self._replace(prefetch_factor=factor)._asdict(), self.num_workers)
-
-    def _check_total_len(self) -> None:
-        if self.total_len is None or not hasattr(self.dataset, "__len__"):
-            return
-        if self.total_len > (size := checks.length(self.dataset)):
-            raise InvalidValueError(
-                f"total_len={self.total_len} is more than the dataset's {size} samples. "
-                "Pass at most that, or None for all of them."
-            )
+        refuse_unused(self._asdict(), self.num_workers)
 
     def _refuse(self, reason: str, *names: str) -> None:
         for name in names:

@@ -1,4 +1,5 @@
 import collections
+import pickle
 import random
 
 import numpy as np
@@ -6,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.torch_api.helpers import lists, seed_script, tensor_maker
 from unisample.errors import UnisampleError
-
-pytestmark = pytest.mark.needs("jittor")
+from unisample.torch_api import Generator
 
 
 @given(st.integers(1, 40), st.integers(1, 100), st.integers(0, 2**64 - 1))
@@ -27,8 +28,9 @@ def test_with_replacement_is_uniform(api):
     assert all(9_600 < count < 10_400 for count in counts.values())
 
 
-def test_a_huge_dataset_starts_at_once(api):
-    assert 0 <= next(iter(api.RandomSampler(range(10**12)))) < 10**12
+def test_a_shuffle_that_is_too_large_names_the_plan_for_it(api):
+    with pytest.raises(UnisampleError, match="Use Batches"):
+        next(iter(api.RandomSampler(range(10**12), generator=Generator())))
 
 
 @pytest.mark.parametrize(
@@ -58,25 +60,30 @@ def test_a_generators_state_brings_an_order_back(api):
     assert list(sampler) == second != first
 
 
-def test_without_a_generator_orders_follow_jittors_seed_and_leave_global_state_alone(jt, api):
+def test_without_a_generator_orders_follow_the_scripts_seed(api):
     def orders(seed):
-        jt.set_seed(seed)
-        return [tuple(api.RandomSampler(range(30))) for _ in range(2)]
+        seed_script(api, seed)
+        loader = api.DataLoader(range(30), 30, True)
+        again = api.DataLoader(range(30), 30, True)
+        return [tuple(*lists(each)) for each in (loader, loader, again)]
 
-    before = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
     first, other, again = orders(1), orders(2), orders(1)
     assert first == again
-    assert len({*first, *other}) == 4
-    assert before == (
-        random.getstate(),
-        np.random.get_state()[1].tolist(),
-        np.random.get_state()[2],
-    )
+    assert len({*first, *other}) == 6
 
 
-def test_subset_random_sampler(jt, api):
+def test_with_a_generator_or_in_order_pythons_and_numpys_generators_are_left_alone(api):
+    def states():
+        return pickle.dumps((random.getstate(), np.random.get_state()))
+
+    before = states()
+    lists(api.DataLoader(range(4), 2)), lists(api.DataLoader(range(4), 2, True, generator=1))
+    assert states() == before
+
+
+def test_subset_random_sampler(api):
     indices = list(range(100, 130))
-    for given_as in (indices, np.array(indices), jt.array(indices)):
+    for given_as in (indices, np.array(indices), tensor_maker(api)(indices)):
         sampler = api.SubsetRandomSampler(given_as, generator=3)
         assert sorted(sampler) == indices != list(sampler)
     assert indices == list(range(100, 130))
@@ -99,10 +106,10 @@ def test_distributed_ranks_share_an_order_that_set_epoch_changes(api):
         (lambda api: api.RandomSampler([1], replacement="no"), "replacement='no'"),
         (lambda api: api.RandomSampler([1], generator="x"), "generator='x'"),
         (lambda api: api.SequentialSampler(3), "data_source=3"),
-        (lambda api: api.BatchSampler([1], 0, False), "batch_size=0"),
-        (lambda api: api.BatchSampler(3, 1, False), "sampler=3"),
+        (lambda api: api.DataLoader([1], 0), "batch_size=0"),
+        (lambda api: api.DataLoader([1], sampler=3), "sampler=3"),
         (lambda api: api.DistributedSampler([1], 2, 2), "rank=2"),
-        (lambda api: api.Generator().set_state(5), "state=5"),
+        (lambda api: Generator().set_state(5), "state=5"),
         (lambda api: api.DataLoader([1], prefetch_factor=np.arange(2)), "prefetch_factor=array"),
         (lambda api: list(api.DataLoader([1], batch_sampler=[0])), "from batch_sampler=0"),
         (lambda api: api.TensorDataset(np.zeros(2), np.zeros(3)), r"\[2, 3\] rows"),
@@ -123,11 +130,11 @@ def test_a_negative_seed_is_the_unsigned_one_as_on_torch(api):
         assert list(make(-1)) == list(make(2**64 - 1)) != list(make(1))
 
 
-def test_each_loop_reads_the_weights_anew(jt, api):
-    for weights in ([0, 2.5, 0], np.array([0, 2.5, 0]), jt.array([0, 2.5, 0])):
+def test_each_loop_reads_the_weights_anew(api):
+    for weights in ([0, 2.5, 0], np.array([0, 2.5, 0]), tensor_maker(api)([0, 2.5, 0])):
         sampler = api.WeightedRandomSampler(weights, 2)
         assert list(sampler) == [1, 1]
-        sampler.weights[:], sampler.num_samples = [1, 0, 0], 3
+        sampler.weights[0], sampler.weights[1], sampler.num_samples = 1, 0, 3
         assert (list(sampler), float(weights[1])) == ([0, 0, 0], 2.5)
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from unisample.errors import InvalidValueError, UnisampleError
-from unisample.loading.collate import MissingKeyError, collate
+from unisample.loading.collate import MissingKeyError
+from unisample.protocols import Collate
 
 
 def also(kind: type, error: UnisampleError) -> UnisampleError:
@@ -33,16 +34,21 @@ def raising_also(kind: type[Exception]) -> Iterator[None]:
         raise
 
 
-def collate_as_torch(samples: Sequence[Any]) -> Any:
-    """`collate`, whose errors are also those of torch's `default_collate`."""
-    try:
-        return collate(samples)
-    except InvalidValueError as error:
-        if len(samples) == 0:
-            also(IndexError, error)
-        else:  # a key that some samples lack, or else sizes that differ
-            also(KeyError if isinstance(error, MissingKeyError) else RuntimeError, error)
-        raise
+class CollateAsTorch:
+    """A backend's `collate`, whose errors are also those of torch's `default_collate`."""
+
+    def __init__(self, collate: Collate) -> None:
+        self._collate = collate
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        try:
+            return self._collate(samples)  # type: ignore[arg-type]
+        except InvalidValueError as error:
+            if len(samples) == 0:
+                also(IndexError, error)
+            else:  # a key that some samples lack, or else sizes that differ
+                also(KeyError if isinstance(error, MissingKeyError) else RuntimeError, error)
+            raise
 
 
 @functools.cache

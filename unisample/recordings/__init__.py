@@ -1,0 +1,1 @@
+"""Recording what a loader gives, and comparing two recordings."""
