@@ -17,6 +17,7 @@ from timing import Row
 # The loaders come first: they run in forks, which hang once torch has started its threads here.
 SUITES = (
     "loaders",
+    "data_api",
     "seeding",
     "arrow_tables",
     "streams",
