@@ -95,6 +95,9 @@ def with_paddle():
         return [(np.float32([number]),) * 2 for number in range(size)]
 
     found["model"] = each_way(evaluated, "paddle", pairs)
+    # On a busy CPU, Paddle's further groups often fail to connect: "Connection refused". Nothing
+    # is sent through these, so they are left unconnected.
+    paddle.distributed.collective._new_process_group_impl = lambda *_, **__: None
     pair = paddle.distributed.new_group([0, 2])
     found["group"] = outcome(lambda: list(us.batch_sampler(PLAN, backend="paddle", group=pair)))
     strategy = fleet.DistributedStrategy()

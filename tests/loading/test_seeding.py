@@ -308,13 +308,14 @@ def test_a_kept_generators_own_state_does_not_matter():
     assert drawn(None, 0) == drawn(None, 0) == drawn(5, 1)
 
 
+class Shared(list):
+    rng = np.random.default_rng(0)
+
+    def __getitem__(self, index):
+        return self.rng.random()
+
+
 def test_a_generator_of_the_class_is_seeded_too():
-    class Shared(list):
-        rng = np.random.default_rng(0)
-
-        def __getitem__(self, index):
-            return self.rng.random()
-
     def drawn(workers):
         data = Shared(range(8))
         return rows(us.loader(data, us.Batches(8, 2), backend="numpy", num_workers=workers), 2)

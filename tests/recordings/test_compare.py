@@ -58,8 +58,8 @@ def test_it_overlooks_what_a_port_must_change(compared, backend):
         (batches([*range(3), 11, *range(4, 11), 3]), ("order", 0, "batch[0]", 3), "same samples"),
         (batches([1, 0, *range(2, 11), 2]), ("order", 0, "batch[0]", 0), "order"),
         (batches([4, *range(1, 4), 0, *range(5, 11), 2]), ("order", 0, "batch[0]", 0), "order"),
-        (batches(change=one_pixel), ("values", 0, "batch[0]", 2), "other values."),
-        (batches(change=lambda x: x * 1.001), ("values", 0, "batch[0]", 0), "other values."),
+        (batches(change=one_pixel), ("values", 0, "batch[0]", 2), "with a norm of"),
+        (batches(change=lambda x: x * 1.001), ("values", 0, "batch[0]", 0), "with a norm of"),
         (batches(change=lambda x: x[..., ::-1]), ("values", 0, "batch[0]", 0), "after a flip"),
         (
             batches(change=lambda x: x.transpose(0, 2, 3, 1)),

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import unisample as us
 from tests.compat.helpers import launch_as
 from tests.torch_api.helpers import lists, name_of, seed_script
+from unisample.testing.datasets import Noisy
 
 DATA = range(13)
 
@@ -29,7 +30,21 @@ class Own:
         return iter(order)
 
 
+class Counting:
+    """It counts its own epochs."""
+
+    epoch = 0
+
+    def __len__(self):
+        return len(DATA)
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(np.random.default_rng(self.epoch).permutation(len(DATA)).tolist())
+
+
 ORDERS = {
+    "counting": lambda d, g: {"sampler": Counting()},
     "in order": lambda d, g: {},
     "shuffle": lambda d, g: {"shuffle": True},
     "replacement": lambda d, g: {"sampler": d.RandomSampler(DATA, True, 40, g)},
@@ -111,7 +126,9 @@ def test_an_endless_sampler_and_an_iterable_dataset(api, num_workers):
         def __iter__(self):
             return itertools.cycle("abc")
 
+    forked = {"multiprocessing_context": "fork"} if num_workers else {}  # for the local classes
     for data, options in (({"a": 0, "b": 1, "c": 2}, {"sampler": Endless()}), (Stream(), {})):
+        options |= forked
         first, second = (api.DataLoader(data, 2, num_workers=num_workers, **options) for _ in "ab")
         next(batches := iter(first)), next(batches)
         second.load_state_dict(through_json(first))
@@ -203,7 +220,13 @@ def test_a_finished_epoch_that_is_named_again_is_empty_once(api):
 
 
 def test_persistent_workers_that_were_closed_get_new_seeds(api):
-    loader = api.DataLoader(
-        [0], None, num_workers=1, persistent_workers=True, collate_fn=lambda _: random.random()
-    )
+    loader = api.DataLoader(Noisy(1, None), None, num_workers=1, persistent_workers=True)
     assert (list(loader), loader.close()) != (list(loader), loader.close())
+
+
+@pytest.mark.parametrize("steps", [1, 3, None])
+def test_a_sampler_that_counts_its_own_epochs(api, steps):
+    first, second = (api.DataLoader(DATA, 5, sampler=Counting()) for _ in "ab")
+    lists(first), lists(itertools.islice(batches := iter(first), steps))
+    second.load_state_dict(first.state_dict())
+    assert lists(second) == (lists(batches) or lists(first))

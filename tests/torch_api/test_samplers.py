@@ -141,3 +141,9 @@ def test_each_loop_reads_the_weights_anew(api):
 def test_a_weight_of_0_is_never_drawn(api):
     with pytest.raises(RuntimeError, match="1 samples of positive weight"):
         list(api.WeightedRandomSampler([1, 0], 2, replacement=False))
+
+
+def test_torchs_submodules_are_attributes(api):
+    assert api.distributed.DistributedSampler is api.DistributedSampler
+    assert (api.sampler.Sampler, api.dataset.Subset) == (api.Sampler, api.Subset)
+    assert api.dataloader.default_collate is api.default_collate

@@ -86,7 +86,8 @@ def test_many_workers_stay_within_the_open_files_of_macos(tmp_path):
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         data = [tuple(np.full(10_000 * 5**k, n, "u1") for k in (1, 2, 3, 1)) for n in range(2)]
-        loader = us.loader(data * 96, us.Batches(192), num_workers=24, prefetch_factor=4)
-        print(sum(int(batch[2][0, -1]) for batch in list(loader)))
+        if __name__ == "__main__":
+            loader = us.loader(data * 96, us.Batches(192), num_workers=24, prefetch_factor=4)
+            print(sum(int(batch[2][0, -1]) for batch in list(loader)))
     """
     assert output_of(tmp_path, script).split() == ["96"]

@@ -274,13 +274,14 @@ def always_quick(monkeypatch):
 @pytest.mark.parametrize("count", [0, 1, 2, 500, 1001])
 def test_bundles_order_and_turns_are_those_of_single_tasks(always_quick, count):
     pool = forked(Bundled(lambda task: (task, get_worker_info().id)), 3)
-    assert list(map_bundled(pool, range(count), int)) == [(k, k % 3) for k in range(count)]
+    next(results := map_bundled(pool, range(count), int), None)  # its pause
+    assert list(results) == [(k, k % 3) for k in range(count)]
 
 
 def read_ahead(steps, pause):
     tasks = itertools.count()
     loop = map_bundled(forked(Bundled(abs)), tasks, int)
-    for _ in itertools.islice(loop, steps):
+    for _ in itertools.islice(loop, 1, steps + 1):
         time.sleep(pause)
     loop.close()
     return next(tasks) - steps

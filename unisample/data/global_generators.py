@@ -51,7 +51,8 @@ def framework_generators() -> dict[str, FrameworkGenerator]:
 def is_global(generator: object) -> bool:
     """Whether a generator is one of them, as scikit-learn's `check_random_state(None)` gives."""
     own = getattr(random.random, "__self__", None), _numpys()[0], *framework_generators().values()
-    return any(generator is each for each in own)
+    shares_bits = getattr(generator, "_bit_generator", None) is _numpys()[0]._bit_generator
+    return shares_bits or any(generator is each for each in own)
 
 
 def peek_at_numpy() -> int:

@@ -63,8 +63,18 @@ class Fetch:
     def _fetch(
         self, task: object, carrier: type[PickledError | NoBatch], reseed: Reseed
     ) -> Fetched:
+        outer = current_batch.get()
+        try:
+            current_batch.set(None)
+            fetched = self._make(task, carrier, reseed)
+            current_batch.set(outer)
+        except BaseException:  # not `finally`, whose own lines may be interrupted
+            current_batch.set(outer)
+            raise
+        return fetched
+
+    def _make(self, task: object, carrier: type[PickledError | NoBatch], reseed: Reseed) -> Fetched:
         samples = progress = None
-        token = current_batch.set(None)
         try:
             samples, sources, progress = self._read(task, reseed)
             batch = None if samples is None else self._collator(samples, sources)
@@ -72,6 +82,4 @@ class Fetch:
             if samples is not None and type(task) is PlanTask:
                 note_batch(error, task.indices)
             return None, Outcome(progress, carrier(error))
-        finally:
-            current_batch.reset(token)
         return batch, None if progress is None else Outcome(progress)

@@ -33,6 +33,12 @@ class Seeder:
     def __init__(self, seed_frameworks: Callable[[int], None], holders: Sequence[object]) -> None:
         self._seed_frameworks, self._holders = seed_frameworks, holders
         self._kept: list[tuple[object, int]] | None = None
+        self._numpys = np.random.mtrand._rand
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A dataset may keep NumPy's global generator. Its pickled copy must draw from that too."""
+        vars(self).update(state)
+        np.random.RandomState.__init__(self._numpys, np.random.mtrand._rand._bit_generator)
 
     def look_again(self) -> None:
         """A loop begins. Like new workers, it sees a transform that the caller has replaced."""

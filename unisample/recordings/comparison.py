@@ -128,6 +128,8 @@ def _other_samples(step: int, one: Steps, other: Steps, rtol: float) -> Comparis
         is_moved = abs(ours[sample, 0] - theirs[sample, 0]) <= _SAME_NORM * ours[sample, 0]
         if kind == "values" and is_moved and a.dtype != TEXT and math.prod(a.shape[1:]) > 1:
             what += ", of the same norm, as after a flip or in another order of channels"
+        elif kind == "values" and a.dtype != TEXT:
+            what += f", with a norm of {ours[sample, 0]:.6g} against {theirs[sample, 0]:.6g}"
         message = f"Step {step}, {a.path}, sample {sample}: {what}."
         return Comparison(False, message, kind, step, a.path, sample)
     return None

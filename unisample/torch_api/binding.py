@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import GenericAlias
+from types import GenericAlias, SimpleNamespace
 from typing import Any
 
 from unisample.backends.protocol import Backend
@@ -27,6 +27,8 @@ _FUNCTIONS: dict[Callable[..., object], Callable[..., object]] = {
     functions.random_split: functions.split_on,
 }
 _UNBOUND: dict[str, object] = {"Generator": Generator, "get_worker_info": functions.get_worker_info}
+# Scripts also write `data.distributed.DistributedSampler` and the like.
+_SUBMODULES = ("dataloader", "dataset", "distributed", "sampler")
 _exported: dict[type, Framework] = {}
 
 OnFramework._framework.names |= _UNBOUND | {kind.__name__: kind for kind in _CLASSES}
@@ -48,7 +50,7 @@ def export(module: dict[str, Any], framework: Framework) -> None:
     names["DataLoader"]._framework = framework
     for shown, function in _FUNCTIONS.items():
         names[shown.__name__] = _bound(shown, function, framework, home)
-    module.update(names)
+    module.update(names, **dict.fromkeys(_SUBMODULES, SimpleNamespace(**names)))
     _exported[type(framework.backend)] = framework
 
 

@@ -167,7 +167,7 @@ class DataLoader(Resuming, Generic[_T_co]):
         """Persistent workers keep their seed, and so would those of a run that was not broken."""
         have_stayed = self.persistent_workers and (is_resumed or self._pool is not None)
         seed = self._progress.seed if have_stayed else None
-        progress = Progress(self._progress.number + 1, seed, self._samplers_epoch(), finished=False)
+        progress = Progress(self._progress.number + 1, seed, finished=False)
         vars(self)["_progress"] = progress
         return progress
 
@@ -181,7 +181,7 @@ class DataLoader(Resuming, Generic[_T_co]):
         if self.num_workers and progress.seed is None:
             self._keys()
             self._draw_seed(progress)
-        progress.starts.append(self._states())
+        progress.epoch, progress.starts = self._samplers_epoch(), [self._states()]
         keys = progress.take(self._keys(), self._states)
         self._draw_seed(progress)
         return progress.deliver(self._load(progress, keys))

@@ -31,7 +31,7 @@ States = list[Any]
 
 @dataclasses.dataclass
 class Progress:
-    """One loop. The last five attributes are filled in only as it is saved.
+    """One loop. The last six attributes are filled in only as it is saved.
 
     Attributes:
         number: how many loops had begun, with this one.
@@ -44,6 +44,7 @@ class Progress:
         is_spent: whether nothing is left of it, which may be known one `next` sooner.
         keys: a digest of the latest keys taken, which shows whether the sampler repeats.
         now: the generators at the save.
+        epoch_now: the sampler's epoch at the save. Some count their own.
         settings: what must be the same in a loader that goes on from here.
         rank: the rank that saved it.
     """
@@ -58,6 +59,7 @@ class Progress:
     is_spent: bool = True
     keys: int = 0
     now: States = dataclasses.field(default_factory=list)
+    epoch_now: int | None = None
     settings: dict[str, object] = dataclasses.field(default_factory=dict)
     rank: int = 0
 

@@ -45,7 +45,7 @@ class Resuming(Drawing):
         is_spent = progress.finished or progress.delivered == length
         saved = dataclasses.replace(progress, is_spent=is_spent, keys=progress.digest())
         saved.now, saved.rank = self._states(), self._world().rank
-        saved.settings = self._settings(is_spent)
+        saved.settings, saved.epoch_now = self._settings(is_spent), self._samplers_epoch()
         return saved.as_state()
 
     def load_state_dict(self, state: SavedState) -> None:
@@ -61,8 +61,15 @@ class Resuming(Drawing):
                 "its order would not repeat. Save a state on each rank, or seed all ranks alike."
             )
         vars(self)["_loaded"] = saved
-        if not saved.is_spent and saved.epoch is not None:
-            self._epoch_keeper().set_epoch(saved.epoch)
+        # After a whole epoch the script names the next, unless that has been done.
+        epoch = saved.epoch_now if saved.is_spent else saved.epoch
+        keeper = self._epoch_keeper()
+        if keeper is None or epoch is None or (saved.is_spent and epoch == saved.epoch):
+            return
+        if has_epochs(keeper):
+            keeper.set_epoch(epoch)
+        else:
+            keeper.epoch = epoch
 
     def _keys(self) -> Iterator[object]:
         raise NotImplementedError
@@ -84,8 +91,8 @@ class Resuming(Drawing):
         return found
 
     def _epoch_keeper(self) -> Any:
-        keepers = filter(has_epochs, self._samplers())
-        return next((k for k in keepers if checks.is_integer(getattr(k, "epoch", None))), None)
+        parts = self._samplers()
+        return next((p for p in parts if checks.is_integer(getattr(p, "epoch", None))), None)
 
     def _samplers_epoch(self) -> int | None:
         return None if (keeper := self._epoch_keeper()) is None else int(keeper.epoch)
@@ -117,7 +124,7 @@ class Resuming(Drawing):
 
     def _settings(self, is_spent: bool) -> dict[str, object]:
         kinds = [type(each).__module__.partition(".")[0] for each in self._generators()]
-        settings: dict[str, object] = {"the generators' kind": kinds}
+        settings: dict[str, object] = {"what it and its samplers shuffle by": kinds}
         if is_spent:
             return settings
         settings |= {"batch_size": self.batch_size, "the number of ranks": self._world().size}
@@ -127,7 +134,7 @@ class Resuming(Drawing):
         has_epoch = self._epoch_keeper() is not None
         return settings | {
             "the dataset's length": size,
-            "having set_epoch": has_epoch,
+            "having an epoch": has_epoch,
         }
 
     def _is_for(self, saved: Progress, generator: object, seed: int | None) -> bool:
@@ -197,7 +204,7 @@ class Resuming(Drawing):
         if is_mine and (progress.taken, progress.digest()) != (saved.taken, saved.keys):
             raise StateError(
                 "The sampler does not repeat the order that it had when the state was saved, so "
-                "the rest would repeat some samples and miss others. Build it as it was, and have "
-                "it draw from its own generator, or from the epoch that set_epoch is told."
+                "the rest would repeat some samples and miss others. Build it as it was. Have it "
+                "shuffle a new list in each loop, by a generator that it keeps or by its epoch."
             )
         return itertools.chain(ahead, keys)

@@ -95,7 +95,7 @@ class TestLoader(NativeLoaderTests):
             {"places": "moon"},
             {"places": 3},
             {"places": ["cpu", "cpu"]},
-            {"return_list": False},
+            {"return_list": "no"},
             {"use_shared_memory": "no"},
             {"use_buffer_reader": "yes"},
             {"reader_buffer_size": 0},

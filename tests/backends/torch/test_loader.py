@@ -60,7 +60,7 @@ class TestLoader(NativeLoaderTests):
         # The CPU can't pin, so a stand-in says that there is a device. tests/gpu has the real one.
         chosen = []
         device = types.SimpleNamespace(current_device=lambda: 3, set_device=chosen.append)
-        monkeypatch.setattr("unisample.backends.torch.loader._accelerator", lambda: device)
+        monkeypatch.setattr("unisample.backends.torch.loader.accelerator", lambda: device)
         loader = self.loader(collate_fn=lambda samples: {"own": Pinnable(samples)}, **options)
         loader.pin_memory = True
         batches = iter(loader)

@@ -162,7 +162,7 @@ def test_torchs_own_classes_in_a_config(configs):
     import torch
 
     config = {"sampler": {"class_or_func": torch.utils.data.RandomSampler}, "batch_size": 4}
-    loader = td.build_data_loader(Pairs(), config, False)
+    loader = td.build_data_loader(Pairs(), config, False, seed=0)
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert pair_indices(loader) == pair_indices(build(configs["random"]))
 
