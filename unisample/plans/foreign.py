@@ -32,6 +32,14 @@ def is_sampler(value: object) -> bool:
     return hasattr(value, "__iter__") and hasattr(value, "__len__") and not is_collection
 
 
+def batches_of(keys: Iterable[object], batch_size: int, drop_last: bool) -> Iterator[list[object]]:
+    """Lists of keys. As in torch, none is taken before its batch is asked for."""
+    remaining = iter(keys)
+    while batch := list(itertools.islice(remaining, batch_size)):
+        if len(batch) == batch_size or not drop_last:
+            yield batch
+
+
 class Batched:
     """The batches that a framework's loader cuts a sampler of single indices into."""
 
@@ -40,10 +48,7 @@ class Batched:
         self.drop_last = checks.flag("drop_last", drop_last)
 
     def __iter__(self) -> Iterator[list[object]]:
-        indices = iter(self.sampler)
-        while batch := list(itertools.islice(indices, self.batch_size)):
-            if len(batch) == self.batch_size or not self.drop_last:
-                yield batch
+        return batches_of(self.sampler, self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)

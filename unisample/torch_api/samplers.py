@@ -11,6 +11,7 @@ import numpy as np
 from unisample import checks, per_sample
 from unisample.data.torch_draws import shared_order, torch_seed
 from unisample.errors import InvalidTypeError, InvalidValueError
+from unisample.plans.foreign import batches_of
 from unisample.plans.plan import count_batches
 from unisample.tensors import tensor_as_array, tensor_types
 from unisample.torch_api.error_types import raising_also
@@ -197,10 +198,7 @@ class BatchSampler(Sampler[list[Any]]):
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)
 
     def _order(self) -> Iterator[list[Any]]:
-        keys = iter(self.sampler)
-        while batch := list(itertools.islice(keys, self.batch_size)):
-            if len(batch) == self.batch_size or not self.drop_last:
-                yield batch
+        return batches_of(self.sampler, self.batch_size, self.drop_last)
 
 
 class DistributedSampler(Located, Sampler[int]):
