@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -53,6 +54,20 @@ class Photos:
         scaled = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
         scaled *= 1 / 255
         return scaled, index
+
+
+class Uneven:
+    """A sample sleeps for 1 ms, and one in 50 for 150 ms."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        time.sleep(0.001 if index % 50 else 0.15)
+        return np.ones(4, np.float32), index
 
 
 class Texts:

@@ -17,6 +17,7 @@ from timing import Row
 # The loaders come first: they run in forks, which hang once torch has started its threads here.
 SUITES = (
     "loaders",
+    "limits",
     "data_api",
     "seeding",
     "arrow_tables",
@@ -37,6 +38,7 @@ PEERS = (
     "paddlepaddle",
     "jittor",
     "grain",
+    "spdl",
     "trl",
     "datasets",
     "torchdata",

@@ -20,6 +20,7 @@ _HOMES = {
     "Concat": "data.views",
     "Distinct": "plans.distinct",
     "Loader": "sampling.resumable",
+    "LoaderStats": "loading.stats",
     "Mix": "plans.mix",
     "MultiScale": "plans.multi_scale",
     "PK": "plans.pk",
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
     from unisample.files.plan import load_plan as load_plan
     from unisample.loading.batch_info import BatchInfo as BatchInfo
     from unisample.loading.batch_info import batch_info as batch_info
+    from unisample.loading.stats import LoaderStats as LoaderStats
     from unisample.plans.batches import Batches as Batches
     from unisample.plans.blocks import Blocks as Blocks
     from unisample.plans.buckets import Buckets as Buckets

@@ -13,6 +13,7 @@ from unisample.backends.protocol import Backend
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.collator import Collator, Sources
 from unisample.loading.feed import Feed
+from unisample.loading.gathering import Gatherer
 from unisample.loading.reading import SampleReader
 from unisample.loading.seeding import Seeder
 from unisample.loading.stacking import rows_for
@@ -304,10 +305,11 @@ def _plan_tasks(
             "Build the plan from this dataset; for a Mix, pass plan.dataset."
         )
     collator = loading.collator(dataset, adapter, len(mix.sources) if mix else 0)
-    reader = SampleReader(dataset, None if sources == "parts" else rows_for(collator.collate_fn))
-    source_of = mix.source_of if sources and mix else None
+    whole = None if sources == "parts" else collator.collate_fn  # what gets all of a batch
+    reader, gatherer = SampleReader(dataset, rows_for(whole)), Gatherer.of(dataset, whole)
     sampler.note_loader(dataset, 1 if loading.threads else loading.num_workers or 1)
-    return PlanTasks(sampler, reader, source_of, loading.max_errors), collator
+    tasks = PlanTasks(sampler, reader, gatherer, loading.max_errors, tells_sources=bool(sources))
+    return tasks, collator
 
 
 def _stream_tasks(
@@ -339,7 +341,7 @@ def _stream_tasks(
         threads=loading.threads,
     )
     collator = loading.collator(dataset, adapter, len(mix.sources))
-    return StreamTasks(sampler, loading.num_workers), collator
+    return StreamTasks(sampler, mix.sources, loading.num_workers), collator
 
 
 def _check_options(names: list[str], known: Collection[str]) -> None:

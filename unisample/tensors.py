@@ -29,6 +29,22 @@ def tensor_as_array(tensor: Any) -> Array:
     return np.asarray(tensor.numpy(force=True) if dtype.startswith("torch.") else tensor.numpy())
 
 
+def memory_of(field: Any) -> Array | None:
+    """An array, or a tensor's own memory as one. None where that would take a copy."""
+    if isinstance(field, np.ndarray):
+        return np.asarray(field)
+    framework = type(field).__module__.partition(".")[0]
+    try:
+        if framework == "torch":
+            return np.asarray(field.numpy())
+        if framework == "paddle" and field.place.is_cpu_place():  # its `numpy` copies
+            return np.from_dlpack(field)
+    except (TypeError, RuntimeError, BufferError, AttributeError):  # such as one with a gradient
+        return None
+    is_var = framework.startswith("jittor") and str(field.dtype) != "bfloat16"
+    return np.asarray(field.data) if is_var else None
+
+
 # Those that every version of torch and Paddle takes as they are. They are named by their widths,
 # since that of C's `long` differs between systems.
 COMMON_DTYPES = frozenset(

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import random
 import shutil
+import time
 import types
 from pathlib import Path
 
@@ -54,6 +55,23 @@ def test_it_trains_on_the_plans_batches_and_logs_the_shares(runs, ranks):
     for rank, found in enumerate(ranks):
         assert numbers(found["unbroken"]) == whole[rank::2]
         assert found["unbroken"]["shares"] == {"share/web": 0.75, "share/1": 0.25}
+
+
+def test_it_logs_the_share_of_time_spent_waiting_since_the_last_log(runs, tmp_path):
+    class Stalling(runs.Rows):
+        def __getitem__(self, index):
+            time.sleep(0.5 * (index == 8))
+            return super().__getitem__(index)
+
+    args = runs.arguments(tmp_path, max_steps=4)
+    data = Stalling(0, 16)
+    trainer = runs.PlanTrainer(
+        runs.Recording(), args, train_dataset=data, train_plan=us.Batches(data, 4)
+    )
+    runs.finish(trainer)
+    shares = [entry["loader/waiting"] for entry in trainer.state.log_history if "loss" in entry]
+    assert all(0 < share <= 1 for share in shares)
+    assert (len(shares), shares.index(max(shares))) == (4, 2)
 
 
 @pytest.mark.parametrize("step", [12, 15])

@@ -2,9 +2,11 @@ import copy
 import itertools
 import multiprocessing
 import os
+import pickle
 import random
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import psutil
@@ -216,6 +218,29 @@ def test_a_lone_worker_makes_the_next_batches_while_the_loop_is_busy_with_one():
         assert made.acquire(timeout=60)
     assert held[0][0, 0] == 20
     loop.close()
+
+
+@linux_only
+def test_a_small_array_that_is_kept_does_not_keep_the_large_one_beside_it():
+    def mapped():
+        maps = psutil.Process().memory_maps()
+        return sum(each.size for each in maps if "memfd:unisample" in each.path)
+
+    before, pool = mapped(), forked(lambda task: (np.zeros(1 << 19), np.full(1 << 13, task)))
+    targets = [small for _, small in pool.map(range(20))]
+    assert [small[0] for small in targets] == list(range(20))
+    assert mapped() - before < 2 * sum(small.nbytes for small in targets)
+
+
+def test_a_dataset_is_held_once_however_many_workers_it_is_sent_to():
+    dataset = [np.ones(1 << 20), *(str(number) * 999 for number in range(2000))]
+    pool = WorkerPool(dataset.__getitem__, 4, multiprocessing_context="spawn")
+    tracemalloc.start()
+    try:
+        assert list(pool.map(range(1, 5))) == dataset[1:5]
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * len(pickle.dumps(dataset))
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_view_keeps_its_batch():

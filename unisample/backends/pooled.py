@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 
 from unisample.backends.frameworks import WithOtherFrameworks
 from unisample.errors import InvalidValueError
 from unisample.loading.feed import Convert, Feed, Workers, closing
-from unisample.loading.fetch import Fetched
+from unisample.loading.fetch import Fetched, add_handing
+from unisample.loading.stats import LoaderStats
 from unisample.order import hashing
 from unisample.sampling.iterator import NoBatch, attempt
 from unisample.sampling.resumable import Loader, differs
+from unisample.workers.backlog import Leeway
 from unisample.workers.job import WorkerHooks, WorkerOptions, refuse_unused
 from unisample.workers.pool import WorkerPool
 
@@ -30,10 +33,20 @@ class PooledLoader(Loader):
 
     feed: Feed
     _pool: WorkerPool[object, Fetched] | None
+    persistent_workers: bool
+    # Whether the caller has chosen a `prefetch_factor`, which is then never exceeded.
+    _limits_prefetch: bool
 
     @property
     def skipped(self) -> list[tuple[int, BaseException]]:
         return self.feed.skipped
+
+    @property
+    def indices(self) -> list[int] | None:
+        return self.feed.indices
+
+    def stats(self) -> LoaderStats:
+        return self.feed.stats(keeps_workers=self.persistent_workers)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -47,12 +60,15 @@ class PooledLoader(Loader):
             )
         if vars(self).get("threads"):
             refuse_unused({name: value}, self.num_workers, threads=True)
+        if name == "prefetch_factor" and "_pool" in vars(self):
+            vars(self)["_limits_prefetch"] = value is not None
         super().__setattr__(name, value)
 
     def _follow(self, feed: Feed, options: Mapping[str, object], hooks: WorkerHooks) -> None:
         """The end of a constructor. Attributes that a framework's class has set stay."""
         for name, value in WorkerOptions.among(options)._asdict().items():
             vars(self).setdefault(name, value)
+        vars(self).setdefault("_limits_prefetch", options.get("prefetch_factor") is not None)
         pool, count = None, feed.num_workers
         if count:
             pool = WorkerPool(
@@ -73,7 +89,12 @@ class PooledLoader(Loader):
         pool.options = WorkerOptions.among({n: getattr(self, n) for n in WorkerOptions._fields})
         if not pool.options.persistent_workers:
             pool.dismiss_idle()
-        return lambda tasks: pool.map(tasks, seed=seed)
+        leeway = Leeway(
+            # `worker_init_fn` may give each worker something of its own that shows in its batches.
+            any_worker=not self.feed.keeps_turns and pool.options.worker_init_fn is None,
+            further=not (self._limits_prefetch or self.feed.is_stream),
+        )
+        return lambda tasks: pool.map(tasks, seed=seed, leeway=leeway, on_result=add_handing)
 
     def _seed_from(self, draw: int) -> int:
         """A seed for workers. `draw` comes from a copy of the caller's generator.
@@ -89,7 +110,11 @@ def in_background(
     """`workers`, with a thread that converts the next batches while the loop is busy with one."""
 
     def work(result: Fetched | NoBatch) -> Fetched | NoBatch:
-        return result if isinstance(result, NoBatch) else (attempt(convert, result[0]), result[1])
+        if isinstance(result, NoBatch):
+            return result
+        began, batch = time.perf_counter(), attempt(convert, result[0])
+        add_handing(result, time.perf_counter() - began)
+        return batch, result[1]
 
     def converted(tasks: Iterable[object]) -> Generator[Fetched | NoBatch, None, None]:
         thread = WorkerPool(work, 1, threads=True, prefetch_factor=ahead, worker_init_fn=start)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import copy
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeGuard, TypeVar
 
@@ -69,6 +70,7 @@ class Concat(View):
         self.datasets = tuple(checks.dataset(f"datasets[{i}]", d) for i, d in enumerate(listed))
         bounds = (0, *itertools.accumulate(map(checks.length, listed)))
         self.starts, self._length = bounds[:-1], bounds[-1]
+        self._ends = list(bounds[1:])
 
     def __len__(self) -> int:
         return self._length
@@ -87,17 +89,24 @@ class Concat(View):
         return self.datasets
 
     def _read_many(self, indices: Sequence[Key]) -> list[object]:
+        return self._read_timed(indices)[0]
+
+    def _read_timed(self, indices: Sequence[Key]) -> tuple[list[object], Iterator[float] | None]:
+        """The samples, and each one's even share of the seconds that its dataset was read for."""
         keys: dict[int, list[Key]] = {}
         numbers = []
         for number, key in map(self._locate, indices):
             keys.setdefault(number, []).append(key)
             numbers.append(number)
         sources, wanted = [self.datasets[number] for number in keys], list(keys.values())
-        parts = read_together(sources, wanted) or [
-            read_many(source, each) for source, each in zip(sources, wanted, strict=True)
-        ]
+        parts, seconds = read_together(sources, wanted) or [], {}
+        for (number, each), source in zip(keys.items(), () if parts else sources, strict=False):
+            began = time.perf_counter()
+            parts.append(read_many(source, each))
+            seconds[number] = (time.perf_counter() - began) / len(each)
         read = dict(zip(keys, map(iter, parts), strict=True))
-        return [next(read[number]) for number in numbers]
+        shares = map(seconds.__getitem__, numbers) if seconds else None
+        return [next(read[number]) for number in numbers], shares
 
     def _locate(self, key: SupportsIndex | Key) -> tuple[int, Key]:
         """The number of the dataset that has this sample, and its key there."""
@@ -203,6 +212,12 @@ def passes_samples_on(dataset: object) -> bool:
     """Whether it is a `Concat` or a `Subset` that gives its sources' samples as they are."""
     owner = _owner(type(dataset), "__getitem__")
     return owner in (Concat, Subset) or _is_torchs_class(owner, "Subset")
+
+
+def is_plain_concat(dataset: object) -> TypeGuard[Concat]:
+    """Whether it is a `Concat` that reads as that class does, in bulk too."""
+    kind = type(dataset)
+    return _owner(kind, "__getitem__") is Concat and _owner(kind, "__getitems__") is View
 
 
 def packing_of(data: object) -> list[str]:

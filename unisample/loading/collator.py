@@ -23,6 +23,12 @@ class Tensors(NamedTuple):
     from_array: Callable[[Array], object] = np.asarray
 
 
+class Gathered(NamedTuple):
+    """Stands for a task's samples where they are a batch already."""
+
+    batch: object
+
+
 class ConvertingCollate:
     """A function of the caller's, whose other frameworks' tensors become the backend's."""
 
@@ -69,11 +75,17 @@ class Collator:
         chosen = [collate_fn or own_collate(each) or default for each in datasets]
         self.collate_fn, self._functions = chosen[0], list(map(finished, chosen))
 
-    def __call__(self, samples: list[object], sources: Sequence[int] | None) -> object:
-        if self._sources is None or sources is None:
-            return self._functions[0](samples)
-        if self._sources == "ids":
-            return [self._functions[0](samples), self._default(list(sources))]
+    def __call__(self, samples: list[object] | Gathered, sources: Sequence[int] | None) -> object:
+        if isinstance(samples, Gathered):
+            batch = samples.batch
+        elif self._sources == "parts" and sources is not None:
+            return self._parts(samples, sources)
+        else:
+            batch = self._functions[0](samples)
+        is_alone = self._sources is None or sources is None
+        return batch if is_alone else [batch, self._default(list(sources or ()))]
+
+    def _parts(self, samples: list[object], sources: Sequence[int]) -> list[object]:
         parts: list[list[object]] = [[] for _ in self._functions]
         for source, sample in zip(sources, samples, strict=True):
             parts[source].append(sample)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from time import perf_counter
 from typing import Any, TypeVar
 
+from unisample.data.views import index_of
 from unisample.loading.collator import Collator
 from unisample.loading.fetch import Fetch, Fetched
+from unisample.loading.meter import Meter
 from unisample.loading.pickled_error import PickledError
 from unisample.loading.seeding import Seeder
+from unisample.loading.stats import LoaderStats, stats_of
 from unisample.loading.tasks import Tasks, Watcher
 from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.sampler import Sampler
@@ -34,6 +38,8 @@ class Feed:
         collate_fn: the caller's function, else the dataset's `collate_batch`, else the backend's.
         fetch: the picklable function that workers run on each task. It returns a pair, of which the
             first is the batch.
+        keeps_turns: whether task `k` has to go to worker `k % num_workers`.
+        waited: the seconds that all loops together have waited for batches.
     """
 
     def __init__(
@@ -49,11 +55,25 @@ class Feed:
         self.sampler, self.is_stream, self._tasks = tasks.sampler, tasks.is_stream, tasks
         self.collate_fn = collator.collate_fn
         self.fetch = Fetch(tasks.read, collator, seeder, threads)
+        # Unless it is seeded for each batch, a worker draws on from where its last batch left it.
+        self.keeps_turns = tasks.keeps_turns or (seeder is None and not threads)
+        self._meter, self.waited = self._new_meter(), 0.0
 
     @property
     def skipped(self) -> list[tuple[int, BaseException]]:
         """What the loader gives by this name."""
         return self._tasks.skipped.listed()
+
+    @property
+    def indices(self) -> list[int] | None:
+        """What the loader gives by this name."""
+        keys = self._meter.keys
+        return None if keys is None else list(map(index_of, keys))
+
+    def stats(self, *, keeps_workers: bool = False) -> LoaderStats:
+        """What the loader's method gives. `keeps_workers` is its `persistent_workers`."""
+        names = self._tasks.source_names
+        return stats_of(self._meter, names, self.num_workers, keeps_workers=keeps_workers)
 
     def as_batch_sampler(self, make: Callable[[Sampler], _T]) -> _T | None:
         """What `make` gives for the sampler, or None where that has no indices."""
@@ -70,27 +90,42 @@ class Feed:
         It goes on after a batch's exception, which a generator around it would not.
 
         Args:
-            workers: gives `fetch(task)` for each task, in order, with the workers taking turns.
-                It may read ahead, and the tasks may never end. None does the work right here.
+            workers: gives `fetch(task)` for each task, in order; see `keeps_turns`. It may read
+                ahead, and the tasks may never end. None does the work right here.
             convert: turns a batch into the framework's form, in this process.
             watchers: each is told a plan's batch's indices, and whether it is this rank's last,
                 just before the batch is delivered. For a stream, each source's count takes the
                 place of the indices.
         """
+        meter = self._new_meter()
 
         def answers(tasks: Iterable[object]) -> Generator[tuple[object, object], None, None]:
             with closing((workers or self.fetch.here)(tasks)) as results:
                 for result in results:
-                    batch, outcome = (result, None) if isinstance(result, NoBatch) else result
-                    if outcome is not None and (failure := outcome.failure) is not None:
+                    if isinstance(result, NoBatch):
+                        meter.add_batch(0, 0, 0)
+                        yield result, None
+                        continue
+                    (batch, outcome), began = result, perf_counter()
+                    if (failure := outcome.failure) is not None:
                         batch = (
                             NoBatch(failure.error()) if type(failure) is PickledError else failure
                         )
                     elif convert is not None:
                         batch = attempt(convert, batch)
-                    yield batch, outcome and outcome.progress
+                    handing = outcome.handing + perf_counter() - began
+                    meter.add_batch(outcome.reading, outcome.collating, handing)
+                    yield batch, outcome.progress
 
-        return self.sampler.iterator(self._tasks.deliver(answers, watchers))
+        batches = self._tasks.deliver(answers, watchers, meter)
+        return self.sampler.iterator(meter.follow(batches, self._note_wait))
+
+    def _new_meter(self) -> Meter:
+        return Meter(len(self._tasks.source_names), self._tasks.source_of)
+
+    def _note_wait(self, meter: Meter, seconds: float) -> None:
+        self._meter = meter
+        self.waited += seconds
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Iterable, Iterator
+from time import perf_counter
 
 from unisample.data.global_generators import can_swap
 from unisample.loading.batch_info import current_batch
@@ -17,20 +18,37 @@ from unisample.sampling.iterator import NoBatch
 
 
 class Outcome:
-    """What comes back beside a batch. Not a tuple, which a framework's workers would look into."""
+    """What comes back beside a batch. Not a tuple, which a framework's workers would look into.
+
+    `reading`, `collating` and `handing` are the seconds that the batch has taken.
+    """
 
     def __init__(
-        self, progress: object = None, failure: PickledError | NoBatch | None = None
+        self,
+        progress: object,
+        failure: PickledError | NoBatch | None,
+        reading: float,
+        collating: float,
     ) -> None:
         self.progress, self.failure = progress, failure
+        self.reading, self.collating, self.handing = reading, collating, 0.0
+
+    def __reduce__(self) -> tuple[type[Outcome], tuple[object, ...]]:
+        return Outcome, (self.progress, self.failure, self.reading, self.collating)
 
 
 # A task's batch, or None, and what comes back beside it.
-Fetched = tuple[object, Outcome | None]
+Fetched = tuple[object, Outcome]
+
+
+def add_handing(result: Fetched | NoBatch, seconds: float) -> None:
+    """Count time that went into bringing a batch to the loop."""
+    if not isinstance(result, NoBatch):
+        result[1].handing += seconds
 
 
 class Fetch:
-    """A picklable function from a task to `(batch, outcome)`; that is an `Outcome` or None.
+    """A picklable function from a task to `(batch, outcome)`.
 
     It returns an exception in place of raising it.
     """
@@ -74,12 +92,20 @@ class Fetch:
         return fetched
 
     def _make(self, task: object, carrier: type[PickledError | NoBatch], reseed: Reseed) -> Fetched:
-        samples = progress = None
+        samples = progress = batch = failure = read = None
+        began = perf_counter()
         try:
             samples, sources, progress = self._read(task, reseed)
+            read = perf_counter()
             batch = None if samples is None else self._collator(samples, sources)
         except Exception as error:
             if samples is not None and type(task) is PlanTask:
                 note_batch(error, task.indices)
-            return None, Outcome(progress, carrier(error))
-        return batch, None if progress is None else Outcome(progress)
+            failure = carrier(error)
+        ended = perf_counter()
+        try:
+            return batch, Outcome(
+                progress, failure, (read or ended) - began, ended - (read or ended)
+            )
+        finally:
+            del failure  # its traceback holds this frame

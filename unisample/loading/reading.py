@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 from unisample import checks
-from unisample.data.views import reads_in_bulk
+from unisample.data.views import is_plain_concat, reads_in_bulk
 from unisample.loading.pickled_error import add_note
 from unisample.loading.stacking import AsArray, BatchStack, would_stow
 from unisample.protocols import Key
+
+# The time before a batch's first sample was read, and after each; or None if that is not known.
+Clock = list[float] | None
 
 
 class SampleReader:
@@ -22,17 +27,23 @@ class SampleReader:
     def __init__(self, dataset: Any, as_array: AsArray | None = None) -> None:
         self.dataset, self.in_bulk, self.as_array = dataset, reads_in_bulk(dataset), as_array
 
-    def __call__(self, keys: Sequence[Key]) -> list[object]:
+    def __call__(self, keys: Sequence[Key]) -> tuple[list[object], Clock]:
         if not self.in_bulk:
             return self._one_by_one(keys)
         try:
-            samples: list[object] = self.dataset.__getitems__(list(keys))
+            return self.together(keys)
         except Exception as error:
             if (culprit := self._first_error(keys)) is None:
                 note_batch(error, keys)
                 raise
             raise culprit from culprit.__cause__
-        return samples
+
+    def together(self, keys: Sequence[Key]) -> tuple[list[object], Clock]:
+        """One bulk read. Only a `Concat` tells how its time is divided."""
+        if not is_plain_concat(self.dataset):
+            return self.dataset.__getitems__(list(keys)), None
+        samples, seconds = self.dataset._read_timed(keys)
+        return samples, None if seconds is None else list(itertools.accumulate(seconds, initial=0))
 
     def one(self, key: Key) -> object:
         """One sample. An exception is told which one it came from."""
@@ -55,24 +66,29 @@ class SampleReader:
             return error
         return None
 
-    def _one_by_one(self, keys: Sequence[Key]) -> list[object]:
+    def _one_by_one(self, keys: Sequence[Key]) -> tuple[list[object], Clock]:
         dataset, as_array = self.dataset, self.as_array
-        samples = []
+        samples, clock = [], [perf_counter()]
         try:
             for key in keys[:1]:
                 samples.append(dataset[key])
+                clock.append(perf_counter())
             if as_array and samples and would_stow(samples[0], as_array):
                 rows = BatchStack(len(keys), as_array)
                 samples[0] = rows.stow(samples[0], 0)
+                # Making room for the batch is no part of any sample's time.
+                clock = [time + perf_counter() - clock[-1] for time in clock]
                 for key in keys[1:]:
                     samples.append(rows.stow(dataset[key], len(samples)))
+                    clock.append(perf_counter())
             else:
                 for key in keys[1:]:
                     samples.append(dataset[key])
+                    clock.append(perf_counter())
         except Exception as error:
             _note_sample(error, key)
             raise
-        return samples
+        return samples, clock
 
 
 def note_batch(error: Exception, keys: Sequence[Key]) -> None:

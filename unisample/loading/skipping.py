@@ -6,12 +6,13 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from time import perf_counter
 from typing import Any, TypeVar
 
 from unisample.data.views import index_of, inner_key
 from unisample.errors import warn
 from unisample.loading.pickled_error import PickledError, add_note
-from unisample.loading.reading import SampleReader
+from unisample.loading.reading import Clock, SampleReader
 from unisample.loading.stacking import BatchStack, would_stow
 from unisample.loading.structure import map_leaves
 from unisample.plans.plan import MOST_SUBSTITUTES, Plan
@@ -29,17 +30,20 @@ class SkippingReader:
     def __init__(self, reader: SampleReader, plan: Plan | None) -> None:
         self._reader, self._plan = reader, plan
 
-    def __call__(self, keys: Sequence[Key], epoch: int) -> tuple[list[object], FailedSamples]:
+    def __call__(
+        self, keys: Sequence[Key], epoch: int
+    ) -> tuple[list[object], FailedSamples, Clock]:
         reader = self._reader
         if reader.in_bulk:
             with contextlib.suppress(Exception):
-                return _decoded(reader.dataset.__getitems__(list(keys))), {}
+                samples, shares = reader.together(keys)
+                return _decoded(samples), {}, shares
         failures: FailedSamples = {}
         kept: list[Key] = []
-        samples, rows = [], None
+        samples, rows, clock = [], None, [perf_counter()]
         # BatchStack are for a batch whose size is known.
         as_array = None if self._plan is None else reader.as_array
-        for key, sample in self._each(keys, epoch, failures):
+        for key, sample in self._each(keys, epoch, failures, clock):
             if not kept and as_array and would_stow(sample, as_array):
                 rows = BatchStack(len(keys), as_array)
             samples.append(sample if rows is None else rows.stow(sample, len(kept)))
@@ -48,24 +52,24 @@ class SkippingReader:
             # What a bulk read gives need not be what single reads give.
             with contextlib.suppress(Exception):
                 samples = _decoded(reader.dataset.__getitems__(kept))
-        return samples, failures
+        return samples, failures, clock
 
     def _each(
-        self, keys: Sequence[Key], epoch: int, failures: FailedSamples
+        self, keys: Sequence[Key], epoch: int, failures: FailedSamples, clock: list[float]
     ) -> Iterator[tuple[Key, object]]:
-        """The key and the sample of each one that the batch will hold. It fills `failures`."""
+        """The key and the sample of each that the batch will hold. It fills the last two in."""
         for key in keys:
             if (index := index_of(key)) not in failures:
                 try:
                     found = key, _decoded(self._reader.one(key))
                 except Exception as error:
                     failures[index] = PickledError(error), None
-            if index in failures:
-                if self._plan is None:
-                    continue
+            if index in failures and self._plan is not None:
                 found = self._substitute(self._plan, key, keys, epoch, failures)
                 failures[index] = failures[index][0], index_of(found[0])
-            yield found
+            clock.append(perf_counter())
+            if index not in failures or self._plan is not None:
+                yield found
 
     def _substitute(
         self, plan: Plan, key: Key, keys: Sequence[Key], epoch: int, failures: FailedSamples
@@ -121,6 +125,12 @@ class Skipped:
                 f"{type(error).__name__}: {error}"
             )
         return None
+
+
+def with_substitutes(failures: FailedSamples, keys: list[Key]) -> list[Key]:
+    """The keys of the samples that a batch holds."""
+    held = ((key, failures.get(index_of(key), (None, index_of(key)))[1]) for key in keys)
+    return [inner_key(key, index) for key, index in held if index is not None]
 
 
 def without_left_out(failures: FailedSamples, keys: list[Key], values: list[_T]) -> list[_T]:

@@ -18,7 +18,7 @@ allocator: ContextVar[Callable[[int], Array | None] | None] = ContextVar("alloca
 # A field of a sample as an array, or None if it is not one that may be stowed.
 AsArray = Callable[[object], Array | None]
 
-_LARGE_ROW_BYTES = 1 << 15
+LARGE_ROW_BYTES = 1 << 15
 _takers: list[tuple[object, AsArray | None]] = []
 
 
@@ -46,7 +46,7 @@ class BatchStack:
             return {key: self.stow(item, position, (*path, key)) for key, item in sample.items()}
         if (position and path not in self._batches) or (row := self._as_array(sample)) is None:
             return sample
-        if not position and row.nbytes >= _LARGE_ROW_BYTES and row.dtype.kind in NUMERIC_KINDS:
+        if not position and row.nbytes >= LARGE_ROW_BYTES and row.dtype.kind in NUMERIC_KINDS:
             self._batches[path] = empty_batch(row, self._count)
             self._above.update(path[:length] for length in range(len(path)))
         batch = self._batches.get(path)
@@ -72,7 +72,7 @@ def would_stow(sample: Any, as_array: AsArray) -> bool:
     if kind is tuple or kind is list or kind is dict:
         items = sample.values() if kind is dict else sample
         return any(would_stow(item, as_array) for item in items)
-    return (row := as_array(sample)) is not None and row.nbytes >= _LARGE_ROW_BYTES
+    return (row := as_array(sample)) is not None and row.nbytes >= LARGE_ROW_BYTES
 
 
 def take_rows(collate_fn: object, as_array: AsArray | None) -> None:

@@ -8,9 +8,11 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from unisample.loading.batch_info import BatchInfo, current_batch
+from unisample.loading.meter import Meter, SourceOf
 from unisample.loading.seeding import Reseed
 from unisample.loading.skipping import Skipped
-from unisample.loading.tasks import TaskReader, TaskSamples, Watcher
+from unisample.loading.tasks import TaskReader, TaskSamples, Watcher, names_of
+from unisample.plans.mixing.source import Source
 from unisample.sampling.iterator import NoBatch
 from unisample.streams.loop import Answers
 from unisample.streams.sampler import StreamSampler
@@ -29,15 +31,17 @@ _STEPS_A_THREAD = 4
 class StreamTasks:
     """The `Tasks` of a `StreamMix`. Its last batch is known only with an int `until`."""
 
-    is_stream = True
+    is_stream = keeps_turns = True
+    source_of: SourceOf | None = None
 
-    def __init__(self, sampler: StreamSampler, num_workers: int) -> None:
+    def __init__(self, sampler: StreamSampler, sources: Sequence[Source], num_workers: int) -> None:
         self.sampler, self.skipped = sampler, Skipped(0, 0)
+        self.source_names = names_of(sources)
         self._steps_at_once = _STEPS_A_THREAD * num_workers
         self.read: TaskReader = _hand_over if sampler.reads_once else _ReadStep(sampler.worker)
 
     def deliver(
-        self, answers: Answers, watchers: Sequence[Watcher]
+        self, answers: Answers, watchers: Sequence[Watcher], meter: Meter
     ) -> Generator[object, None, None]:
         sampler = self.sampler
         counts: list[int] = []
@@ -47,6 +51,9 @@ class StreamTasks:
             with contextlib.closing(asked) as results:
                 for batch, progress in results:
                     counts[:] = progress.counts if progress else ()
+                    if progress and progress.counts:
+                        meter.add_sources(progress.counts, progress.seconds)
+                        meter.reading += sum(progress.seconds) if sampler.reads_once else 0
                     yield batch, progress
 
         with contextlib.closing(sampler.deliver(answers_noting_counts)) as batches:

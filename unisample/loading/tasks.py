@@ -8,15 +8,20 @@ import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from unisample.checks import Ints
 from unisample.data.views import sizes
 from unisample.errors import InvalidValueError
 from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
+from unisample.loading.collator import Gathered
+from unisample.loading.gathering import Gatherer
+from unisample.loading.meter import Meter, SourceOf
 from unisample.loading.reading import SampleReader
 from unisample.loading.seeding import Reseed
-from unisample.loading.skipping import Skipped, SkippingReader, without_left_out
+from unisample.loading.skipping import Skipped, SkippingReader, with_substitutes, without_left_out
 from unisample.order import hashing
 from unisample.plans.batches import Batches
+from unisample.plans.mix import Mix
+from unisample.plans.mixing.source import Source
+from unisample.plans.plan import Plan
 from unisample.protocols import Key
 from unisample.sampling.base import BaseSampler
 from unisample.sampling.iterator import NoBatch, attempt
@@ -28,27 +33,34 @@ from unisample.streams.loop import Answers
 # Told a batch's indices, and whether it is this rank's last, just before it is delivered. For a
 # stream it is told how many samples each source gave.
 Watcher = Callable[[list[Any], bool], object]
-# A task's samples, if it has any; their sources; and what its sampler wants to hear back.
-TaskSamples = tuple[list[object] | None, list[int] | None, object]
-# A mix's `source_of`.
-SourceOf = Callable[[Any], Ints]
+# A task's samples, if it has any; their sources; and what its `Tasks` want to hear back.
+TaskSamples = tuple[list[object] | Gathered | None, list[int] | None, object]
 # Reads its own kind of task, and sets `current_batch`.
 TaskReader = Callable[[Any, Reseed], TaskSamples]
 
 
 class Tasks(Protocol):
-    """A sampler, as a loader sees it. `read` pickles, and runs in the workers."""
+    """A sampler, as a loader sees it. `read` pickles, and runs in the workers.
+
+    Attributes:
+        source_names: each source of a mix by its name, or else its number.
+        source_of: tells those by a sample's index.
+        keeps_turns: whether it matters which worker gets a task.
+    """
 
     read: TaskReader
     is_stream: bool
     skipped: Skipped
+    source_names: Sequence[str | int]
+    source_of: SourceOf | None
+    keeps_turns: bool
 
     @property
     def sampler(self) -> BaseSampler:
         """What keeps the epoch and the position."""
 
     def deliver(
-        self, answers: Answers, watchers: Sequence[Watcher]
+        self, answers: Answers, watchers: Sequence[Watcher], meter: Meter
     ) -> Generator[object, None, None]:
         """One loop's batches. `answers` gives each task's batch and progress, in order."""
 
@@ -64,23 +76,34 @@ class PlanTask(NamedTuple):
 
 
 class PlanTasks:
-    """The `Tasks` of a plan. `source_of` is a mix's, where the batches' sources are wanted."""
+    """The `Tasks` of a plan. `tells_sources` says whether each batch's sources are wanted."""
 
     is_stream = False
 
     def __init__(
-        self, sampler: Sampler, reader: SampleReader, source_of: SourceOf | None, max_errors: int
+        self,
+        sampler: Sampler,
+        reader: SampleReader,
+        gatherer: Gatherer | None,
+        max_errors: int,
+        *,
+        tells_sources: bool,
     ) -> None:
-        self.sampler, self._source_of, self._max_errors = sampler, source_of, max_errors
+        self.sampler, self._max_errors, self._tells_sources = sampler, max_errors, tells_sources
         self._dataset, self._sizes = reader.dataset, sizes(reader.dataset)
+        self._reads_singly, plan = not reader.in_bulk, sampler.plan
+        self.source_names = names_of(plan.sources if isinstance(plan, Mix) else ())
+        self.source_of: SourceOf | None = plan.source_of if isinstance(plan, Mix) else None
+        self.keeps_turns = _has_blocks(plan)  # each worker has its own blocks open
         self.skipped = Skipped(max_errors, 0)
-        self.read: TaskReader = functools.partial(_read_indices, reader)
+        read: TaskReader = functools.partial(_read_indices, reader)
         if max_errors:
-            skipping = SkippingReader(reader, None if sampler.tail == "exact" else sampler.plan)
-            self.read = functools.partial(_read_skipping, skipping)
+            skipping = SkippingReader(reader, None if sampler.tail == "exact" else plan)
+            read = functools.partial(_read_skipping, skipping)
+        self.read = read if gatherer is None else functools.partial(_gather, gatherer, read)
 
     def deliver(
-        self, answers: Answers, watchers: Sequence[Watcher]
+        self, answers: Answers, watchers: Sequence[Watcher], meter: Meter
     ) -> Generator[object, None, None]:
         def batches(route: Route) -> Generator[object, None, None]:
             self._check_sizes()
@@ -89,16 +112,20 @@ class PlanTasks:
                 skipped = self.skipped = Skipped(self._max_errors, first.epoch)
             sent: collections.deque[tuple[Steps, list[Key]]] = collections.deque()
             with contextlib.closing(answers(self._following(route, sent.append))) as results:
-                for batch, failures in results:
-                    (steps, indices), self.skipped = sent.popleft(), skipped
+                for batch, progress in results:
+                    (steps, keys), self.skipped = sent.popleft(), skipped
+                    failures, clock = progress or (None, None)
+                    meter.add_samples(keys, clock, self._reads_singly)
                     if steps is not route.steps:
                         continue  # it was prefetched before a skip or a change
                     if failures:
-                        indices = without_left_out(failures, indices, indices)
+                        keys = with_substitutes(failures, keys)
                         too_many = attempt(skipped.admit, failures)
-                        batch = too_many or (batch if indices else NoBatch())
-                    for watcher in watchers if type(batch) is not NoBatch else ():
-                        watcher(indices, route.taken + 1 == steps.count)
+                        batch = too_many or (batch if keys else NoBatch())
+                    if type(batch) is not NoBatch:
+                        meter.keys = keys
+                        for watcher in watchers:
+                            watcher(keys, route.taken + 1 == steps.count)
                     yield batch
 
         return self.sampler.deliver_route(batches)
@@ -120,12 +147,12 @@ class PlanTasks:
         in_order = type(plan) is Batches and not plan.shuffle and plan.indices is None
         key = plan.key("workers", epoch) if in_order else plan.key("workers", epoch, plan.size)
         # Beside reading samples the plan's speed is no matter, and smaller chunks hold less.
-        done = 0
+        done, source_of = 0, self.source_of if self._tells_sources else None
         for chunk in steps.chunks(2**13):
             numbers = steps.numbers(done, len(chunk.lengths)).tolist()
             done += len(numbers)
             for number, indices in zip(numbers, chunk.lists(), strict=True):
-                sources = None if self._source_of is None else self._source_of(indices).tolist()
+                sources = None if source_of is None else source_of(indices).tolist()
                 yield PlanTask(indices, epoch, hashing.extend(key, number), in_order, sources)
 
     def _check_sizes(self) -> None:
@@ -138,19 +165,37 @@ class PlanTasks:
                 )
 
 
+def names_of(sources: Sequence[Source]) -> Sequence[str | int]:
+    """For `Tasks.source_names`."""
+    return [source.name or number for number, source in enumerate(sources)]
+
+
+def _has_blocks(plan: Plan) -> bool:
+    inner = [source.plan for source in plan.course.sources] if isinstance(plan, Mix) else []
+    return any(plan._block_orders()) or any(each and _has_blocks(each) for each in inner)
+
+
+def _gather(gatherer: Gatherer, read: TaskReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
+    """Nothing is seeded for a batch that is gathered, since nothing can draw for it."""
+    if (batch := gatherer(task.indices)) is None:
+        return read(task, reseed)
+    return Gathered(batch), task.sources, None
+
+
 def _read_indices(reader: SampleReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
     _begin(task, reseed)
-    return reader(task.indices), task.sources, None
+    samples, clock = reader(task.indices)
+    return samples, task.sources, (None, clock)
 
 
 def _read_skipping(reader: SkippingReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
     _begin(task, reseed)
-    samples, failures = reader(task.indices, task.epoch)
+    samples, failures, clock = reader(task.indices, task.epoch)
     if not failures:
-        return samples, task.sources, None
+        return samples, task.sources, (None, clock)
     is_empty = not without_left_out(failures, task.indices, task.indices)
     sources = task.sources and without_left_out(failures, task.indices, task.sources)
-    return None if is_empty else samples, sources, failures
+    return None if is_empty else samples, sources, (failures, clock)
 
 
 def _begin(task: PlanTask, reseed: Reseed) -> None:

@@ -13,6 +13,7 @@ from unisample.protocols import SavedState, State
 from unisample.sampling.base import BaseSampler, Weights
 
 if TYPE_CHECKING:
+    from unisample.loading.stats import LoaderStats
     from unisample.sampling.sampler import Sampler
 
 
@@ -134,6 +135,15 @@ class Loader(Resumable, ABC):
     @abstractmethod
     def skipped(self) -> list[tuple[int, BaseException]]:
         """The index and the error of each sample that `max_errors` has let fail in this epoch."""
+
+    @property
+    @abstractmethod
+    def indices(self) -> list[int] | None:
+        """Those of the samples in the batch last delivered. None before that, and for a stream."""
+
+    @abstractmethod
+    def stats(self) -> LoaderStats:
+        """Where the time of the running loop has gone, or else that of the latest."""
 
     @abstractmethod
     def close(self) -> None:

@@ -58,6 +58,13 @@ class Mixer:
         sources = tuple(reader.state() for reader in self._readers)
         return MixState(self._epoch, self.taken, self._drawn, self._dropped, sources)
 
+    def seconds_read(self) -> tuple[float, ...]:
+        """How long each source has been read for, since this was last asked."""
+        seconds = tuple(reader.seconds for reader in self._readers)
+        for reader in self._readers:
+            reader.seconds = 0.0
+        return seconds
+
     def begin_loop(self) -> None:
         """Let the sources show what their caller has changed since the last loop."""
         for reader in self._readers:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import copy
 import pickle
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ class SourceReader:
         pass_number: the pass that is being read.
         taken: the items taken in it.
         new_edition: the rules for passes that begin from now on.
+        seconds: the time spent reading, since its owner last reset this.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class SourceReader:
         self._stream, self._part, self._report, self._takes_over = stream, part, report, takes_over
         self._epoch = self.pass_number = self.taken = 0
         self._edition = self.new_edition = Edition.CURRENT
+        self.seconds = 0.0
         self._trace: OrderTrace | None = None
         self._pass: Pass[object] | None = None
         self._passed = 0  # the items that have left `_pass`, which lags behind `taken` after a seek
@@ -113,6 +116,7 @@ class SourceReader:
         current, stream = self._pass, self._stream
         if current is not None and current.ahead and self._passed == self.taken:
             return True
+        began = time.perf_counter()
         try:
             if current is None or self._passed != self.taken:
                 current = self._find_place()
@@ -129,6 +133,7 @@ class SourceReader:
             # A generator that has raised would look as if its pass had ended.
             self._pass = None
             raise
+        self.seconds += time.perf_counter() - began
         return bool(current.ahead)
 
     def is_seen_whole(self) -> bool:

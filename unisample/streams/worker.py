@@ -121,6 +121,7 @@ class Progress(NamedTuple):
         is_idle: whether no other rank had one either.
         key: stands for the batch's place in the run.
         counts: the batch's samples of each source.
+        seconds: how long each source was read for.
     """
 
     state: MixState
@@ -129,6 +130,7 @@ class Progress(NamedTuple):
     is_idle: bool = False
     key: int = 0
     counts: tuple[int, ...] = ()
+    seconds: tuple[float, ...] = ()
 
 
 def first_worker(steps: Steps | None, workers: int, epoch: int) -> int:
@@ -216,7 +218,8 @@ class StreamWorker:
         parts: list[list[object]] = [[] for _ in setup.streams]
         for source, sample in draws:
             parts[source].append(sample)
-        return StreamBatch(parts), Progress(state, reports, key=key, counts=tuple(map(len, parts)))
+        counts, seconds = tuple(map(len, parts)), mixer.seconds_read()
+        return StreamBatch(parts), Progress(state, reports, key=key, counts=counts, seconds=seconds)
 
     def _part(self, world: World, worker: int) -> Part:
         """The part of each source that a worker reads."""

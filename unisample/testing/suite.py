@@ -411,6 +411,13 @@ class _Samples(_Part):
             assert loop(loader) == [[0], [2, 3]]
         assert [(index, type(error)) for index, error in loader.skipped] == [(1, RecordError)]
 
+    @_with_and_without_workers
+    def test_it_tells_the_delivered_indices_and_its_stats(self, num_workers: int) -> None:
+        loader = self.subject.loader(us.Batches(8, 2, shuffle=True), num_workers=num_workers)
+        assert loader.indices is None
+        assert [plain(batch) == loader.indices for batch in loader] == [True] * 4
+        assert (loader.stats().batches, 0 < loader.stats().waiting <= 1) == (4, True)
+
 
 class _Workers(_Part):
     """Worker processes, and the random numbers that datasets draw in them."""

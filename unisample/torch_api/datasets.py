@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from unisample import checks
-from unisample.data.views import Concat, Subset, reads_in_bulk
+from unisample.data.views import Concat
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.loading.structure import NUMERIC_KINDS
-from unisample.protocols import Array
 from unisample.torch_api.error_types import also
 from unisample.torch_api.framework import OnFramework
 
@@ -119,7 +115,8 @@ class TensorDataset(Dataset[tuple[Any, ...]]):
             )
             raise also(IndexError, InvalidTypeError(problem))
         self.tensors = tensors
-        self._arrays()  # which brings Jittor's to the CPU, where forked workers can read them
+        for tensor in tensors:  # this brings Jittor's to the CPU, where forked workers can read it
+            self._framework.rows(tensor)
         lengths = [tensor.shape[0] for tensor in tensors]
         if len(set(lengths)) > 1:
             problem = f"The tensors have {lengths} rows. Pass tensors whose first axes are equal."
@@ -131,34 +128,10 @@ class TensorDataset(Dataset[tuple[Any, ...]]):
     def __getitem__(self, index: Any) -> tuple[Any, ...]:
         return tuple(self._framework.row(tensor, index) for tensor in self.tensors)
 
-    def _arrays(self) -> list[Array] | None:
-        """The tensors' own memory, if all of it can be read as arrays of numbers."""
-        views = map(self._framework.view, self.tensors)
-        arrays = [view for view in views if view is not None and view.dtype.kind in NUMERIC_KINDS]
-        return arrays if len(arrays) == len(self.tensors) else None
-
-
-def has_rows(dataset: Any) -> bool:
-    """Whether it is a `TensorDataset`, or a subset of one, with no code of its own for reading."""
-    getitem = getattr(type(dataset), "__getitem__", None)
-    if getitem is Subset.__getitem__:
-        return has_rows(dataset.dataset) and not reads_in_bulk(dataset)
-    return getitem is TensorDataset.__getitem__ and not reads_in_bulk(dataset)
-
-
-def take_rows(dataset: Any, indices: Sequence[Any]) -> list[Array] | None:
-    """A whole batch in one step, or None if the indices need the slow path or its errors."""
-    if not indices or set(map(type, indices)) != {int}:
-        return None
-    try:
-        if isinstance(dataset, Subset):
-            if not has_rows(dataset.dataset):  # it has been given another since
-                return None
-            return take_rows(dataset.dataset, list(map(dataset._locate, indices)))
-        at, arrays = np.array(indices), dataset._arrays()
-        return None if arrays is None else [array[at] for array in arrays]
-    except IndexError:
-        return None
+    @property
+    def _fields(self) -> list[object]:
+        """What a whole batch is gathered from."""
+        return list(map(self._framework.rows, self.tensors))
 
 
 def is_iterable_dataset(dataset: object) -> bool:

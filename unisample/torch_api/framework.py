@@ -77,9 +77,9 @@ class Framework:
         """The orders that a sampler may have had in an earlier release, if not torch's."""
         return None
 
-    def view(self, tensor: object) -> Array | None:
-        """A tensor's own memory as an array, if the framework's indexing is no quicker."""
-        return tensor if isinstance(tensor, np.ndarray) else None
+    def rows(self, tensor: object) -> object:
+        """A tensor, or an array of its memory if that has the rows which `row` gives."""
+        return tensor
 
     def row(self, tensor: Any, index: object) -> object:
         """A tensor at an index."""

@@ -8,15 +8,14 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 from unisample.errors import warn
-from unisample.loading.collate import collate
 from unisample.loading.collator import ConvertingCollate
+from unisample.loading.gathering import Gatherer
 from unisample.loading.pickled_error import add_note
 from unisample.loading.reading import SampleReader, note_batch
 from unisample.loading.stacking import rows_for
 from unisample.protocols import Collate
 from unisample.sampling.iterator import NoBatch, attempt
 from unisample.sampling.steps import rank_batches
-from unisample.torch_api.datasets import has_rows, take_rows
 from unisample.torch_api.error_types import CollateAsTorch
 from unisample.world import World
 
@@ -28,14 +27,14 @@ class KeyReader:
         self._dataset, self._is_batched = dataset, is_batched
         self._collate_fn = _with_torchs_errors(collate_fn)
         self._reader = SampleReader(dataset, rows_for(collate_fn))
-        self._takes_rows = rows_for(collate_fn) is rows_for(collate) and has_rows(dataset)
+        self._gatherer = Gatherer.of(dataset, collate_fn)
 
     def __call__(self, task: Any) -> Any:
-        if self._takes_rows and (rows := take_rows(self._dataset, task)):
-            return rows
+        if self._gatherer and self._is_batched and (batch := self._gatherer(task)) is not None:
+            return batch
         samples: Any
         if self._is_batched:
-            keys, samples = task, self._reader(task)
+            keys, samples = task, self._reader(task)[0]
         else:
             keys, samples = [task], self._reader.one(task)
         try:

@@ -21,6 +21,9 @@ _MOST_FILES = 64
 _NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _TRUNCATED = int(getattr(socket, "MSG_CTRUNC", 0))
 
+# Its `control` and its `body`.
+Message = tuple[bytearray, bytearray]
+
 
 class Channel:
     """Each message has two parts: `control` for the transport, and `body` for the caller.
@@ -36,7 +39,7 @@ class Channel:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = end
         self.is_open = True
-        self.unsent = bytearray()
+        self.unsent: deque[bytes | memoryview] = deque()
         self.files: deque[int] = deque()
         self._received = bytearray()
         self._chunk = memoryview(bytearray(_CHUNK))
@@ -54,15 +57,23 @@ class Channel:
                 header = header[self._send_files(header, files) :]
             except ConnectionError:
                 self.is_open = False
-        self.unsent += header + control
-        self.unsent += body
+        self.unsent.append(header + control + body)
+        self.flush()
+
+    def send_pieces(self, pieces: Sequence[bytes]) -> None:
+        """`send` for a large body, which is not copied."""
+        self.unsent += [_HEADER.pack(0, sum(map(len, pieces))), *pieces]
         self.flush()
 
     def flush(self) -> None:
         """Write as much of the queue as the socket takes."""
         try:
             while self.unsent:
-                del self.unsent[: self.socket.send(self.unsent, _NO_SIGPIPE)]
+                first = self.unsent[0]
+                if (sent := self.socket.send(first, _NO_SIGPIPE)) < len(first):
+                    self.unsent[0] = memoryview(first)[sent:]
+                else:
+                    self.unsent.popleft()
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -88,7 +99,7 @@ class Channel:
         else:
             self.is_open = False
 
-    def take(self) -> tuple[bytearray, bytearray] | None:
+    def take(self) -> Message | None:
         """The next message, if all of it has been read."""
         received = self._received
         if len(received) < _HEADER.size:

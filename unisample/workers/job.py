@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from unisample import checks
 from unisample.errors import InvalidValueError, WorkerError
+from unisample.sampling.iterator import NoBatch
 
 if TYPE_CHECKING:
     from multiprocessing.context import BaseContext
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_Task_contra = TypeVar("_Task_contra", contravariant=True)
+_Result_co = TypeVar("_Result_co", covariant=True)
 # What `__reduce__` returns.
 Reduced = str | tuple[Any, ...]
 # For a type, what to call in place of its `__reduce__`. Each takes an object of its own type.
@@ -72,6 +76,54 @@ def refuse_unused(values: Mapping[str, object], num_workers: int, threads: bool 
     for name, value in {**values, "threads": threads}.items():
         if name in unused and value != unused[name]:
             raise InvalidValueError(f"{name}={checks.show(value)} is for {way_out}.")
+
+
+class Costs:
+    """What a group's results have cost.
+
+    Attributes:
+        seconds: how long the latest tasks took their workers.
+        largest: the most bytes in a result.
+        handing: the seconds that went into sending and unpacking the one last received.
+    """
+
+    def __init__(self) -> None:
+        self.seconds: deque[float] = deque(maxlen=32)
+        self.largest, self.handing = 0, 0.0
+
+
+class WorkerGroup(Protocol[_Task_contra, _Result_co]):
+    """Running workers, for one loop at a time. Each answers its tasks in the order they came."""
+
+    costs: Costs
+
+    @property
+    def is_running(self) -> bool:
+        """False once stopped, and in any process but the one that started it."""
+
+    def send(self, number: int, task: _Task_contra) -> None:
+        """Give a worker a task. This never waits."""
+
+    def wait_for(self, number: int, seconds: float) -> bool:
+        """Whether a worker's next result has come, or comes in that time, which is to be short."""
+
+    def wait_for_any(self, seconds: float) -> None:
+        """Wait at most so long for news from any worker, and raise if one has died."""
+
+    def receive(self, number: int) -> _Result_co | NoBatch:
+        """A worker's next result, which has come."""
+
+    def unfinished(self) -> list[int]:
+        """For each worker, the tasks of this loop that it has yet to answer."""
+
+    def abandoned(self, number: int) -> int:
+        """The tasks of earlier loops that a worker has yet to get through."""
+
+    def abandon(self) -> None:
+        """Pass over the results of all tasks sent so far."""
+
+    def stop(self, grace: float = GRACE) -> None:
+        """End the workers, and wait up to `grace` seconds for the tasks under way."""
 
 
 def timed_out(number: int, timeout: float) -> WorkerError:

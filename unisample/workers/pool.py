@@ -9,16 +9,14 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
-from typing import Generic, Protocol, TypeVar
+from typing import Generic
 
 from unisample import checks
 from unisample.errors import WorkerError
 from unisample.loading.pickled_error import PickledError
 from unisample.sampling.iterator import NoBatch
-from unisample.workers.job import GRACE, Job, Result, Task, WorkerHooks, WorkerOptions
-
-_Task_contra = TypeVar("_Task_contra", contravariant=True)
-_Result_co = TypeVar("_Result_co", covariant=True)
+from unisample.workers.backlog import Backlog, Leeway
+from unisample.workers.job import Job, Result, Task, WorkerGroup, WorkerHooks, WorkerOptions
 
 LARGEST_BUNDLE = 16
 # A round is one bundle from each worker. Bundles grow only while the loop gets through a round
@@ -26,26 +24,7 @@ LARGEST_BUNDLE = 16
 _ROUND_SECONDS = 0.004
 # And only after this many rounds, since results that lay ready make any loop look quick at first.
 _FIRST_ROUNDS = 32
-
-
-class WorkerGroup(Protocol[_Task_contra, _Result_co]):
-    """Running workers, for one loop at a time. Each answers its tasks in the order they came."""
-
-    @property
-    def is_running(self) -> bool:
-        """False once stopped, and in any process but the one that started it."""
-
-    def send(self, number: int, task: _Task_contra) -> None:
-        """Give a worker a task. This never waits."""
-
-    def receive(self, number: int, timeout: float) -> _Result_co | NoBatch:
-        """A worker's next result. A `timeout` of 0 is none."""
-
-    def abandon(self) -> None:
-        """Pass over the results of all tasks sent so far."""
-
-    def stop(self, grace: float = GRACE) -> None:
-        """End the workers, and wait up to `grace` seconds for the tasks under way."""
+_NO_LEEWAY = Leeway()
 
 
 class WorkerPool(Generic[Task, Result]):
@@ -76,37 +55,43 @@ class WorkerPool(Generic[Task, Result]):
         self._groups: weakref.WeakSet[WorkerGroup[Task, Result]] = weakref.WeakSet()
 
     def map(
-        self, tasks: Iterable[Task], *, seed: Callable[[], int] | None = None, pauses: bool = False
+        self,
+        tasks: Iterable[Task],
+        *,
+        seed: Callable[[], int] | None = None,
+        pauses: bool = False,
+        leeway: Leeway = _NO_LEEWAY,
+        on_result: Callable[[Result | NoBatch, float], None] | None = None,
     ) -> Generator[Result | NoBatch, None, None]:
-        """Give `work(task)` for each task, in order. Task `k` goes to worker `k % num_workers`.
+        """Give `work(task)` for each task, in order.
 
-        At most `prefetch_factor * num_workers` tasks are taken beyond the results given. A loop
-        that starts while another is unfinished gets workers of its own. If this loop starts
-        processes, number `i` seeds `random` and `numpy.random` with `seed() + i`, or afresh.
-        With `pauses`, an empty `NoBatch` comes as soon as the workers have their first tasks.
+        Without `leeway`, task `k` goes to worker `k % num_workers`, and at most `prefetch_factor *
+        num_workers` tasks are taken beyond the results given. A loop that starts while another is
+        unfinished gets workers of its own. If this loop starts processes, number `i` seeds `random`
+        and `numpy.random` with `seed() + i`, or afresh. With `pauses`, an empty `NoBatch` comes as
+        soon as the workers have their first tasks. `on_result` is told each result, and the seconds
+        that it took to hand over.
 
         An `Exception` from `work` is given as a `NoBatch`. A worker that dies, is stuck or can't
         start raises an error, which ends the loop and its workers, persistent ones too.
         """
-        options, count = self.options, self.num_workers
-        backlog = _Backlog(tasks, count)
+        options = self.options
+        backlog = Backlog(tasks, self.num_workers, options, leeway)
         if backlog.is_over:
             return
         group = self._group(seed)
         try:
-            while backlog.sent < options.prefetch_factor * count and not backlog.is_over:
-                backlog.send_next(group)
+            backlog.top_up(group)
             if pauses:
                 yield NoBatch()
-            received = 0
-            while received < backlog.sent:
+            while backlog.owners:
                 if not group.is_running:
                     raise WorkerError("The workers were stopped while this loop ran. Start anew.")
                 # In a list, so that this frame does not keep a batch that the caller has let go.
-                box = [group.receive(received % count, options.timeout)]
-                received += 1
-                if not backlog.is_over:
-                    backlog.send_next(group)
+                box = [group.receive(backlog.wait(group))]
+                backlog.top_up(group)
+                if on_result is not None:
+                    on_result(box[0], group.costs.handing)
                 yield box.pop()
         except GeneratorExit:
             raise
@@ -154,32 +139,6 @@ class WorkerPool(Generic[Task, Result]):
         group = kind(job, self.num_workers, first_seed)
         self._groups.add(group)
         return group
-
-
-class _Backlog(Generic[Task]):
-    """A loop's unsent tasks. An error in making or sending one waits for the results before it."""
-
-    def __init__(self, tasks: Iterable[Task], num_workers: int) -> None:
-        self._tasks, self._num_workers = iter(tasks), num_workers
-        self._first = list(islice(self._tasks, 1))  # since no worker starts without a task
-        self._error: list[Exception] = []
-        self.sent, self.is_over = 0, not self._first
-
-    def send_next(self, group: WorkerGroup[Task, object]) -> None:
-        """Send a task to the worker whose turn it is, or find that there is none left."""
-        try:
-            task = self._first.pop() if self._first else next(self._tasks)
-            group.send(self.sent % self._num_workers, task)
-        except Exception as error:
-            self.is_over, self._tasks = True, iter(())
-            if not isinstance(error, StopIteration):
-                self._error.append(error)
-        else:
-            self.sent += 1
-
-    def raise_if_failed(self) -> None:
-        if self._error:
-            raise self._error.pop()
 
 
 class Bundled(Generic[Task, Result]):

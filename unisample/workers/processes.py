@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import io
 import multiprocessing
 import multiprocessing.util
 import os
@@ -18,6 +17,7 @@ import sys
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
@@ -32,9 +32,10 @@ from unisample.loading.stacking import allocator
 from unisample.order import hashing
 from unisample.sampling.iterator import NoBatch
 from unisample.workers import open_files, signals
-from unisample.workers.channel import Channel
+from unisample.workers.channel import Channel, Message
 from unisample.workers.job import (
     GRACE,
+    Costs,
     CurrentWorker,
     Job,
     Reduced,
@@ -42,12 +43,12 @@ from unisample.workers.job import (
     Task,
     WorkerInfo,
     current_worker,
-    timed_out,
 )
-from unisample.workers.transport import Receiver, Sender, most_segments
+from unisample.workers.transport import Receiver, Sender, cost_of, most_segments
 
 # Seconds: the first wait for one worker alone, and the time between looks for dead ones.
 _BRIEFLY, _CHECK_EVERY = 0.002, 0.25
+_PIECE_BYTES = 1 << 20
 # Unlike epoll, these take no file descriptor for a fork to inherit.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -68,10 +69,12 @@ class _Worker:
         self.owed = 0
         self.unwanted = 0
         self.has_replied = False
+        self.replies: deque[Message] = deque()  # unpacked only in their turn
 
     def close(self) -> None:
         self.channel.close()
         self.receiver.close()
+        self.replies.clear()
 
 
 class _PickledJob(Generic[Task, Result]):
@@ -81,13 +84,20 @@ class _PickledJob(Generic[Task, Result]):
     writes to then would block until the child has read it, and for ever if the child dies first.
     """
 
-    def __init__(self, job: Job[Task, Result]) -> None:
-        self._job = job
-        self.pickled = b""
+    def __init__(self, job: Job[Task, Result], earlier: list[bytes]) -> None:
+        self._job, self._earlier = job, earlier
+        self.pieces: list[bytes] = []
+
+    def write(self, data: bytes | pickle.PickleBuffer) -> None:
+        """For the pickler. What is as in the `earlier` worker's pieces is held only once."""
+        view = pickle.PickleBuffer(data).raw()
+        for start in range(0, len(view), _PIECE_BYTES):
+            piece, at = bytes(view[start : start + _PIECE_BYTES]), len(self.pieces)
+            is_same = self._earlier[at : at + 1] == [piece]
+            self.pieces.append(self._earlier[at] if is_same else piece)
 
     def __reduce__(self) -> Reduced:
-        stream = io.BytesIO()
-        pickler = ForkingPickler(stream)
+        pickler = ForkingPickler(self, 5)  # under which an array is written without a copy
         # A framework's own way comes first: torch's shares a dataset's tensors, and copies none.
         pickler.dispatch_table = {**self._job.hooks.reducers(), **pickler.dispatch_table}
         try:
@@ -97,7 +107,6 @@ class _PickledJob(Generic[Task, Result]):
                 f"The dataset, collate_fn or worker_init_fn can't be pickled: {error}. Define "
                 'them at the top level of a module, or pass multiprocessing_context="fork".'
             ) from error
-        self.pickled = stream.getvalue()
         return _nothing, ()
 
 
@@ -118,6 +127,7 @@ class WorkerProcesses(Generic[Task, Result]):
 
     def __init__(self, job: Job[Task, Result], count: int, seed: int) -> None:
         context = _context(job.options.multiprocessing_context)
+        self.costs, self._checked = Costs(), time.monotonic()
         self._workers: list[_Worker] = []
         self._selector = _Selector()
         self._finalizer = weakref.finalize(self, _stop, self._workers, GRACE)
@@ -127,8 +137,9 @@ class WorkerProcesses(Generic[Task, Result]):
         signals.guard(id(self._workers))
         try:
             with job.hooks.starting(context.get_start_method()):
+                pieces: list[bytes] = []
                 for number in range(count):
-                    self._start(job, number, count, context, seed + number)
+                    pieces = self._start(job, number, count, context, seed + number, pieces)
         except BaseException:
             self.stop(0)
             raise
@@ -144,26 +155,51 @@ class WorkerProcesses(Generic[Task, Result]):
         worker.owed += 1
         worker.channel.send(b"", pickled)
 
-    def receive(self, number: int, timeout: float) -> Result | NoBatch:
+    def wait_for(self, number: int, seconds: float) -> bool:
         for worker in self._workers:
             worker.receiver.give_back()
         worker = self._workers[number]
-        while True:
-            message = worker.channel.take() or self._wait(number, timeout)
-            worker.owed -= 1
-            worker.has_replied = True
-            reply: Result | PickledError | _BrokenWorker = worker.receiver.load(*message)
-            if not worker.unwanted:
-                break
-            worker.unwanted -= 1
+        if worker.replies or not seconds:
+            return bool(worker.replies)
+        # Most waits are short, and are quickest when no other worker's reply interrupts them.
+        worker.channel.fill(min(_BRIEFLY, seconds))
+        self._collect(worker)
+        deadline = time.monotonic() + seconds
+        while not worker.replies and (left := deadline - time.monotonic()) > 0:
+            self.wait_for_any(left)
+        return bool(worker.replies)
+
+    def wait_for_any(self, seconds: float) -> None:
+        # A dead worker's socket stays open if a child of its own has inherited it.
+        is_due = time.monotonic() - self._checked >= _CHECK_EVERY
+        self._checked = time.monotonic() if is_due else self._checked
+        for at, worker in enumerate(self._workers):
+            if not worker.channel.is_open or (is_due and not worker.process.is_alive()):
+                self._report_death(at)
+        self._exchange(seconds)
+
+    def receive(self, number: int) -> Result | NoBatch:
+        worker, began = self._workers[number], time.perf_counter()
+        message = worker.replies.popleft()
+        reply: Result | PickledError | _BrokenWorker = worker.receiver.load(*message)
+        self.costs.handing = cost_of(message).sending + time.perf_counter() - began
         if isinstance(reply, _BrokenWorker):
             self.stop()
             raise reply.cause.error()
         return NoBatch(reply.error()) if isinstance(reply, PickledError) else reply
 
+    def unfinished(self) -> list[int]:
+        self._exchange(0)
+        return [worker.owed - worker.unwanted for worker in self._workers]
+
+    def abandoned(self, number: int) -> int:
+        return self._workers[number].unwanted
+
     def abandon(self) -> None:
         for worker in self._workers:
             worker.unwanted = worker.owed
+            while worker.replies:
+                worker.receiver.discard(worker.replies.popleft()[0])
 
     def stop(self, grace: float = GRACE) -> None:
         if self._finalizer.detach():
@@ -171,9 +207,16 @@ class WorkerProcesses(Generic[Task, Result]):
             _stop(self._workers, grace)
 
     def _start(
-        self, job: Job[Task, Result], number: int, count: int, context: Any, seed: int
-    ) -> None:
-        pickled_job = None if context.get_start_method() == "fork" else _PickledJob(job)
+        self,
+        job: Job[Task, Result],
+        number: int,
+        count: int,
+        context: Any,
+        seed: int,
+        earlier: list[bytes],
+    ) -> list[bytes]:
+        """Start a worker, and give the pieces of its pickled job, for the next one's `earlier`."""
+        pickled_job = None if context.get_start_method() == "fork" else _PickledJob(job, earlier)
         files = [] if pickled_job else open_files.readable_files()
         from_main_thread = threading.current_thread() is threading.main_thread()
         ours, theirs = socket.socketpair()
@@ -189,30 +232,23 @@ class WorkerProcesses(Generic[Task, Result]):
             self._workers.append(worker)  # before the fork, so that the child closes our end
             process.start()
         self._selector.register(ours, selectors.EVENT_READ, worker)
-        if pickled_job:
-            worker.channel.send(b"", pickled_job.pickled)
+        if pickled_job is None:
+            return []
+        worker.channel.send_pieces(pickled_job.pieces)
+        return pickled_job.pieces
 
-    def _wait(self, number: int, timeout: float) -> tuple[bytearray, bytearray]:
-        """A worker's next message. Meanwhile all workers' sockets are kept moving."""
-        channel = self._workers[number].channel
-        # Most waits are short, and are quickest when no other worker's reply interrupts them.
-        channel.fill(min(_BRIEFLY, timeout or _BRIEFLY))
-        if message := channel.take():
-            return message
-        began = checked = time.monotonic()
-        while True:
-            self._exchange(min(_CHECK_EVERY, timeout or _CHECK_EVERY))
-            if message := channel.take():
-                return message
-            now = time.monotonic()
-            # A dead worker's socket stays open if a child of its own has inherited it.
-            is_due = now - checked >= _CHECK_EVERY
-            checked = now if is_due else checked
-            for at, worker in enumerate(self._workers):
-                if not worker.channel.is_open or (is_due and not worker.process.is_alive()):
-                    self._report_death(at)
-            if timeout and now - began >= timeout:
-                raise timed_out(number, timeout)
+    def _collect(self, worker: _Worker) -> None:
+        """Take a worker's whole replies out of its channel."""
+        while message := worker.channel.take():
+            worker.owed, worker.has_replied = worker.owed - 1, True
+            if worker.unwanted:
+                worker.unwanted -= 1
+                worker.receiver.discard(message[0])
+            else:
+                worker.replies.append(message)
+                cost, costs = cost_of(message), self.costs
+                costs.seconds.append(cost.working + cost.sending)
+                costs.largest = max(costs.largest, cost.size)
 
     def _exchange(self, seconds: float) -> None:
         """Wait until any worker's socket is ready, and move what can be moved."""
@@ -222,6 +258,7 @@ class WorkerProcesses(Generic[Task, Result]):
             self._selector.modify(worker.channel.socket, both, worker)
         for key, _ in self._selector.select(seconds):
             key.data.channel.fill(0)
+            self._collect(key.data)
         for worker in writing:
             self._selector.modify(worker.channel.socket, selectors.EVENT_READ, worker)
             worker.channel.flush()
@@ -331,6 +368,7 @@ def _worker_main(
 
 
 def _answer(work: Callable[[Task], object], task: bytearray, sender: Sender) -> None:
+    began = time.perf_counter()
     try:
         box = [work(pickle.loads(task))]
     except Exception as error:
@@ -338,14 +376,14 @@ def _answer(work: Callable[[Task], object], task: bytearray, sender: Sender) -> 
     except BaseException as error:
         box = [_BrokenWorker(PickledError(error))]
     try:
-        sender.send(box)
+        sender.send(box, time.perf_counter() - began)
     except Exception as error:
         problem = UnsendableError(
             f"A worker made a batch that can't be sent to the training process: {error}. "
             "Return only what can be pickled from the dataset and the collate_fn."
         )
         problem.__cause__ = error
-        sender.send([PickledError(problem)])
+        sender.send([PickledError(problem)], 0)
 
 
 def _next_message(channel: Channel) -> bytearray:

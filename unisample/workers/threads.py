@@ -6,20 +6,34 @@ import atexit
 import contextlib
 import copy
 import dataclasses
+import itertools
+import math
 import queue
+import sys
 import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Mapping
 from concurrent import futures
 from concurrent.futures import Future
 from typing import Generic
 
+import numpy as np
+
+from unisample.loading.structure import attributes, is_dataclass
 from unisample.sampling.iterator import NoBatch, attempt
-from unisample.workers.job import GRACE, Job, Result, Task, WorkerInfo, current_worker, timed_out
+from unisample.tensors import tensor_types
+from unisample.workers.job import GRACE, Costs, Job, Result, Task, WorkerInfo, current_worker
 
 # Seconds. A thread that is still inside a framework when the interpreter ends would abort it.
 _AT_EXIT = 30.0
+
+
+class _Answer(Future[Result | NoBatch]):
+    """Where a task's result goes. `is_weighed` says whether `Costs` know of its size."""
+
+    is_weighed = False
 
 
 class WorkerThread(threading.Thread, Generic[Task, Result]):
@@ -27,8 +41,8 @@ class WorkerThread(threading.Thread, Generic[Task, Result]):
 
     def __init__(self, job: Job[Task, Result], info: WorkerInfo) -> None:
         super().__init__(name=f"unisample-{info.id}", daemon=True)
-        self.inbox: queue.SimpleQueue[tuple[Task, Future[Result | NoBatch]] | None]
-        self.inbox = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[tuple[Task, _Answer[Result]] | None] = queue.SimpleQueue()
+        self.seconds: float | None = None  # that its latest task took
         self._job, self._info = job, info
 
     def run(self) -> None:
@@ -40,7 +54,9 @@ class WorkerThread(threading.Thread, Generic[Task, Result]):
                     if not is_prepared:
                         self._prepare()
                         is_prepared = True
-                    future.set_result(attempt(self._job.work, task))
+                    began, box = time.perf_counter(), [attempt(self._job.work, task)]
+                    self.seconds = time.perf_counter() - began
+                    future.set_result(box.pop())
                 except BaseException as error:
                     future.set_exception(error)
             del item, task, future  # or this thread would keep a batch that the loop has let go
@@ -65,7 +81,9 @@ class WorkerThreads(Generic[Task, Result]):
     """A `WorkerGroup`. Not an executor, whose threads would hold up the exit if one were stuck."""
 
     def __init__(self, job: Job[Task, Result], count: int, seed: int) -> None:
-        self._pending: list[deque[Future[Result | NoBatch]]] = [deque() for _ in range(count)]
+        self.costs = Costs()
+        self._pending: list[deque[_Answer[Result]]] = [deque() for _ in range(count)]
+        self._news = threading.Event()
         self._threads: list[WorkerThread[Task, Result]] = []
         self._finalizer = weakref.finalize(self, _stop, self._threads, _AT_EXIT)
         for number in range(count):
@@ -79,20 +97,39 @@ class WorkerThreads(Generic[Task, Result]):
         return self._finalizer.alive and self._threads[0].is_alive()  # a fork takes none along
 
     def send(self, number: int, task: Task) -> None:
-        future: Future[Result | NoBatch] = Future()
+        future, news = _Answer[Result](), self._news
+        future.add_done_callback(lambda _future: news.set())
         self._pending[number].append(future)
         self._threads[number].inbox.put((task, future))
 
-    def receive(self, number: int, timeout: float) -> Result | NoBatch:
-        future = self._pending[number].popleft()
+    def wait_for(self, number: int, seconds: float) -> bool:
         try:
-            error = future.exception(timeout or None)
+            self._pending[number][0].exception(seconds)
         except futures.TimeoutError:
-            raise timed_out(number, timeout) from None
-        if error is not None:
+            return False
+        return True
+
+    def wait_for_any(self, seconds: float) -> None:
+        self._news.wait(seconds)
+        self._news.clear()
+
+    def receive(self, number: int) -> Result | NoBatch:
+        future = self._pending[number].popleft()
+        if (error := future.exception()) is not None:
             self.stop()
             raise error
+        self.costs.seconds.append(self._threads[number].seconds or 0)
         return future.result()
+
+    def unfinished(self) -> list[int]:
+        for future in itertools.chain(*self._pending):
+            if not future.is_weighed and future.done() and future.exception() is None:
+                future.is_weighed = True
+                self.costs.largest = max(self.costs.largest, _bytes_in(future.result()))
+        return [sum(not future.done() for future in pending) for pending in self._pending]
+
+    def abandoned(self, number: int) -> int:
+        return 0  # they are cancelled
 
     def abandon(self) -> None:
         for pending in self._pending:
@@ -105,6 +142,17 @@ class WorkerThreads(Generic[Task, Result]):
             _stop(self._threads, grace)
             if any(thread.is_alive() for thread in self._threads):
                 atexit.register(_stop, self._threads, _AT_EXIT)
+
+
+def _bytes_in(result: object) -> int:
+    """About how much memory a result's arrays, tensors and other objects hold."""
+    if isinstance(result, (np.ndarray, *tensor_types())):
+        return math.prod(result.shape) * getattr(result, "itemsize", 4)  # type: ignore[attr-defined]
+    if isinstance(result, Mapping):
+        return sum(map(_bytes_in, result.values()))
+    if isinstance(result, (list, tuple)):
+        return sum(map(_bytes_in, result))
+    return _bytes_in(attributes(result)) if is_dataclass(result) else sys.getsizeof(result)
 
 
 def _stop(threads: list[WorkerThread[Task, Result]], grace: float) -> None:

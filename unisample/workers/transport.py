@@ -18,17 +18,18 @@ import itertools
 import mmap
 import os
 import pickle
+import struct
 import sys
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unisample.protocols import Array
-from unisample.workers.channel import PASSES_FILES, Channel
+from unisample.workers.channel import PASSES_FILES, Channel, Message
 from unisample.workers.job import Reduced, Reducers
 
 _Extent = tuple[int, int, int]  # segment, offset, size
@@ -44,6 +45,23 @@ _MOST_LOANS = 64
 _MOST_IDLE_RESULTS = 8
 # A worker waits for a segment at most so many seconds a byte, and this share of its life in all.
 _WAIT_A_BYTE, _WAIT_SHARE = 3e-9, 0.03
+# Arrays share a segment, and so keep each other's memory, only within this factor of their sizes.
+_MOST_UNEQUAL = 4
+# A result's `control` begins with its `Cost`.
+_COST = struct.Struct("=ddQ")
+
+
+class Cost(NamedTuple):
+    """The seconds that a worker took to make a result and to send it, and the result's bytes."""
+
+    working: float
+    sending: float
+    size: int
+
+
+def cost_of(message: Message) -> Cost:
+    """That of the result in a message."""
+    return Cost(*_COST.unpack_from(message[0])) if message[0] else Cost(0, 0, 0)
 
 
 def _nameless_file() -> int:
@@ -154,8 +172,9 @@ class Sender:
             self._listen(None)
         return self._tasks.popleft() if self._channel.is_open else None
 
-    def send(self, box: list[object]) -> None:
+    def send(self, box: list[object], working: float) -> None:
         """Send the one result in `box`. Emptying it shows whether the worker kept its arrays."""
+        began = time.perf_counter()
         buffers: list[pickle.PickleBuffer] = []
 
         def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -172,15 +191,17 @@ class Sender:
         body = stream.getvalue()
         self._sent += 1
         if not (buffers or self._segments or self._dropped) and len(body) < 2 * _SMALL_BYTES:
-            self._channel.send(b"", body)
+            self._channel.send(_COST.pack(working, time.perf_counter() - began, len(body)), body)
             return
 
+        size = len(body) + sum(buffer.raw().nbytes for buffer in buffers)
         if len(body) >= 2 * _SMALL_BYTES:  # it would fill the socket, and keep the worker waiting
             buffers.append(pickle.PickleBuffer(body))
             body = b""
         parts = [self._extent_of(buffer) for buffer in buffers]
         buffers.clear()
-        self._send_parts(self._pack([self._unless_kept(part) for part in parts]), body)
+        packed = self._pack([self._unless_kept(part) for part in parts])
+        self._send_parts(_COST.pack(working, time.perf_counter() - began, size), packed, body)
 
     def _extent_of(self, buffer: pickle.PickleBuffer) -> _Extent | Array:
         """Where the bytes lie in shared memory, or else the bytes."""
@@ -201,27 +222,34 @@ class Sender:
         return part
 
     def _pack(self, parts: list[_Extent | Array]) -> list[_Extent | bytearray]:
-        """Copy whatever is not yet in shared memory into one segment."""
-        for part in parts:
+        """Copy whatever is not yet in shared memory there. Parts of like size share a segment."""
+        packed: dict[int, _Extent | bytearray] = {}
+        loose: dict[int, Array] = {}
+        for at, part in enumerate(parts):
             if isinstance(part, tuple):
-                self._segments[part[0]].is_lent = True
-        size = sum(_aligned(part.size) for part in parts if not isinstance(part, tuple))
-        segment = self._reserve(size) if size else None
+                self._segments[part[0]].is_lent, packed[at] = True, part
+            else:
+                loose[at] = part
+        while loose:
+            least = max(part.size for part in loose.values()) // _MOST_UNEQUAL
+            alike = {at: loose.pop(at) for at in list(loose) if loose[at].size >= least}
+            packed.update(zip(alike, self._copy_together(list(alike.values())), strict=True))
+        return [packed[at] for at in range(len(parts))]
+
+    def _copy_together(self, parts: list[Array]) -> list[_Extent | bytearray]:
+        segment = self._reserve(sum(_aligned(part.size) for part in parts))
         if segment is None:
-            return [part if isinstance(part, tuple) else bytearray(part.data) for part in parts]
+            return [bytearray(part.data) for part in parts]
         segment.is_lent = True
         memory, offset = segment.array(), 0
-        packed: list[_Extent | bytearray] = []
+        extents: list[_Extent | bytearray] = []
         for part in parts:
-            if isinstance(part, tuple):
-                packed.append(part)
-            else:
-                memory[offset : offset + part.size] = part
-                packed.append((segment.number, offset, part.size))
-                offset += _aligned(part.size)
-        return packed
+            memory[offset : offset + part.size] = part
+            extents.append((segment.number, offset, part.size))
+            offset += _aligned(part.size)
+        return extents
 
-    def _send_parts(self, parts: list[_Extent | bytearray], body: bytes) -> None:
+    def _send_parts(self, cost: bytes, parts: list[_Extent | bytearray], body: bytes) -> None:
         self._allocated.clear()
         files = {}
         for segment in list(self._segments.values()):
@@ -231,7 +259,7 @@ class Sender:
             elif self._sent - segment.last_used > _MOST_IDLE_RESULTS:
                 self._drop(segment.number)
         sizes = {number: self._segments[number].size for number in files}
-        control = pickle.dumps((parts, sizes, self._dropped), 5)
+        control = cost + pickle.dumps((parts, sizes, self._dropped), 5)
         self._dropped = []
         self._channel.send(control, body, list(files.values()))
         for file in files.values():
@@ -297,17 +325,9 @@ class Receiver:
 
     def load(self, control: bytearray, body: bytearray) -> Any:
         """What a message holds, which is whatever the worker has pickled."""
-        if not control:
+        if len(control) <= _COST.size:
             return pickle.loads(body)
-        parts, new, dropped = pickle.loads(control)
-        for number in dropped:
-            del self._segments[number]
-        for number, size in new.items():
-            file = self._channel.files.popleft()
-            try:
-                self._segments[number] = mmap.mmap(file, size)
-            finally:
-                os.close(file)
+        parts = self._parts(control)
         _loans[:] = [loan for loan in _loans if loan() is not None]
         may_lend = len(_loans) < _MOST_LOANS
         arrays = {n: self._lend(n) for n in {part[0] for part in parts if isinstance(part, tuple)}}
@@ -320,6 +340,12 @@ class Receiver:
             else:
                 buffers.append(part)
         return pickle.loads(body or buffers.pop(), buffers=buffers)
+
+    def discard(self, control: bytearray) -> None:
+        """Pass over a message. Its segments go back to the worker."""
+        if len(control) > _COST.size:
+            for number in {part[0] for part in self._parts(control) if isinstance(part, tuple)}:
+                self._lend(number)
 
     def give_back(self) -> None:
         """Give the worker the segments which nothing here uses any more."""
@@ -335,6 +361,19 @@ class Receiver:
         """Unmap every segment but those of batches that are still in use."""
         self._segments.clear()
         self._lent.clear()
+
+    def _parts(self, control: bytearray) -> list[_Extent | bytearray]:
+        """Where a message's buffers are, once its new segments are mapped."""
+        parts, new, dropped = pickle.loads(control[_COST.size :])
+        for number in dropped:
+            del self._segments[number]
+        for number, size in new.items():
+            file = self._channel.files.popleft()
+            try:
+                self._segments[number] = mmap.mmap(file, size)
+            finally:
+                os.close(file)
+        return list(parts)
 
     def _lend(self, number: int) -> Array:
         array = np.frombuffer(self._segments[number], np.uint8)

@@ -16,7 +16,6 @@ from unisample.data.split import refuse_scripts_seed
 from unisample.loading.collate import collate
 from unisample.loading.collator import Tensors
 from unisample.loading.seeding import unseeded_draw
-from unisample.protocols import Array
 from unisample.torch_api import *  # noqa: F403
 from unisample.world.groups import jittor_group
 
@@ -50,8 +49,8 @@ class _Jittor(torch_api.Framework):
     def released_orders(self, sampler: object, epoch: int) -> Iterator[list[Any]] | None:
         return released_orders(sampler, epoch)
 
-    def view(self, tensor: Any) -> Array | None:
-        return np.asarray(tensor.data) if isinstance(tensor, jt.Var) else super().view(tensor)
+    def rows(self, tensor: Any) -> object:
+        return np.asarray(tensor.data) if isinstance(tensor, jt.Var) else tensor
 
     def row(self, tensor: Any, index: Any) -> object:
         """Jittor has no `Var` without axes, so that is a NumPy scalar, and labels stay flat."""

@@ -171,6 +171,8 @@ class Loader(BaseLoader, PooledLoader):
         epoch_id = self._take_jittors_own(options)
         refuse_unused(options, self.feed.num_workers, self.feed.threads)
         options |= {name: checks.switch(name, options[name]) for name in _SWITCHES & options.keys()}
+        if "prefetch_factor" in options:
+            vars(self)["_limits_prefetch"] = options["prefetch_factor"] is not None
         former = {name: getattr(self, name) for name in WorkerOptions._fields}
         options |= WorkerOptions.among(former | options)._asdict()
 

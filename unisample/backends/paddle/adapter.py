@@ -22,6 +22,7 @@ from unisample.integrations import paddle_model
 from unisample.integrations.read_ahead import BareSampler
 from unisample.loading.collate import collate
 from unisample.loading.feed import Feed
+from unisample.loading.gathering import gather_for, join_as_array
 from unisample.loading.seeding import seed_numpy_as_frameworks_do
 from unisample.loading.stacking import rows_for, take_rows
 from unisample.loading.structure import map_arrays, map_leaves
@@ -165,6 +166,7 @@ def collate_with_lists(samples: Sequence[object]) -> Any:
 
 
 take_rows(collate_with_lists, rows_for(collate))
+gather_for(collate_with_lists, join_as_array)
 
 
 def present_place() -> Place:

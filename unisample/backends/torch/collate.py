@@ -22,6 +22,7 @@ from unisample.loading.collate import (
     stack_alike,
 )
 from unisample.loading.collate import collate as stack_any
+from unisample.loading.gathering import Pieces, gather_for, join_as_array
 from unisample.loading.stacking import StowedRow, take_rows
 from unisample.protocols import Array
 from unisample.tensors import in_one_of
@@ -33,6 +34,7 @@ _Functions = dict[type | tuple[type, ...], Callable[..., object]]
 
 _ARRAYS = {np.ndarray, np.memmap}
 _TAKEN_OVER = (torch.Tensor, *_ARRAYS, tuple, list, dict, int)
+_NUMPYS = {torch.from_numpy(np.empty(0, dtype)).dtype for dtype in DTYPES}
 
 
 def collate(samples: list[Any]) -> object:
@@ -49,16 +51,24 @@ def collate(samples: list[Any]) -> object:
 
 def quicker_functions() -> _Functions:
     """Entries for `default_collate_fn_map`; none if the user's would miss what they take over."""
-    for kind, function in private.collate.default_collate_fn_map.items():
-        is_known = getattr(function, "__module__", None) in (private.collate.__name__, __name__)
-        if not is_known and any(issubclass(k, kind) for k in _TAKEN_OVER):
-            return {}
+    if _user_collates(*_TAKEN_OVER):
+        return {}
     return {
         torch.Tensor: _stack_tensors,
         np.ndarray: _stack_arrays,
         StowedRow: _stack_arrays,
         list: _transpose_lists,
     }
+
+
+def _user_collates(*kinds: type) -> bool:
+    """Whether the user's entries in `default_collate_fn_map` take any of these types."""
+    homes = private.collate.__name__, __name__
+    for kind, function in private.collate.default_collate_fn_map.items():
+        is_users = getattr(function, "__module__", None) not in homes
+        if is_users and any(issubclass(each, kind) for each in kinds):
+            return True
+    return False
 
 
 class _Unknown(ABC):  # noqa: B024
@@ -132,4 +142,24 @@ def _stack_arrays(batch: _Fields, *, collate_fn_map: _Functions | None = None) -
     return (torch.from_numpy if is_tensor else torch.as_tensor)(in_one_of(DTYPES, whole, "torch"))
 
 
+def _join(pieces: Pieces, count: int) -> object:
+    first = pieces[0].field
+    tensors = [piece.field for piece in pieces if type(piece.field) is torch.Tensor]
+    if not tensors:
+        whole = join_as_array(pieces, count)
+        if whole is None or _user_collates(*_TAKEN_OVER, type(first), whole.dtype.type):
+            return None
+        return torch.as_tensor(in_one_of(DTYPES, whole, "torch"))
+    if len(tensors) < len(pieces) or _user_collates(*_TAKEN_OVER):
+        return None
+    if all(t.is_cpu and t.dtype in _NUMPYS and not t.requires_grad for t in tensors):
+        return None if (whole := join_as_array(pieces, count)) is None else torch.from_numpy(whole)
+    if len({(t.dtype, t.device, t.shape[1:]) for t in tensors}) > 1 or first.is_quantized:
+        return None
+    rows = torch.cat([piece.field[piece.rows] for piece in pieces])
+    places = [piece.places for piece in pieces if piece.places is not None]
+    return rows[np.concatenate(places).argsort()] if places else rows
+
+
 take_rows(collate, _as_row)
+gather_for(collate, _join)

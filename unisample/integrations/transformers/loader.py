@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
@@ -80,6 +81,7 @@ class TrainingLoader(Loader):
         self.drawn_by_removed: dict[str | None, int] = {}
         self.epochs: TrainerEpochs | None = None
         self.done_before = 0
+        self._asked_at, self._waited = time.perf_counter(), 0.0
 
     @property
     def source_names(self) -> list[str | None]:
@@ -93,6 +95,13 @@ class TrainingLoader(Loader):
             return False
         finished: int = self.state_dict()["epoch"] + (not self.core.remaining())
         return finished >= math.ceil(self.epochs.wanted)
+
+    def share_waited(self) -> float:
+        """The fraction of the time since this was last asked that loops spent waiting for it."""
+        now, waited = time.perf_counter(), self.feed.waited
+        share = (waited - self._waited) / (now - self._asked_at or 1)
+        self._asked_at, self._waited = now, waited
+        return share
 
     def __len__(self) -> int:
         if self.is_endless:

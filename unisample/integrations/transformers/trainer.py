@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
@@ -107,16 +108,19 @@ class PlanTrainer(Trainer):
             checkpoint.save(self._training_loader(), self.args, output_dir)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        """As the trainer's. Beside the loss it logs `share/NAME`, each source's share so far."""
-        if (
-            isinstance(self.train_plan, (Mix, StreamMix))
-            and {"loss", "learning_rate"} <= logs.keys()
-        ):
+        """As the trainer's. Beside the loss it logs `loader/waiting`, and a mix's `share/NAME`.
+
+        The first is the fraction of the time since the last such log that was spent waiting for
+        batches, on the rank that waited most. The others are each source's share so far.
+        """
+        if {"loss", "learning_rate"} <= logs.keys():
             loader = self._training_loader()
-            names = [name or number for number, name in enumerate(loader.source_names)]
-            drawn = [*checkpoint.drawn_by_all(loader), *loader.drawn_by_removed.values()]
-            for name, count in zip([*names, *loader.drawn_by_removed], drawn, strict=True):
-                logs[f"share/{name}"] = count / (sum(drawn) or 1)
+            logs["loader/waiting"] = max(gather_object([loader.share_waited()]))
+            if loader.mix is not None:
+                names = [name or number for number, name in enumerate(loader.source_names)]
+                drawn = [*checkpoint.drawn_by_all(loader), *loader.drawn_by_removed.values()]
+                for name, count in zip([*names, *loader.drawn_by_removed], drawn, strict=True):
+                    logs[f"share/{name}"] = count / (sum(drawn) or 1)
         super().log(logs, *args, **kwargs)
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -184,6 +188,7 @@ class _KeepInStep(TrainerCallback):
                 "get_train_dataloader to PlanTrainer, and name that first among the base classes."
             )
         loader.drawn[:] = 0
+        loader.share_waited()  # so that it counts from here
         if not loader.is_endless:
             wanted = None if args.max_steps > 0 else args.num_train_epochs
             loader.epochs = TrainerEpochs(len(loader), args.gradient_accumulation_steps, wanted)
