@@ -79,7 +79,7 @@ def in_memory(rounds: int) -> Iterator[Row]:
     values, labels = np.ones((ROWS, WIDTH), np.float32), np.arange(ROWS)
     fields = torch.from_numpy(values), torch.from_numpy(labels)
     data, work = torch.utils.data.TensorDataset(*fields), "a `TensorDataset`"
-    other = torch.utils.data.TensorDataset(*(field.clone() for field in fields))
+    other = torch.utils.data.TensorDataset(*(torch.from_numpy(a.copy()) for a in (values, labels)))
     mix = us.Mix([us.Source(data, 3), us.Source(other, 1)], ROWS_A_BATCH, until=ROWS)
 
     def bare() -> Iterator[Any]:
