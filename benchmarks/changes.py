@@ -18,6 +18,7 @@ from timing import Row, Run, medians
 import unisample as us
 
 SOURCES, BATCH, CHANGES, REPEATS = 30, 64, 10_000, 20
+FEW_SOURCES, MANY_SOURCES = 1_000, 10_000
 WORKERS, STEPS, STEPS_A_CHANGE, WORK_SECONDS = 2, 200, 20, 0.002
 
 
@@ -85,6 +86,20 @@ def loading(state: dict[str, Any], *settings: int) -> Run:
     return lambda: cpu_milliseconds(load)
 
 
+def loading_sources(count: int, added: int) -> Run:
+    """`load_state_dict` alone, of a state of `count` sources, into a mix that has `added` more."""
+    saved = sampler_of(mix(10**6, count))
+    saved.skip(1_000)
+    state, plan = saved.state_dict(), mix(10**6, count + added)
+
+    def run() -> float:
+        sampler, start = sampler_of(plan), time.process_time()
+        sampler.load_state_dict(state)
+        return (time.process_time() - start) * 1e3
+
+    return run
+
+
 class Counted:
     """A dataset that counts the batches that its workers make, each with some work."""
 
@@ -147,6 +162,10 @@ def measure(rounds: int) -> Iterator[Row]:
         yield Row(*names, "ms", changed, same, None)
         names = (f"the worst share error over {many}, 10^{power} samples", "the bound")
         yield Row(*names, "samples", worst, 10, 1)
+    for load, added in (("an unchanged load", 0), ("a changed load", 1)):
+        pair = medians(rounds, *(loading_sources(n, added) for n in (MANY_SOURCES, FEW_SOURCES)))
+        names = (f"{load}, {MANY_SOURCES:,} sources", f"{FEW_SOURCES:,} sources")
+        yield Row(*names, "ms", pair[0], pair[1], 1 / 12)
     names = (f"{STEPS_A_CHANGE} steps and a change, {WORKERS} workers", "no change")
     for figure, unit in (("batches", "batches made"), ("ms", "ms")):
         pair = medians(rounds, with_workers(True, figure), with_workers(False, figure))

@@ -1,3 +1,4 @@
+import tracemalloc
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unisample.order.shares import Shares
+from unisample.order.shares import ONE, CatchingUp, Shares
 from unisample.order.weights import whole_weights
 
 FIBONACCI = [1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377]  # the deepest tree
@@ -78,3 +79,16 @@ def test_the_callers_decimal_context_does_not_matter():
     with localcontext() as context:
         context.prec = 3
         assert whole_weights([3, 5, 11], 1.7) == expected
+
+
+def test_catching_up_holds_no_table_of_all_sources_by_all_draws_handed_over():
+    sources = 2_000
+    shares = CatchingUp([1] * sources, [ONE, -ONE] * (sources // 2))
+    tracemalloc.start()
+    try:
+        counts = shares.count(sources)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert counts == [2, 0] * (sources // 2)
+    assert peak < 1_000 * sources

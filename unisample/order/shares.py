@@ -173,18 +173,16 @@ class CatchingUp:
     def _with(self, leading: Ints, plain: Ints) -> Ints:
         """The counts after `leading` draws of the first part, and these of the plain shares."""
         if plain.any():
-            gives, received = self._handed_over
+            gives, takers = self._handed_over
             given = np.minimum(plain, gives[:, None])
-            plain = plain - given + received[given.sum(axis=0)].T
+            plain = plain - given + _counts_among(takers, given.sum(axis=0), len(plain))
         if leading.any():
-            picks = np.array(self._leading)
-            for source in self._live:
-                plain[source] += np.searchsorted(np.flatnonzero(picks == source), leading)
+            plain += _counts_among(np.array(self._leading, dtype=np.int64), leading, len(plain))
         return plain
 
     @functools.cached_property
     def _handed_over(self) -> tuple[Ints, Ints]:
-        """How many draws each source hands over, and what each has of the first k of all those."""
+        """How many draws each source hands over, and the source that takes each of those."""
         whole, rests = map(list, zip(*(divmod(e, self._unit) for e in self._errors), strict=True))
         for at in sorted(range(len(rests)), key=lambda at: -rests[at])[: -sum(whole)]:
             whole[at] += 1
@@ -195,9 +193,23 @@ class CatchingUp:
             for source, error, n in zip(self._live, self._errors, whole, strict=True)
             for k in range(n)
         )
-        received = np.zeros((len(turns) + 1, len(gives)), dtype=np.int64)
-        received[range(1, len(turns) + 1), [source for _, source in turns]] = 1
-        return gives, received.cumsum(axis=0)
+        return gives, np.array([source for _, source in turns], dtype=np.int64)
+
+
+def _counts_among(picks: Ints, lengths: Ints, sources: int) -> Ints:
+    """How often each source is in `picks[:length]`: a row for each, a column for each length.
+
+    Only these lengths are counted, since a table of all would grow with the sources' square.
+
+    >>> _counts_among(np.array([1, 0, 1]), np.array([3, 1]), 2).tolist()
+    [[1, 0], [2, 1]]
+    """
+    ends, columns = np.unique(lengths, return_inverse=True)
+    first_columns = ends.searchsorted(np.arange(ends[-1]), side="right")
+    cells = picks[: ends[-1]] * len(ends) + first_columns
+    added = np.bincount(cells, minlength=sources * len(ends)).reshape(sources, -1)
+    counts: Ints = added.cumsum(axis=1, dtype=np.int64)[:, columns]
+    return counts
 
 
 def shares_of(weights: Sequence[int], errors: Sequence[int] = ()) -> Shares | CatchingUp:
@@ -222,7 +234,9 @@ class ReservedShares:
         self.weights = tuple(weights)
         self.reserved = [source for source in reserved if weights[source]]
         self._batch_size = batch_size
-        rest = [0 if source in reserved else weight for source, weight in enumerate(weights)]
+        rest = list(weights)
+        for source in reserved:
+            rest[source] = 0
         self._room = batch_size * sum(rest) // sum(weights)
         self._rest = shares_of(rest, errors) if self._room else None
         self._rest_weights = rest

@@ -102,7 +102,7 @@ class Scheduled(Timeline):
     def _errors_in(self, at: int, n: int) -> list[int]:
         phase, n = self.phases[at], n - self.starts[at]
         total = sum(phase.weights)
-        exact = phase.reserved if isinstance(phase, ReservedShares) else []
+        exact = set(phase.reserved if isinstance(phase, ReservedShares) else ())
         own = [
             0 if source in exact else (2 * ONE * n * weight + total) // (2 * total) - ONE * count
             for source, (weight, count) in enumerate(

@@ -189,8 +189,9 @@ class ChangingSampler(Sampler):
     def _merged(self, weights: Weights, old: tuple[float, ...]) -> tuple[float, ...]:
         """The argument of `set_weights` as a weight for each source, checked."""
         if isinstance(weights, Mapping):
+            known = set(self._names)
             for name in weights:
-                if name not in self._names:
+                if name not in known:
                     raise InvalidValueError(
                         f"set_weights got the unknown source {checks.show(name)}. "
                         + suggest(name, self._names)

@@ -268,7 +268,8 @@ def match(saved: Saved, mix: Mix) -> Match:
     own = sources_at(mix, mix.course.origin._replace(samples=now.samples))
     known = {source.name: source for source in saved.sources}
     before = [source for source in saved.sources if source.weight is not None]
-    removed = [s._replace(weight=None) for s in saved.sources if s.name not in _by_name(own)]
+    staying = _by_name(own)
+    removed = [s._replace(weight=None) for s in saved.sources if s.name not in staying]
     has_same_weights = _weights(before) == _weights(own)
     settings = [name for name in plan if saved.plan[name] != plan[name]]
     changes = _source_changes(known, own)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar, cast
@@ -223,7 +224,12 @@ class Sampler(FixedSettings, BaseSampler):
     def _split(self, start: int = 0, stop: int = checks.LARGEST) -> str | None:
         """A digest of what subsets have picked between two indices, if any have."""
         if (start, stop) not in self._splits:
-            picked = list(describe(self._selections, start, stop))
+            # They lie in order, and a mix asks once for each of its sources.
+            first, last = (
+                bisect.bisect_left(self._selections, bound, key=lambda selection: selection.start)
+                for bound in (start, stop)
+            )
+            picked = list(describe(self._selections[first:last], start, stop))
             self._splits[start, stop] = digest_of(picked) if picked else None
         return self._splits[start, stop]
 

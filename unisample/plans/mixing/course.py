@@ -194,11 +194,11 @@ class Course:
     @functools.cached_property
     def passes_per_batch(self) -> float:
         """The most passes over a source's own plan that one batch meets."""
-        rates = [0.0]
+        rates, rest = [0.0], self._rest
         for number, source in enumerate(self.sources):
             if (plan := source.plan) is None or not source.pass_length:
                 continue
-            share = max(weights[number] / sum(weights) for weights in self._rest.schedule.values())
+            share = max(weights[number] / rest.sums[at] for at, weights in rest.schedule.items())
             draws: float = share
             if self.batching.by == "sample":
                 draws = 1 if source.whole else share * self.batching.size

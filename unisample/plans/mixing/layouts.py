@@ -199,8 +199,9 @@ class BySample:
         return self.position_of(samples) * self._unit
 
     def _reserved_shares(self, weights: Sequence[int], errors: Sequence[int]) -> ReservedShares:
+        total = sum(weights)
         for number in self._reserved:
-            self._check_share(self._sources[number], weights[number], sum(weights))
+            self._check_share(self._sources[number], weights[number], total)
         return ReservedShares(weights, self._reserved, self._size, errors)
 
     def _check_share(self, source: ResolvedSource, weight: int, total: int) -> None:
@@ -235,7 +236,7 @@ class ByBatch:
     ) -> None:
         batch_size, run_length, drop_last = batching.size, batching.run_length, batching.drop_last
         self._size, self._run, self._weights = batch_size, run_length, spec.weights
-        limiting = set(spec.limiting)
+        limiting = spec.limiting
         batches = [
             source.pass_length
             if source.whole

@@ -91,7 +91,7 @@ def _block_order(spec: MixSpec, number: int, size: int, batching: Batching) -> B
     if not isinstance(blocks, Blocks):
         return None
     # The share is the first that the source has, and stays: a run can't change inside a pass.
-    parts = (Fraction(w[number], sum(w)) for w in spec.schedule.values() if w[number])
+    parts = (Fraction(w[number], spec.sums[at]) for at, w in spec.schedule.items() if w[number])
     share = batching.size * (next(parts, Fraction(1)) if batching.by == "sample" else Fraction(1))
     ends_epoch = batching.by == "sample" and number in spec.limiting
     return BlockOrder(blocks, size, share, f"Mix {spec.label(number)}", ends_epoch=ends_epoch)

@@ -24,6 +24,7 @@ class MixSpec:
     Attributes:
         weights: whole weights, from the start of a run.
         schedule: whole weights from each point on, with those of point 0 among them.
+        sums: the sum of those at each point.
         until: a rule's name, or a number of samples.
         drawn: the sources that have a positive weight at the start.
         limiting: the sources that may not repeat in an epoch.
@@ -69,9 +70,10 @@ class MixSpec:
 
     def _settle(self) -> None:
         self._points, self.weights = list(self.schedule), self.schedule[0]
+        self.sums = {point: sum(weights) for point, weights in self.schedule.items()}
         self.drawn = [number for number, weight in enumerate(self.weights) if weight]
         limits = {"main": self.mains, "shortest": self.drawn, "each_once": self.drawn}
-        self.limiting = limits.get(str(self.until), [])
+        self.limiting = set(limits.get(str(self.until), []))
         self.carries = [
             isinstance(self.until, int) or (self.until == "main" and not source.main)
             for source in self.sources
