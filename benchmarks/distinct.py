@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
@@ -16,6 +17,7 @@ import unisample as us
 
 BATCH = 64
 SMALL, LARGE = 50_000, 500_000
+SKEWED_SMALL, SKEWED_LARGE = 10_000, 100_000
 
 
 def pairs(size: int) -> datasets.Dataset:
@@ -27,6 +29,12 @@ def pairs(size: int) -> datasets.Dataset:
     positives = [f"passage {n}: {'some words of an answer ' * 8}" for n in numbers]
     for at in range(0, size, 50):
         positives[at] = anchors[random.integers(size)]
+    return datasets.Dataset.from_dict({"anchor": anchors, "positive": positives})
+
+
+def skewed(size: int) -> datasets.Dataset:
+    """Two columns of Zipf's law. One value is in 4 of 10 samples, so most of the work is repair."""
+    anchors, positives = np.random.default_rng(0).zipf(1.3, (2, size))
     return datasets.Dataset.from_dict({"anchor": anchors, "positive": positives})
 
 
@@ -54,3 +62,9 @@ def measure(rounds: int) -> Iterator[Row]:
         yield Row(*names, "CPU ms", *medians(min(rounds, 3), *runs), target)
     names = (f"`Distinct`, an epoch of {LARGE:,}", f"of {SMALL:,}")
     yield from tenfold(names, (large, small), rounds, cpu_milliseconds, "CPU ms")
+    names = (f"`Distinct`, {SKEWED_LARGE:,} in two skewed columns", f"of {SKEWED_SMALL:,}")
+    pair = [functools.partial(epoch, ours, skewed(size)) for size in (SKEWED_LARGE, SKEWED_SMALL)]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The values of keys repeat too often")
+        rows = list(tenfold(names, pair, min(rounds, 3), cpu_milliseconds, "CPU ms"))
+    yield from rows

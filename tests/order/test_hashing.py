@@ -42,3 +42,8 @@ def test_stable_order_is_a_stable_argsort(keys):
 def test_spans_are_ranges(pairs):
     starts, lengths = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
     assert spans(starts, lengths).tolist() == [n for a, b in pairs for n in range(a, a + b)]
+
+
+def test_a_chain_extends_by_zero_again_and_again():
+    chain = hashing.chain(hashing.key(7))
+    assert [next(chain) for _ in range(20)] == [hashing.key(7, *[0] * n) for n in range(1, 21)]

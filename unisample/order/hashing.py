@@ -6,6 +6,7 @@ NumPy's generators may change between its versions; wrapping integer arithmetic 
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,20 @@ def extend(state: int, word: int) -> int:
     state = (state ^ state >> 30) * _FIRST & _MASK
     state = (state ^ state >> 27) * _SECOND & _MASK
     return state ^ state >> 31
+
+
+def chain(state: int) -> Iterator[int]:
+    """`extend(state, 0)`, then `extend` of that and 0, and so on, without a call for each.
+
+    >>> next(chain(key(7))) == key(7, 0)
+    True
+    """
+    while True:
+        state = (state + _STEP) & _MASK
+        state = (state ^ state >> 30) * _FIRST & _MASK
+        state = (state ^ state >> 27) * _SECOND & _MASK
+        state ^= state >> 31
+        yield state
 
 
 def extend_all(state: int | Words, words: Ints) -> Words:

@@ -11,6 +11,7 @@ colouring problem, so with several columns the search may miss one. With one col
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -39,6 +40,9 @@ _MOVES, _MOVES_WITH_SPARES = 256, 16
 # The moves in all: one for each sample, and a few more for each of the first. So a hopeless search
 # takes linear time.
 _MORE_MOVES, _FIRST_SAMPLES = 4, 256
+
+# For one value: each batch that has it, and the sample that holds it there.
+_Holders = dict[int, int]
 
 
 class Distinct(Plan):
@@ -180,6 +184,13 @@ class _SharedValues:
         order = stable_order(values)
         self.values: Ints = values[order]
         self.holders: Ints = np.nonzero(is_shared)[0].astype(np.int64)[order]
+        self._starts = starts_of(np.where(self.counts > 1, self.counts, 0))
+
+    def holders_by_batch(self, value: int, batch_of: Ints) -> _Holders:
+        """Where a shared value stands. Samples without a batch are under `_NONE`."""
+        start = self._starts[value]
+        holders = self.holders[start : start + self.counts[value]]
+        return dict(zip(batch_of[holders].tolist(), holders.tolist(), strict=True))
 
     def cells(self, batch_of: Ints) -> Ints:
         """For each of `values`, a number for the pair of it and its holder's batch."""
@@ -216,8 +227,8 @@ def _assign(shared: _SharedValues, sizes: Ints, key: int) -> Ints | None:
     if len(clashing := _clashing(shared, batch_of)):
         spares = np.flatnonzero(batch_of == _NONE).astype(np.int64)
         spares = spares[_random_order(len(spares), hashing.extend(key, 3))]
-        repair = _Repair(shared.rows, batch_of, sizes, hashing.extend(key, 4))
-        if not repair.fill_gaps(clashing.tolist(), spares.tolist()):
+        repair = _Repair(shared, batch_of, clashing, count, hashing.extend(key, 4))
+        if not repair.fill_gaps(spares.tolist()):
             return None
     batch_of[batch_of == _NONE] = np.arange(count, count + shared.size - kept)
     return batch_of
@@ -282,41 +293,35 @@ def _growing(last: int, batches: int) -> Iterator[int]:
     yield last
 
 
-class _Batch:
-    """A batch's samples, and the one that holds each shared value."""
-
-    def __init__(self, samples: list[int], rows: list[list[int]]) -> None:
-        self.samples = samples
-        self.holder = {
-            v: s for s, row in zip(samples, rows, strict=True) for v in row if v != _NONE
-        }
-
-    def clashes(self, values: list[int]) -> set[int]:
-        return {self.holder[value] for value in values if value in self.holder}
-
-
 class _Repair:
-    """Mends the assignment `batch_of` in place. `rows` are each sample's shared values.
+    """Takes the `clashing` samples out of the assignment `batch_of`, and mends that in place.
 
     A sample without a batch takes a gap that it fits. Failing that it takes another sample's place,
     and that one goes on looking.
+
+    A move asks many batches about the same few values. So holders are kept by value, not by batch:
+    a move then reads a few tables, which for common values stay in the processor's cache.
     """
 
-    def __init__(self, rows: Ints, batch_of: Ints, sizes: Ints, key: int) -> None:
-        self._rows, self._batch_of, self._count, self._key = rows, batch_of, len(sizes), key
-        assigned = int(sizes.sum())
-        self._samples = stable_order(batch_of - _NONE)[len(batch_of) - assigned :]
-        self._bounds = [0, *np.cumsum(sizes).tolist()]
-        self._batches: dict[int, _Batch] = {}
-        self._gaps: deque[int] = deque()
+    def __init__(
+        self, shared: _SharedValues, batch_of: Ints, clashing: Ints, count: int, key: int
+    ) -> None:
+        self._shared, self._batch_of, self._count = shared, batch_of, count
+        self._clashing: list[int] = clashing.tolist()
+        self._gaps: deque[int] = deque(batch_of[clashing].tolist())
+        batch_of[clashing] = _NONE
+        self._by_batch = stable_order(batch_of - _NONE)
+        self._bounds = np.bincount(batch_of - _NONE, minlength=count + 1).cumsum().tolist()
+        self._keys = hashing.chain(key)
         self._moves_left = len(batch_of) + _MORE_MOVES * min(len(batch_of), _FIRST_SAMPLES)
+        # Most repairs touch few batches and values, so each is listed only when it is first met.
+        self._batches: dict[int, list[int]] = {}
+        self._holders: dict[int, _Holders] = {}
 
-    def fill_gaps(self, clashing: list[int], spares: list[int]) -> bool:
-        """Take out the `clashing` samples, and say whether they or `spares` fill the gaps."""
-        self._gaps.extend(self._batch_of[clashing].tolist())
-        self._batch_of[clashing] = _NONE
+    def fill_gaps(self, spares: list[int]) -> bool:
+        """Whether the samples that were taken out, or `spares`, fill the gaps."""
         spares_left = len(spares)
-        for sample in clashing + spares:
+        for sample in self._clashing + spares:
             moves = _MOVES_WITH_SPARES if spares_left else _MOVES + self._count
             spares_left -= not self._settle(sample, moves)
             if not self._gaps or spares_left < 0 or not self._moves_left:
@@ -325,57 +330,79 @@ class _Repair:
 
     def _settle(self, sample: int, moves: int) -> bool:
         """Whether a gap was filled. If not, this sample or another is left without a batch."""
+        tables = self._tables(sample)
         for _ in range(min(moves, self._moves_left)):
             self._moves_left -= 1
-            values = self._values(sample)
-            for _ in range(min(_LOOKS, len(self._gaps))):
-                if not self._batch(self._gaps[0]).clashes(values):
-                    self._add(sample, self._gaps.popleft())
-                    return True
-                self._gaps.rotate(-1)
-            if (other := self._replaceable(values)) is not None:
-                self._add(sample, self._remove(other))
-                sample = other
+            if (gap := self._take_gap(tables)) is not None:
+                self._add(sample, tables, gap)
+                return True
+            if (found := self._replaceable(tables)) is not None:
+                other, number = found
+                others_tables = self._tables(other)
+                self._remove(other, others_tables, number)
+                self._add(sample, tables, number)
+                sample, tables = other, others_tables
         return False
 
-    def _replaceable(self, values: list[int]) -> int | None:
-        """Any sample of a batch without these values, or else the only one there that clashes."""
-        found = None
-        for _ in range(_LOOKS):
-            self._key = hashing.extend(self._key, 0)
-            pick, number = divmod(self._key, self._count)
-            batch = self._batch(number)
-            clashes = batch.clashes(values)
-            if not clashes and batch.samples:
-                return batch.samples[pick % len(batch.samples)]
-            if len(clashes) == 1:
-                found = clashes.pop()
+    def _take_gap(self, tables: list[_Holders]) -> int | None:
+        """The first of the next few gaps that is in none of `tables`. The others go to the back."""
+        gaps = self._gaps
+        for _ in range(min(_LOOKS, len(gaps))):
+            gap = gaps.popleft()
+            for holders in tables:
+                if gap in holders:
+                    gaps.append(gap)
+                    break
+            else:
+                return gap
+        return None
+
+    def _replaceable(self, tables: list[_Holders]) -> tuple[int, int] | None:
+        """Any sample of a batch without these values, or else the only one there that clashes.
+
+        It comes with its batch.
+        """
+        found, count = None, self._count
+        for key in itertools.islice(self._keys, _LOOKS):
+            number, clash = key % count, None
+            for holders in tables:
+                if number in holders:
+                    if clash is not None and clash != holders[number]:
+                        break
+                    clash = holders[number]
+            else:
+                if clash is not None:
+                    found = clash, number
+                elif samples := self._batch(number):
+                    return samples[key // count % len(samples)], number
         return found
 
-    def _add(self, sample: int, number: int) -> None:
-        batch = self._batch(number)
-        batch.samples.append(sample)
-        batch.holder.update(dict.fromkeys(self._values(sample), sample))
+    def _add(self, sample: int, tables: list[_Holders], number: int) -> None:
+        self._batch(number).append(sample)
+        for holders in tables:
+            holders[number] = sample
         self._batch_of[sample] = number
 
-    def _remove(self, sample: int) -> int:
-        """Take a sample out of its batch, and give that one's number."""
-        number = int(self._batch_of[sample])
-        batch = self._batch(number)
-        batch.samples.remove(sample)
-        for value in self._values(sample):
-            del batch.holder[value]
+    def _remove(self, sample: int, tables: list[_Holders], number: int) -> None:
+        self._batch(number).remove(sample)
+        for holders in tables:
+            del holders[number]
         self._batch_of[sample] = _NONE
-        return number
 
-    def _values(self, sample: int) -> list[int]:
-        return [value for value in self._rows[sample].tolist() if value != _NONE]
+    def _tables(self, sample: int) -> list[_Holders]:
+        """The holders of each of a sample's shared values."""
+        tables = []
+        for value in self._shared.rows[sample].tolist():
+            if value != _NONE:
+                if value not in self._holders:
+                    self._holders[value] = self._shared.holders_by_batch(value, self._batch_of)
+                tables.append(self._holders[value])
+        return tables
 
-    def _batch(self, number: int) -> _Batch:
+    def _batch(self, number: int) -> list[int]:
         if number not in self._batches:
-            samples = self._samples[self._bounds[number] : self._bounds[number + 1]]
-            samples = samples[self._batch_of[samples] == number]
-            self._batches[number] = _Batch(samples.tolist(), self._rows[samples].tolist())
+            start, stop = self._bounds[number : number + 2]
+            self._batches[number] = self._by_batch[start:stop].tolist()
         return self._batches[number]
 
 
