@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -31,8 +32,10 @@ class Chunk(NamedTuple):
     def lists(self) -> Iterator[list[Key]]:
         """Each batch as a list of Python integers, or of tuples of them."""
         indices, lengths = self
-        if indices.ndim == 1 and lengths.min() == lengths.max():
-            return map(np.ndarray.tolist, indices.reshape(len(lengths), -1))
+        if indices.ndim == 1 and 0 < lengths.min() == lengths.max():
+            # Making the integers is half of a sampler's work, and `struct` beats `tolist` at it.
+            words = indices.astype(np.int64, order="C", casting="same_kind", copy=False)
+            return map(list, struct.iter_unpack(f"{lengths[0]}q", words.data))
         bounds = itertools.pairwise([0, *np.cumsum(lengths).tolist()])
         if indices.ndim == 1:
             return (indices[start:stop].tolist() for start, stop in bounds)
