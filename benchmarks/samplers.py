@@ -56,10 +56,10 @@ def measure(rounds: int) -> Iterator[Row]:
             ("torch `RandomSampler`", 3, lambda: torchs(RandomSampler(data))),
         ],
         ("`Batches`, one rank of 8", lambda: batches(rank=3, world_size=8)): [
-            ("torch `DistributedSampler`", 10, lambda: torchs(DistributedSampler(data, 8, 3))),
+            ("torch `DistributedSampler`", 12, lambda: torchs(DistributedSampler(data, 8, 3))),
             (
                 "Paddle `DistributedBatchSampler`",
-                40,
+                45,
                 lambda: paddle.io.DistributedBatchSampler(data, BATCH, 8, 3, shuffle=True),
             ),
         ],

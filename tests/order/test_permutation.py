@@ -48,6 +48,15 @@ def test_a_long_call_gives_what_short_ones_do(size, key):
     assert np.array_equal(shuffled(size, key)[some], permute(some, size, key))
 
 
+@pytest.mark.parametrize("size", [17, 1024, 1025, 2**16, 2**16 + 1, 1_281_167, 2**32, 2**32 + 1])
+def test_tables_give_what_arithmetic_does_and_then_serve_short_calls(size):
+    count, key = 10_000 + 32 * math.isqrt(size), hashing.key("tables", size)
+    positions = np.linspace(0, size - 1, count).astype(np.int64)
+    by_arithmetic = permute(positions, size, np.full(count, key, dtype=np.uint64))
+    assert np.array_equal(permute(positions, size, key), by_arithmetic)
+    assert np.array_equal(permute(positions[:3].astype(np.int32), size, key), by_arithmetic[:3])
+
+
 @pytest.mark.parametrize("size", [2, 3, 4, 5])
 def test_all_orders_of_a_tiny_plan_are_equally_likely_over_seeds(size):
     count = math.factorial(size)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import bisect
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -34,6 +36,8 @@ _NETWORKS = (
     _Network(*_NARROW, 3),
     _Network(*_WIDE, 3),
 )
+# The values that pay for a network's tables: for the calls that make them, and for each entry.
+_LEAST_TABULATED, _LOOK_UPS = 8192, 16
 
 
 def permute(positions: Ints, size: int | Ints, key: int | Words) -> Ints:
@@ -48,16 +52,16 @@ def permute(positions: Ints, size: int | Ints, key: int | Words) -> Ints:
     if not len(positions):
         return positions.copy()
     if isinstance(size, int):
-        return _permute_by(_NETWORKS[bisect.bisect_left(_LARGEST, size)], positions, size, keys)
+        return _permute_by(bisect.bisect_left(_LARGEST, size), positions, size, keys)
     first, last = np.searchsorted(_LARGEST, [size.min(), size.max()])
     if first == last:
-        return _permute_by(_NETWORKS[first], positions, size, keys)
+        return _permute_by(int(first), positions, size, keys)
     result = np.empty_like(positions)
     bounds = (0, *_LARGEST, 2**63 - 1)
     for tier in range(first, last + 1):
         at = np.flatnonzero((size > bounds[tier]) & (size <= bounds[tier + 1]))
         if len(at):
-            result[at] = _permute_by(_NETWORKS[tier], positions[at], size[at], _some(keys, at))
+            result[at] = _permute_by(tier, positions[at], size[at], _some(keys, at))
     return result
 
 
@@ -81,28 +85,19 @@ def rotated_offsets(steps: Ints, rank: int | Ints, ranks: int, seed: int, epoch:
     return taken
 
 
-def _permute_by(network: _Network | None, positions: Ints, size: int | Ints, keys: Words) -> Ints:
+def _permute_by(tier: int, positions: Ints, size: int | Ints, keys: Words) -> Ints:
     sizes = np.asarray(size, dtype=np.int64)
-    if network is None:
+    if (network := _NETWORKS[tier]) is None:
         return _swap(positions, sizes, keys)
     # Cycle walking: the network permutes a range that is under sqrt(size) too long, and following
     # a value until it is back inside permutes `range(size)`.
-    count, excess = len(positions), 0
     if not sizes.ndim and not keys.ndim:
-        excess = -int(sizes) % (1 << int(_low_bits(sizes)))
-    if 0 < excess < count // 8:
-        # The few values outside ride along in the same call, which spares a second one.
-        result = _encrypt(network, np.append(positions, sizes + np.arange(excess)), sizes, keys)
-        result, onward = result[:count], result[count:]
-    else:
-        result, onward = _encrypt(network, positions, sizes, keys), None
+        return _cipher_of(tier, int(sizes), int(keys)).walk(positions)
+    result = _Cipher(network, sizes, keys).encrypt(positions)
     outside = np.flatnonzero(result >= sizes)
     while len(outside):
         bounds = _some(sizes, outside)
-        if onward is None:
-            result[outside] = _encrypt(network, result[outside], bounds, _some(keys, outside))
-        else:
-            result[outside] = onward[result[outside] - sizes]
+        result[outside] = _Cipher(network, bounds, _some(keys, outside)).encrypt(result[outside])
         outside = outside[result[outside] >= bounds]
     return result
 
@@ -128,47 +123,145 @@ def _swap(positions: Ints, sizes: Ints, keys: Words) -> Ints:
     return place.astype(np.int64)
 
 
-def _encrypt(network: _Network, values: Ints, sizes: Ints, keys: Words) -> Ints:
-    """A Feistel network on pairs (high, low), where only `low` ranges over a power of two."""
-    word, bits, multipliers, round_pairs = network
-    first, second, half = (np.asarray(n, dtype=word) for n in (*multipliers, bits // 2))
-    largest, shift = np.asarray(sizes - 1), _low_bits(sizes).astype(word)
-    one = np.asarray(1, dtype=word)
-    high_count = np.asarray((largest.astype(word) >> shift) + one)
-    mask, drop = np.asarray((one << shift) - one), np.asarray(half + half - shift)
-    round_key = keys.astype(word)
-    key_step = np.asarray(keys >> np.uint64(32) | np.uint64(1)).astype(word)
+class _Cipher:
+    """A Feistel network on pairs (high, low), where only `low` ranges over a power of two.
 
-    low: Array = values.astype(word)
-    high = low >> shift
-    low &= mask
-    noise, spare = np.empty_like(low), np.empty_like(low)
+    Each round adds to one half a step that it makes of the other.
+    """
 
-    def scramble(source: Array) -> None:
-        np.add(round_key, key_step, out=round_key)
-        np.bitwise_xor(source, round_key, out=noise)
-        np.multiply(noise, first, out=noise)
-        np.right_shift(noise, half, out=spare)
-        np.bitwise_xor(noise, spare, out=noise)
-        np.multiply(noise, second, out=noise)
+    def __init__(self, network: _Network, sizes: Ints, keys: Words) -> None:
+        word, bits, multipliers, self._round_pairs = network
+        self._word, self._keys = word, keys
+        self._first, self._second, self._half, one = (
+            np.asarray(n, dtype=word) for n in (*multipliers, bits // 2, 1)
+        )
+        self._shift = shift = _low_bits(sizes).astype(word)
+        self._high_count = np.asarray((np.asarray(sizes - 1).astype(word) >> shift) + one)
+        self._mask = np.asarray((one << shift) - one)
+        self._drop = np.asarray(self._half + self._half - shift)
 
-    for _ in range(round_pairs):
-        scramble(low)
-        noise >>= half
-        noise *= high_count
-        noise >>= half
-        high += noise
-        # The remainder without a division: where the subtraction wraps around, it loses.
-        np.subtract(high, high_count, out=spare)
-        np.minimum(high, spare, out=high)
-        scramble(high)
-        noise >>= drop
-        low += noise
-        low &= mask
-    high <<= shift
-    high |= low
-    result: Ints = high.astype(np.int64)
-    return result
+    def encrypt(self, values: Ints) -> Ints:
+        """The values after all rounds."""
+        low: Array = values.astype(self._word)
+        high = low >> self._shift
+        low &= self._mask
+        for high_key, low_key in self._round_keys():
+            high += self._high_steps(low, high_key)
+            # The remainder without a division: where the subtraction wraps around, it loses.
+            np.minimum(high, high - self._high_count, out=high)
+            low += self._low_steps(high, low_key)
+            low &= self._mask
+        high <<= self._shift
+        high |= low
+        result: Ints = high.astype(np.int64)
+        return result
+
+    def _round_keys(self) -> Iterator[tuple[Array, Array]]:
+        """For each pair of rounds, the key of the step for `high` and of that for `low`."""
+        key = self._keys.astype(self._word)
+        step = np.asarray(self._keys >> np.uint64(32) | np.uint64(1)).astype(self._word)
+        for _ in range(self._round_pairs):
+            high_key = np.asarray(np.add(key, step))
+            key = np.asarray(np.add(high_key, step))
+            yield high_key, key
+
+    def _high_steps(self, low: Array, key: Array) -> Array:
+        steps = self._noise(low, key)
+        steps >>= self._half
+        steps *= self._high_count
+        steps >>= self._half
+        return steps
+
+    def _low_steps(self, high: Array, key: Array) -> Array:
+        steps = self._noise(high, key)
+        steps >>= self._drop
+        return steps
+
+    def _noise(self, half: Array, key: Array) -> Array:
+        noise: Array = half ^ key
+        noise *= self._first
+        noise ^= noise >> self._half
+        noise *= self._second
+        return noise
+
+
+class _SingleCipher(_Cipher):
+    """The network of one size and key.
+
+    A half has only about sqrt(size) values. So once many values come, the step of each is put in a
+    table, and a round is then one look-up and one addition.
+    """
+
+    def __init__(self, network: _Network, size: int, key: int) -> None:
+        super().__init__(network, np.asarray(size, np.int64), np.asarray(key, np.uint64))
+        self._size, self._excess = size, -size % (1 << int(self._shift))
+        self._tables: _Tables | None = None
+
+    def walk(self, positions: Ints) -> Ints:
+        """Each position encrypted, as often as it takes to come out below the size."""
+        count, size, onward = len(positions), self._size, None
+        if self._tables is None and count > _LEAST_TABULATED + _LOOK_UPS * int(self._high_count):
+            self._tables = self._tabulate()
+        if self._tables is None and 0 < self._excess < count // 8:
+            # The few values outside ride along in the same call, which spares a second one.
+            result = self.encrypt(np.append(positions, size + np.arange(self._excess)))
+            result, onward = result[:count], result[count:]
+        else:
+            result = self.encrypt(positions)
+        outside = np.flatnonzero(result >= size)
+        while len(outside):
+            values = result[outside]
+            result[outside] = self.encrypt(values) if onward is None else onward[values - size]
+            outside = outside[result[outside] >= size]
+        return result
+
+    def encrypt(self, values: Ints) -> Ints:
+        if (tables := self._tables) is None:
+            return super().encrypt(values)
+        values = values.astype(np.int64, copy=False)
+        high, low = values >> int(self._shift), values & int(self._mask)
+        found = np.empty_like(low)
+        # Nothing wraps, but under the default mode `take` fills a copy of `out`.
+        for high_steps, low_steps in tables.steps:
+            high += high_steps.take(low, out=found, mode="wrap")
+            low += low_steps.take(high, out=found, mode="wrap")
+        low &= int(self._mask)
+        low |= tables.high_bits.take(high, out=found, mode="wrap")
+        return low
+
+    def _tabulate(self) -> _Tables:
+        def repeated(table: Array, times: int) -> Ints:
+            return np.concatenate([table.astype(np.int64)] * times)
+
+        lows = np.arange(int(self._mask) + 1, dtype=self._word)
+        highs = np.arange(int(self._high_count), dtype=self._word)
+        # A step is below its half's range, so after n steps a half is below n + 1 times that.
+        steps = [
+            (
+                repeated(self._high_steps(lows, high_key), done + 1),
+                repeated(self._low_steps(highs, low_key), done + 2),
+            )
+            for done, (high_key, low_key) in enumerate(self._round_keys())
+        ]
+        return _Tables(steps, repeated(highs << self._shift, len(steps) + 1))
+
+
+class _Tables(NamedTuple):
+    """Each is laid several times end to end, so that no remainder is taken between rounds.
+
+    Attributes:
+        steps: for each pair of rounds, the steps of `high` by `low`, and those of `low` by `high`.
+        high_bits: the high half, at its place in a value.
+    """
+
+    steps: list[tuple[Ints, Ints]]
+    high_bits: Ints
+
+
+@functools.lru_cache(maxsize=8)
+def _cipher_of(tier: int, size: int, key: int) -> _SingleCipher:
+    """Kept, since an epoch asks one permutation for chunk after chunk, and a mix asks a few."""
+    return _SingleCipher(cast(_Network, _NETWORKS[tier]), size, key)
 
 
 def _some(values: Array, at: Array) -> Array:
