@@ -91,25 +91,30 @@ def _imported(entries: dict[str, EntryPoint]) -> str:
     return names[0] if names else "numpy"
 
 
+def _package(entry: EntryPoint) -> str:
+    """Only for errors, since the name is parsed from the package's metadata at each call."""
+    return entry.dist.name if entry.dist else entry.module
+
+
 def _load(name: str, entry: EntryPoint) -> Backend:
-    package = entry.dist.name if entry.dist else entry.module
     missing = _missing(entry)
     if missing:
         raise MissingDependencyError(
             f'backend="{name}" needs {" and ".join(missing)}, which is not installed. Install it, '
-            f"for example through the extra [{','.join(missing)}] of {package}, or use one of: "
-            f"{', '.join(available_backends())}."
+            f"for example through the extra [{','.join(missing)}] of {_package(entry)}, "
+            f"or use one of: {', '.join(available_backends())}."
         )
     try:
         backend = entry.load()
     except Exception as error:
         raise MissingDependencyError(
             f'backend="{name}" failed to load from {entry.module}: {type(error).__name__}: '
-            f"{error}. Repair or reinstall {package}, or use another backend."
+            f"{error}. Repair or reinstall {_package(entry)}, or use another backend."
         ) from error
     if isinstance(backend, type) or not isinstance(backend, Backend):
         raise MissingDependencyError(
             f'backend="{name}" is {checks.show(backend)}, which does not follow '
-            f"unisample.backends.Backend. Its entry point in {package} must name an instance."
+            f"unisample.backends.Backend. Its entry point in {_package(entry)} must name an "
+            "instance."
         )
     return backend

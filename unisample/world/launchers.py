@@ -50,7 +50,7 @@ def sign_of_others() -> str | None:
 
 def awaits_lightning() -> bool:
     """Whether Lightning has started this process, and will tell it its rank only at `fit`."""
-    is_imported = not {"lightning", "lightning_fabric"}.isdisjoint(sys.modules)
+    is_imported = "lightning" in sys.modules or "lightning_fabric" in sys.modules
     return is_imported and {"LOCAL_RANK", "NODE_RANK", "WORLD_SIZE"} <= os.environ.keys()
 
 
