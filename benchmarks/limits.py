@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import multiprocessing
 import random
 import resource
@@ -39,6 +40,8 @@ def torchs(data: Any, batch_size: int, **options: Any) -> Any:
 def of_spdl(data: Any, batch_size: int, threads: int) -> Iterable[Any]:
     """Its threads read whole batches, which is quicker here than a stage for each sample."""
     from spdl.dataloader import DataLoader
+
+    logging.getLogger("spdl").setLevel(logging.WARNING)
 
     def read(indices: list[int]) -> Any:
         samples, labels = zip(*map(data.__getitem__, indices), strict=True)

@@ -41,7 +41,7 @@ def memory_of(field: Any) -> Array | None:
             return np.from_dlpack(field)
     except (TypeError, RuntimeError, BufferError, AttributeError):  # such as one with a gradient
         return None
-    is_var = framework.startswith("jittor") and str(field.dtype) != "bfloat16"
+    is_var = framework == "jittor" and str(field.dtype) != "bfloat16"
     return np.asarray(field.data) if is_var else None
 
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -98,30 +99,38 @@ class Gatherer:
 
 def join_as_array(pieces: Pieces, count: int) -> Array | None:
     """The `Join` of NumPy's `collate`. None unless the pieces are numbers, and all alike."""
-    sources = list(map(_readable, pieces))
-    first, rows = sources[0]
-    dtype, shape = first.dtype, first.shape[1:]
+    first, rows = _readable(pieces[0])
+    dtype, shape, row_bytes = first.dtype, first.shape[1:], first.nbytes // len(first)
     if dtype.kind not in NUMERIC_KINDS or not dtype.isnative:
         return None
-    if len(pieces) > 1 and any(a.dtype != dtype or a.shape[1:] != shape for a, _ in sources):
-        return None
-    row_bytes = first.nbytes // len(first)
     is_large = row_bytes * count >= LARGE_BATCH_BYTES
+    if pieces[0].places is None and not is_large:
+        return _take(first, rows)
     batch = empty_batch(first[0], count) if is_large else np.empty((count, *shape), dtype)
+    sources = [(first, rows), *map(_readable, pieces[1:])]
     for (array, rows), (_, _, places) in zip(sources, pieces, strict=True):
-        is_dense = array.flags.c_contiguous and array.flags.aligned  # or `take` would copy it whole
-        if is_dense and places is None:
+        if array.dtype != dtype or array.shape[1:] != shape:
+            return None
+        if places is None and _is_dense(array):
             array.take(rows, 0, batch, "clip")  # only to raise does it go through a buffer
         elif row_bytes >= LARGE_ROW_BYTES:  # the copy in between would cost more than this loop
             for place, row in zip(range(count) if places is None else places, rows, strict=True):
                 batch[place] = array[row]
         else:
-            picked = array.take(rows, 0) if is_dense else array[rows]
-            batch[... if places is None else places] = picked
+            batch[... if places is None else places] = _take(array, rows)
     return batch
 
 
 gather_for(collate, join_as_array)
+
+
+def _take(array: Array, rows: Ints) -> Array:
+    return array.take(rows, 0) if _is_dense(array) else np.ascontiguousarray(array[rows])
+
+
+def _is_dense(array: Array) -> bool:
+    """`take` is the quickest way to rows, but would first copy any other array whole."""
+    return (flags := array.flags).c_contiguous and flags.aligned
 
 
 def _readable(piece: Piece) -> tuple[Array, Ints]:
@@ -129,7 +138,7 @@ def _readable(piece: Piece) -> tuple[Array, Ints]:
     field, rows, _ = piece
     if (array := memory_of(field)) is None:  # such as bfloat16, or a tensor on a GPU
         array, rows = tensor_as_array(field[rows]), np.arange(len(rows))
-    if array.ndim == 1 and type(field).__name__ == "Var":  # Jittor has no Var without axes
+    if array.ndim == 1 and type(field).__module__ == "jittor":  # Jittor has no Var without axes
         array = array[:, None]
     return array, rows
 
@@ -210,18 +219,18 @@ def _find_in_parts(concat: Any, rows: Ints, places: Ints | None, last: int) -> _
 def _merged(trees: Sequence[Any]) -> _Tree | None:
     """The fields of several sources as one, if they have the same structure."""
     first = trees[0]
-    if first is None or any(type(tree) is not type(first) for tree in trees):
+    if first is None or len(set(map(type, trees))) > 1:
         return None
     if isinstance(first, tuple):
         return sum(trees, ())
-    keys: Iterable[Any] = list(first) if isinstance(first, Mapping) else range(len(first))
-    is_named = isinstance(first, Mapping)
-    if any(list(tree) != keys if is_named else len(tree) != len(first) for tree in trees):
+    is_named = isinstance(first, dict)
+    if len(set(map(tuple if is_named else len, trees))) > 1:
         return None
-    merged: dict[Any, Any] = {key: _merged([tree[key] for tree in trees]) for key in keys}
-    if None in merged.values():
+    fields = zip(*(map(dict.values, trees) if is_named else trees), strict=True)
+    merged: list[Any] = list(map(_merged, fields))
+    if None in merged:
         return None
-    return merged if is_named else list(merged.values())
+    return dict(zip(first, merged, strict=True)) if is_named else merged
 
 
 def _pick(indices: Any, rows: Ints) -> Ints | None:
@@ -237,10 +246,10 @@ def _pick(indices: Any, rows: Ints) -> Ints | None:
 
 
 def _as_rows(keys: Sequence[Any]) -> Ints | None:
-    """Keys that are all Python's integers, as an array. A bool, for one, means something else."""
-    if set(map(type, keys)) != {int}:
+    """Keys that are integers, as an array. Bools, for one, mean something else to a tensor."""
+    if not keys or type(keys[0]) is not int:
         return None
-    try:
-        return np.fromiter(keys, np.int64, len(keys))
-    except OverflowError:
+    try:  # a bytearray, since frameworks warn of an array that can't be written
+        return np.frombuffer(bytearray(struct.pack(f"{len(keys)}q", *keys)), np.int64)
+    except struct.error:
         return None

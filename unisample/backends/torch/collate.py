@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from abc import ABC
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Number
@@ -63,12 +64,14 @@ def quicker_functions() -> _Functions:
 
 def _user_collates(*kinds: type) -> bool:
     """Whether the user's entries in `default_collate_fn_map` take any of these types."""
+    users = _users_kinds(*private.collate.default_collate_fn_map.items())
+    return bool(users) and any(issubclass(kind, users) for kind in kinds)
+
+
+@functools.lru_cache(4)
+def _users_kinds(*entries: tuple[Any, object]) -> tuple[Any, ...]:
     homes = private.collate.__name__, __name__
-    for kind, function in private.collate.default_collate_fn_map.items():
-        is_users = getattr(function, "__module__", None) not in homes
-        if is_users and any(issubclass(each, kind) for each in kinds):
-            return True
-    return False
+    return tuple(kind for kind, each in entries if getattr(each, "__module__", None) not in homes)
 
 
 class _Unknown(ABC):  # noqa: B024
@@ -144,19 +147,32 @@ def _stack_arrays(batch: _Fields, *, collate_fn_map: _Functions | None = None) -
 
 def _join(pieces: Pieces, count: int) -> object:
     first = pieces[0].field
-    tensors = [piece.field for piece in pieces if type(piece.field) is torch.Tensor]
-    if not tensors:
-        whole = join_as_array(pieces, count)
-        if whole is None or _user_collates(*_TAKEN_OVER, type(first), whole.dtype.type):
-            return None
-        return torch.as_tensor(in_one_of(DTYPES, whole, "torch"))
-    if len(tensors) < len(pieces) or _user_collates(*_TAKEN_OVER):
+    kind = type(first)
+    if any(type(piece.field) is not kind for piece in pieces[1:]):
         return None
-    if all(t.is_cpu and t.dtype in _NUMPYS and not t.requires_grad for t in tensors):
-        return None if (whole := join_as_array(pieces, count)) is None else torch.from_numpy(whole)
-    if len({(t.dtype, t.device, t.shape[1:]) for t in tensors}) > 1 or first.is_quantized:
+    is_tensor = kind is torch.Tensor
+    if is_tensor and not all(_is_numpys(piece.field) for piece in pieces):
+        return None if _user_collates(*_TAKEN_OVER) else _join_tensors(pieces)
+    if (whole := join_as_array(pieces, count)) is None:
         return None
-    rows = torch.cat([piece.field[piece.rows] for piece in pieces])
+    if _user_collates(*_TAKEN_OVER, kind, whole.dtype.type):
+        return None
+    # Only arrays go to torch's default device.
+    return (
+        torch.from_numpy(whole) if is_tensor else torch.as_tensor(in_one_of(DTYPES, whole, "torch"))
+    )
+
+
+def _is_numpys(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype in _NUMPYS and not tensor.requires_grad
+
+
+def _join_tensors(pieces: Pieces) -> torch.Tensor | None:
+    """By torch's own operations, for what NumPy can't hold."""
+    forms = {(field.dtype, field.device, field.shape[1:]) for field, _, _ in pieces}
+    if len(forms) > 1 or pieces[0].field.is_quantized:
+        return None
+    rows = torch.cat([field[rows] for field, rows, _ in pieces])
     places = [piece.places for piece in pieces if piece.places is not None]
     return rows[np.concatenate(places).argsort()] if places else rows
 
