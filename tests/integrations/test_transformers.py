@@ -245,15 +245,19 @@ def test_get_train_sampler_gives_the_right_batches_or_names_the_fix(runs, ranks,
 
 
 def test_the_example_trains_and_resumes(tmp_path):
-    from transformers import ByT5Tokenizer, GPT2Config, GPT2LMHeadModel
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import GPT2Config, GPT2LMHeadModel
 
     from tests.test_examples import run
 
-    ByT5Tokenizer().save_pretrained(tmp_path / "tiny")
     config = GPT2Config(
-        vocab_size=384, n_embd=16, n_layer=1, n_head=2, eos_token_id=1, bos_token_id=1
+        vocab_size=257, n_embd=16, n_layer=1, n_head=2, eos_token_id=0, bos_token_id=0
     )
     GPT2LMHeadModel(config).save_pretrained(tmp_path / "tiny")
+    # A token a byte. A tokenizer that is written in Python would take longer than all the rest.
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([], special_tokens=["<|endoftext|>"], show_progress=False)
+    tokenizer.save_model(str(tmp_path / "tiny"))
     common = ["finetune_on_a_mix.py", "--model", tmp_path / "tiny", "--steps", "12", "--output"]
     unbroken = run(*common, tmp_path / "run").splitlines()[-1]
     shutil.rmtree(tmp_path / "run/checkpoint-12")
