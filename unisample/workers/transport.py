@@ -11,8 +11,6 @@ only after hearing that the last of them has been freed, so a batch that is kept
 from __future__ import annotations
 
 import copyreg
-import ctypes
-import functools
 import io
 import itertools
 import mmap
@@ -29,12 +27,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unisample.protocols import Array
+from unisample.workers import shared_memory
 from unisample.workers.channel import PASSES_FILES, Channel, Message
 from unisample.workers.job import Reduced, Reducers
 
 _Extent = tuple[int, int, int]  # segment, offset, size
 
-_MFD_CLOEXEC = 1
 # Below this, the socket is as quick.
 _SMALL_BYTES = 1 << 15
 _ALIGNMENT = 64
@@ -64,35 +62,6 @@ def cost_of(message: Message) -> Cost:
     return Cost(*_COST.unpack_from(message[0])) if message[0] else Cost(0, 0, 0)
 
 
-def _nameless_file() -> int:
-    """The descriptor of an empty file that lives in memory.
-
-    It asks the C library, since Pythons built for an older one, such as conda-forge's, lack
-    `os.memfd_create` even where the system has it.
-
-    Raises:
-        OSError: if the system gives none.
-    """
-    libc = _libc()
-    file = -1
-    if hasattr(libc, "memfd_create"):  # the size of /dev/shm does not bound these
-        file = libc.memfd_create(b"unisample", _MFD_CLOEXEC)
-    if file < 0 and hasattr(libc, "shm_open"):
-        name = f"/unisample{os.urandom(8).hex()}".encode()  # macOS takes up to 31 characters
-        libc.shm_open.argtypes = ctypes.c_char_p, ctypes.c_int  # there the mode is variadic
-        file = libc.shm_open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        if file >= 0:
-            libc.shm_unlink(name)
-    if file < 0:
-        raise OSError("The system gives no shared memory.")
-    return file
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
-
-
 class _Segment:
     """A worker's view of one piece of shared memory.
 
@@ -105,18 +74,7 @@ class _Segment:
         self.is_lent = False
         self.last_used = 0
         self.held: Callable[[], Array | None] = lambda: None
-        file = _nameless_file()
-        try:
-            # Reserving the pages makes a lack of them an error now, and not a SIGBUS later.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file, 0, size)
-            else:
-                os.ftruncate(file, size)
-            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-            self._memory = mmap.mmap(file, size, flags)
-        except BaseException:
-            os.close(file)
-            raise
+        file, self._memory = shared_memory.create(size)
         self.unsent_file: int | None = file
         self.address = _address(self._memory)
 
