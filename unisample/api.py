@@ -306,7 +306,8 @@ def _plan_tasks(
         )
     collator = loading.collator(dataset, adapter, len(mix.sources) if mix else 0)
     whole = None if sources == "parts" else collator.collate_fn  # what gets all of a batch
-    reader, gatherer = SampleReader(dataset, rows_for(whole)), Gatherer.of(dataset, whole)
+    reader = SampleReader(dataset, rows_for(whole), is_timed=True)
+    gatherer = Gatherer.of(dataset, whole)
     sampler.note_loader(dataset, 1 if loading.threads else loading.num_workers or 1)
     tasks = PlanTasks(sampler, reader, gatherer, loading.max_errors, tells_sources=bool(sources))
     return tasks, collator

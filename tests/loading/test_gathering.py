@@ -87,8 +87,16 @@ def is_gathered(dataset, backend, keys=(1, 0)):
     return gatherer is not None and gatherer(list(keys)) is not None
 
 
+@pytest.fixture
+def imported(backend):
+    """Importing Jittor draws from `random`, which Hypothesis would complain of."""
+    apis(backend)
+    return backend
+
+
 @given(data=st.data())
-def test_it_is_gathered_through_every_view_and_the_batches_are_the_same(backend, data):
+def test_it_is_gathered_through_every_view_and_the_batches_are_the_same(imported, data):
+    backend = imported
     dataset = data.draw(datasets(backend))
     assert is_gathered(dataset, backend)
     assert batches(dataset, backend) == batches(one_by_one(dataset), backend)

@@ -24,16 +24,17 @@ KINDS = {"processes": {"multiprocessing_context": "fork"}, "threads": {"threads"
 
 
 class Late(Made):
-    """Sample 2 is finished only once sample `until` has begun, which takes reading far ahead."""
+    """Sample `late` is finished only once `until` has begun, which takes reading far ahead."""
 
-    def __init__(self, function=int, size=40, until=15):
+    def __init__(self, function=int, size=40, until=15, late=2):
         super().__init__(function, size)
-        self.until, self.gate = until, FORK.Value("b", 0, lock=False)
+        self.until, self.late, self.gate = until, late, FORK.Value("b", 0, lock=False)
 
     def __getitem__(self, index):
-        self.gate.value |= index == self.until
-        deadline = time.monotonic() + 60
-        while index == 2 and not self.gate.value:
+        if index == self.until:
+            self.gate.value = 1
+        deadline = time.monotonic() + 30
+        while index == self.late and not self.gate.value:
             assert time.monotonic() < deadline
             time.sleep(0.002)
         return self.function(index)
@@ -60,6 +61,27 @@ def worker(_index):
 def test_the_other_workers_take_over_and_the_order_stays(backend, kind):
     assert list(firsts(load(Late(large), backend, kind=kind))) == list(range(40))
     assert set(list(firsts(load(Late(worker, until=16), backend, kind=kind)))[7:17]) == {1}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_first_batch_may_be_the_late_one(kind):
+    assert list(firsts(load(Late(late=0), kind=kind))) == list(range(40))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_worker_that_is_slow_to_start_is_not_late(kind):
+    furthest = FORK.Value("i", 0, lock=False)
+
+    def sample(index):
+        furthest.value = max(furthest.value, index)
+        return index
+
+    def start(number):
+        time.sleep(0.2 * (number == 0))
+        furthest.value += 100 * (furthest.value > 3)
+
+    drain(load(Made(sample, 40), kind=kind, worker_init_fn=start))
+    assert furthest.value < 100
 
 
 def test_augmentations_and_states_are_those_without_workers(backend):
@@ -102,7 +124,7 @@ def furthest_read(function, expected, kind, **options):
     def sample(index):
         furthest.value = max(furthest.value, index)
         if index == 2:
-            deadline = time.monotonic() + 60
+            deadline = time.monotonic() + 30
             while furthest.value < expected and time.monotonic() < deadline:
                 time.sleep(0.002)
             time.sleep(0.15)

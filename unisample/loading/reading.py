@@ -21,10 +21,11 @@ class SampleReader:
     """Reads the samples at some keys, through `__getitems__` where the dataset has one.
 
     With `as_array`, large arrays go straight into their batch, and only the collate function
-    that it belongs to can read the result.
+    that it belongs to can read the result. Without `is_timed`, small samples get no `Clock`.
     """
 
-    def __init__(self, dataset: Any, as_array: AsArray | None = None) -> None:
+    def __init__(self, dataset: Any, as_array: AsArray | None, *, is_timed: bool) -> None:
+        self._is_timed = is_timed
         self.dataset, self.in_bulk, self.as_array = dataset, reads_in_bulk(dataset), as_array
 
     def __call__(self, keys: Sequence[Key]) -> tuple[list[object], Clock]:
@@ -81,10 +82,14 @@ class SampleReader:
                 for key in keys[1:]:
                     samples.append(rows.stow(dataset[key], len(samples)))
                     clock.append(perf_counter())
-            else:
+            elif self._is_timed:
                 for key in keys[1:]:
                     samples.append(dataset[key])
                     clock.append(perf_counter())
+            else:
+                for key in keys[1:]:
+                    samples.append(dataset[key])
+                return samples, None
         except Exception as error:
             _note_sample(error, key)
             raise

@@ -26,7 +26,7 @@ class KeyReader:
     def __init__(self, dataset: Any, collate_fn: Collate, is_batched: bool) -> None:
         self._dataset, self._is_batched = dataset, is_batched
         self._collate_fn = _with_torchs_errors(collate_fn)
-        self._reader = SampleReader(dataset, rows_for(collate_fn))
+        self._reader = SampleReader(dataset, rows_for(collate_fn), is_timed=False)
         self._gatherer = Gatherer.of(dataset, collate_fn)
 
     def __call__(self, task: Any) -> Any:

@@ -19,10 +19,10 @@ from unisample.workers.job import Task, WorkerGroup, WorkerOptions, timed_out
 # What may be read ahead beyond `prefetch_factor`: bytes in all, and results for each worker.
 MOST_EXTRA_BYTES, MOST_EXTRA_RESULTS = 256 << 20, 16
 # A result is late once the loop has waited this many times as long as a task usually takes, which
-# on tasks of even cost it never does; and for longer than a busy system may hold a worker up.
-_LATE_FACTOR, _LATE_SECONDS = 2, 0.01
-# Seconds between looks for dead workers.
-_AT_A_TIME = 0.25
+# on tasks of even cost it never does; and as long again as a busy system may hold a worker up.
+_LATE_FACTOR, _LATE_SECONDS = 2, 0.02
+# Seconds: how long a worker may sit idle once results are late, and between looks for dead ones.
+_BRIEFLY, _AT_A_TIME = 0.001, 0.25
 
 
 class Leeway(NamedTuple):
@@ -60,35 +60,36 @@ class Backlog(Generic[Task]):
     def wait(self, group: WorkerGroup[Task, object]) -> int:
         """Wait until the next result has come, and give the number of the worker that has it."""
         number, timeout = self.owners[0], self._timeout
-        if group.wait_for(number, 0 if self._was_late else min(_LATE_SECONDS, timeout or 1)):
+        began, at_first = time.monotonic(), _BRIEFLY if self._was_late else _LATE_SECONDS
+        if group.wait_for(number, min(at_first, timeout or at_first)):
             return self.owners.popleft()
-        began, behind = time.monotonic(), group.abandoned(number)
+        behind = group.behind(number)
         while True:
-            if self._patience(group) <= time.monotonic() - began:
+            if self._patience(group, behind) <= time.monotonic() - began:
                 self._was_late = True
                 self._keep_busy(group, self._most(group))
                 self._lead = max(self._lead, len(self.owners))
             if group.wait_for(number, 0):
                 return self.owners.popleft()
-            if behind != (behind := group.abandoned(number)):  # so it is not stuck
+            if behind != (behind := group.behind(number)):  # so it is not stuck
                 began = time.monotonic()
             waited = time.monotonic() - began
             if timeout and waited >= timeout:
                 raise timed_out(number, timeout)
-            ends = (timeout, self._patience(group), waited + _AT_A_TIME)
+            ends = (timeout, self._patience(group, behind), waited + _AT_A_TIME)
             group.wait_for_any(min(end for end in ends if end > waited) - waited)
 
     def raise_if_failed(self) -> None:
         if self._error:
             raise self._error.pop()
 
-    def _patience(self, group: WorkerGroup[Task, object]) -> float:
-        """The seconds after which a result is late."""
+    def _patience(self, group: WorkerGroup[Task, object], behind: int) -> float:
+        """The seconds after which a result is late, from when its worker has come to it."""
         if self._was_late:
             return 0
-        if not (any(self._leeway) and self._count > 1 and group.costs.seconds):
+        if behind or not (any(self._leeway) and self._count > 1 and group.costs.seconds):
             return float("inf")
-        return _LATE_FACTOR * statistics.median(group.costs.seconds)
+        return _LATE_FACTOR * statistics.median(group.costs.seconds) + _LATE_SECONDS
 
     def _most(self, group: WorkerGroup[Task, object]) -> int:
         """How many results may be under way or waiting, if each is as large as any has been."""

@@ -105,7 +105,7 @@ class WorkerGroup(Protocol[_Task_contra, _Result_co]):
         """Give a worker a task. This never waits."""
 
     def wait_for(self, number: int, seconds: float) -> bool:
-        """Whether a worker's next result has come, or comes in that time, which is to be short."""
+        """Whether a worker's next result has come, after a wait of at most so long for it alone."""
 
     def wait_for_any(self, seconds: float) -> None:
         """Wait at most so long for news from any worker, and raise if one has died."""
@@ -116,8 +116,8 @@ class WorkerGroup(Protocol[_Task_contra, _Result_co]):
     def unfinished(self) -> list[int]:
         """For each worker, the tasks of this loop that it has yet to answer."""
 
-    def abandoned(self, number: int) -> int:
-        """The tasks of earlier loops that a worker has yet to get through."""
+    def behind(self, number: int) -> int:
+        """What a worker must get through before this loop's tasks: its start, and older tasks."""
 
     def abandon(self) -> None:
         """Pass over the results of all tasks sent so far."""

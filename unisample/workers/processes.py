@@ -46,8 +46,8 @@ from unisample.workers.job import (
 )
 from unisample.workers.transport import Receiver, Sender, cost_of, most_segments
 
-# Seconds: the first wait for one worker alone, and the time between looks for dead ones.
-_BRIEFLY, _CHECK_EVERY = 0.002, 0.25
+# Seconds between looks for replies that nobody waits for, and for dead workers.
+_LOOK_EVERY, _CHECK_EVERY = 0.001, 0.25
 _PIECE_BYTES = 1 << 20
 # Unlike epoll, these take no file descriptor for a fork to inherit.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -68,7 +68,7 @@ class _Worker:
         self.receiver = Receiver(self.channel)
         self.owed = 0
         self.unwanted = 0
-        self.has_replied = False
+        self.has_started = self.has_replied = False
         self.replies: deque[Message] = deque()  # unpacked only in their turn
 
     def close(self) -> None:
@@ -127,7 +127,7 @@ class WorkerProcesses(Generic[Task, Result]):
 
     def __init__(self, job: Job[Task, Result], count: int, seed: int) -> None:
         context = _context(job.options.multiprocessing_context)
-        self.costs, self._checked = Costs(), time.monotonic()
+        self.costs, self._checked, self._looked = Costs(), time.monotonic(), 0.0
         self._workers: list[_Worker] = []
         self._selector = _Selector()
         self._finalizer = weakref.finalize(self, _stop, self._workers, GRACE)
@@ -159,14 +159,9 @@ class WorkerProcesses(Generic[Task, Result]):
         for worker in self._workers:
             worker.receiver.give_back()
         worker = self._workers[number]
-        if worker.replies or not seconds:
-            return bool(worker.replies)
-        # Most waits are short, and are quickest when no other worker's reply interrupts them.
-        worker.channel.fill(min(_BRIEFLY, seconds))
-        self._collect(worker)
-        deadline = time.monotonic() + seconds
-        while not worker.replies and (left := deadline - time.monotonic()) > 0:
-            self.wait_for_any(left)
+        if seconds and not worker.replies:
+            worker.channel.fill(min(seconds, 2 * _LOOK_EVERY))  # the others' sockets may be full
+            self._collect(worker)
         return bool(worker.replies)
 
     def wait_for_any(self, seconds: float) -> None:
@@ -189,11 +184,12 @@ class WorkerProcesses(Generic[Task, Result]):
         return NoBatch(reply.error()) if isinstance(reply, PickledError) else reply
 
     def unfinished(self) -> list[int]:
-        self._exchange(0)
+        if time.monotonic() - self._looked >= _LOOK_EVERY:
+            self._exchange(0)
         return [worker.owed - worker.unwanted for worker in self._workers]
 
-    def abandoned(self, number: int) -> int:
-        return self._workers[number].unwanted
+    def behind(self, number: int) -> int:
+        return self._workers[number].unwanted + (not self._workers[number].has_started)
 
     def abandon(self) -> None:
         for worker in self._workers:
@@ -240,6 +236,9 @@ class WorkerProcesses(Generic[Task, Result]):
     def _collect(self, worker: _Worker) -> None:
         """Take a worker's whole replies out of its channel."""
         while message := worker.channel.take():
+            if not worker.has_started:  # which is all that its first message says
+                worker.has_started = True
+                continue
             worker.owed, worker.has_replied = worker.owed - 1, True
             if worker.unwanted:
                 worker.unwanted -= 1
@@ -262,6 +261,7 @@ class WorkerProcesses(Generic[Task, Result]):
         for worker in writing:
             self._selector.modify(worker.channel.socket, selectors.EVENT_READ, worker)
             worker.channel.flush()
+        self._looked = time.monotonic()
 
     def _report_death(self, number: int) -> NoReturn:
         process = self._workers[number].process
@@ -359,10 +359,12 @@ def _worker_main(
     except BaseException as error:
         add_note(error, f"Raised while worker {number} was starting.")
         reply = pickle.dumps(_BrokenWorker(PickledError(error)))
+        channel.send(b"", b"")
         while _next_message(channel):
             channel.send(b"", reply)
         return
     allocator.set(sender.allocate)
+    channel.send(b"", b"")
     while task := sender.next_task():
         _answer(job.work, task, sender)
 

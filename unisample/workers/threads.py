@@ -31,31 +31,29 @@ _AT_EXIT = 30.0
 
 
 class _Answer(Future[Result | NoBatch]):
-    """Where a task's result goes. `is_weighed` says whether `Costs` know of its size."""
+    """Where a task's result goes. The flags say if it has been news, and if its size is known."""
 
-    is_weighed = False
+    is_seen = is_weighed = False
 
 
 class WorkerThread(threading.Thread, Generic[Task, Result]):
     """One worker. Its inbox holds each task with where its result goes, and None to end."""
 
-    def __init__(self, job: Job[Task, Result], info: WorkerInfo) -> None:
+    def __init__(self, job: Job[Task, Result], info: WorkerInfo, costs: Costs) -> None:
         super().__init__(name=f"unisample-{info.id}", daemon=True)
         self.inbox: queue.SimpleQueue[tuple[Task, _Answer[Result]] | None] = queue.SimpleQueue()
-        self.seconds: float | None = None  # that its latest task took
-        self._job, self._info = job, info
+        self._job, self._info, self._costs, self.is_prepared = job, info, costs, False
 
     def run(self) -> None:
-        is_prepared = False
         while item := self.inbox.get():
             task, future = item
             if future.set_running_or_notify_cancel():
                 try:
-                    if not is_prepared:
+                    if not self.is_prepared:
                         self._prepare()
-                        is_prepared = True
+                        self.is_prepared = True
                     began, box = time.perf_counter(), [attempt(self._job.work, task)]
-                    self.seconds = time.perf_counter() - began
+                    self._costs.seconds.append(time.perf_counter() - began)
                     future.set_result(box.pop())
                 except BaseException as error:
                     future.set_exception(error)
@@ -83,12 +81,12 @@ class WorkerThreads(Generic[Task, Result]):
     def __init__(self, job: Job[Task, Result], count: int, seed: int) -> None:
         self.costs = Costs()
         self._pending: list[deque[_Answer[Result]]] = [deque() for _ in range(count)]
-        self._news = threading.Event()
         self._threads: list[WorkerThread[Task, Result]] = []
         self._finalizer = weakref.finalize(self, _stop, self._threads, _AT_EXIT)
         for number in range(count):
             own_job = dataclasses.replace(job, work=copy.copy(job.work))
-            thread = WorkerThread(own_job, WorkerInfo(number, count, seed + number, job.dataset))
+            info = WorkerInfo(number, count, seed + number, job.dataset)
+            thread = WorkerThread(own_job, info, self.costs)
             thread.start()
             self._threads.append(thread)
 
@@ -97,8 +95,7 @@ class WorkerThreads(Generic[Task, Result]):
         return self._finalizer.alive and self._threads[0].is_alive()  # a fork takes none along
 
     def send(self, number: int, task: Task) -> None:
-        future, news = _Answer[Result](), self._news
-        future.add_done_callback(lambda _future: news.set())
+        future: _Answer[Result] = _Answer()
         self._pending[number].append(future)
         self._threads[number].inbox.put((task, future))
 
@@ -110,15 +107,16 @@ class WorkerThreads(Generic[Task, Result]):
         return True
 
     def wait_for_any(self, seconds: float) -> None:
-        self._news.wait(seconds)
-        self._news.clear()
+        unseen = [future for future in itertools.chain(*self._pending) if not future.is_seen]
+        done = futures.wait(unseen, seconds, futures.FIRST_COMPLETED).done
+        for future in unseen:
+            future.is_seen = future in done
 
     def receive(self, number: int) -> Result | NoBatch:
         future = self._pending[number].popleft()
         if (error := future.exception()) is not None:
             self.stop()
             raise error
-        self.costs.seconds.append(self._threads[number].seconds or 0)
         return future.result()
 
     def unfinished(self) -> list[int]:
@@ -128,8 +126,8 @@ class WorkerThreads(Generic[Task, Result]):
                 self.costs.largest = max(self.costs.largest, _bytes_in(future.result()))
         return [sum(not future.done() for future in pending) for pending in self._pending]
 
-    def abandoned(self, number: int) -> int:
-        return 0  # they are cancelled
+    def behind(self, number: int) -> int:
+        return int(not self._threads[number].is_prepared)  # older tasks are cancelled
 
     def abandon(self) -> None:
         for pending in self._pending:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from unisample.backends.torch import private
-from unisample.backends.torch.tensors import DTYPES, from_array, is_plain
+from unisample.backends.torch.tensors import DTYPES, NUMPYS, from_array, is_plain
 from unisample.loading.collate import (
     LARGE_BATCH_BYTES,
     collate_dataclasses,
@@ -35,7 +35,6 @@ _Functions = dict[type | tuple[type, ...], Callable[..., object]]
 
 _ARRAYS = {np.ndarray, np.memmap}
 _TAKEN_OVER = (torch.Tensor, *_ARRAYS, tuple, list, dict, int)
-_NUMPYS = {torch.from_numpy(np.empty(0, dtype)).dtype for dtype in DTYPES}
 
 
 def collate(samples: list[Any]) -> object:
@@ -59,6 +58,7 @@ def quicker_functions() -> _Functions:
         np.ndarray: _stack_arrays,
         StowedRow: _stack_arrays,
         list: _transpose_lists,
+        int: _stack_integers,
     }
 
 
@@ -120,6 +120,14 @@ def _stack_tensors(batch: _Fields, *, collate_fn_map: _Functions | None = None) 
     return torch.stack(list(batch))  # in a worker torch's own would take shared memory of its own
 
 
+def _stack_integers(batch: _Fields, *, collate_fn_map: _Functions) -> object:
+    """Labels, in a third of the time that torch takes to find their dtype."""
+    if set(map(type, batch)) == {int}:
+        with contextlib.suppress(OverflowError):
+            return torch.as_tensor(np.fromiter(batch, np.int64, len(batch)))
+    return private.collate.collate_int_fn(batch, collate_fn_map=collate_fn_map)
+
+
 def _transpose_lists(batch: _Fields, *, collate_fn_map: _Functions) -> object:
     """Rows of token ids become one tensor for each place, which torch makes number by number."""
     if type(first := batch[0]) is list and len(first) > 8 and set(map(type, first)) == {int}:
@@ -164,7 +172,7 @@ def _join(pieces: Pieces, count: int) -> object:
 
 
 def _is_numpys(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype in _NUMPYS and not tensor.requires_grad
+    return tensor.is_cpu and tensor.dtype in NUMPYS and not tensor.requires_grad
 
 
 def _join_tensors(pieces: Pieces) -> torch.Tensor | None:

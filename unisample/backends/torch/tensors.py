@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,8 @@ from unisample.tensors import COMMON_DTYPES, in_one_of
 from unisample.workers.job import Reduced
 
 DTYPES = COMMON_DTYPES | {np.dtype(f"uint{n}") for n in (16, 32, 64) if hasattr(torch, f"uint{n}")}
+# The same, as torch names them.
+NUMPYS = {torch.from_numpy(np.empty(0, dtype)).dtype for dtype in DTYPES}
 
 
 def from_array(array: Array) -> torch.Tensor:
@@ -31,6 +34,11 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     """Pickle a tensor as the bytes that it spans, which the transport need not copy."""
     if tensor.requires_grad and not tensor.is_leaf:
         raise RuntimeError("a tensor in it is part of a gradient graph, so detach() it")
+    if tensor.dtype in NUMPYS and is_plain(tensor) and tensor.is_contiguous() and not vars(tensor):
+        with contextlib.suppress(RuntimeError):  # it has a gradient, or is a conjugate view
+            # The usual batch, in a third of the time. An empty array has lost its strides.
+            if (array := tensor.numpy()).size:
+                return torch.from_numpy, (array,)
     if not is_plain(tensor) or tensor.is_quantized:
         reduced: Reduced = tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
         return reduced
