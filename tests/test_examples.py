@@ -57,6 +57,12 @@ def test_pretraining_on_two_ranks_opens_each_row_group_about_once(tmp_path):
     assert last < first - 0.3
 
 
+def test_a_spikes_documents_are_found_and_the_run_goes_on_without_them():
+    output = run("exclude_a_spike.py")
+    assert output.count("Restarting") == 2
+    assert re.search(r"Finished at step \d+ with loss 0\.0\d, without \[321, 1456\]", output)
+
+
 def test_the_token_budget_holds_and_saves_padding():
     output = run("token_budget.py", "--max-tokens", "900")
     assert int(re.search(r"largest batch: (\d+) ", output)[1]) <= 900

@@ -39,9 +39,12 @@ _HOMES = {
     "UnisampleError": "errors",
     "UnisampleWarning": "errors",
     "Weighted": "plans.weighted",
+    "Windows": "data.windows",
     "available_backends": "backends.discovery",
     "batch_info": "loading.batch_info",
     "batch_sampler": "api",
+    "collate_flat": "collators",
+    "collate_masked": "collators",
     "compare": "recordings.comparison",
     "inspect": "reports.inspection",
     "load_plan": "files.plan",
@@ -54,10 +57,13 @@ if TYPE_CHECKING:
     from unisample.api import batch_sampler as batch_sampler
     from unisample.api import loader as loader
     from unisample.backends.discovery import available_backends as available_backends
+    from unisample.collators import collate_flat as collate_flat
+    from unisample.collators import collate_masked as collate_masked
     from unisample.data.packed import Packed as Packed
     from unisample.data.split import split_dataset as split_dataset
     from unisample.data.views import Concat as Concat
     from unisample.data.views import Subset as Subset
+    from unisample.data.windows import Windows as Windows
     from unisample.errors import StateError as StateError
     from unisample.errors import UnisampleError as UnisampleError
     from unisample.errors import UnisampleWarning as UnisampleWarning

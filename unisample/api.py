@@ -10,6 +10,7 @@ from unisample import checks
 from unisample.backends.discovery import load_backend, lookup_of
 from unisample.backends.frameworks import seed_frameworks
 from unisample.backends.protocol import Backend
+from unisample.data.left_out import Excluded
 from unisample.errors import InvalidTypeError, InvalidValueError, suggest
 from unisample.loading.collator import Collator, Sources
 from unisample.loading.feed import Feed
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
         sources: Sources | None
         seed_workers: bool
         max_errors: int
+        exclude: Iterable[int] | None
         batch_size: int
         drop_last: bool
 
@@ -163,6 +165,7 @@ def loader(
     sources: Sources | None = None,
     seed_workers: bool = True,
     max_errors: int = 0,
+    exclude: Iterable[int] | None = None,
     rotate: bool = False,
     allow_changes: bool = False,
     batch_size: int | None = None,
@@ -194,6 +197,8 @@ def loader(
             caller's states are put back.
         max_errors: how many samples may fail in an epoch on this rank. Each is replaced by another
             of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`.
+        exclude: indices of `dataset` that are never read. Each is replaced or left out as one that
+            fails is, and all others stay where they were. So it may be added at a restart.
         rotate: as for `batch_sampler`.
         allow_changes: as for `batch_sampler`.
         batch_size: only with a sampler of single indices, the samples in a batch.
@@ -214,7 +219,7 @@ def loader(
         checks.choice("sources", sources, get_args(Sources))
     options = _sampler_options(adapter, rank, world_size, group, tail, rotate, allow_changes)
     options = options._replace(batch_size=batch_size, drop_last=drop_last)
-    loading = _Loading(num_workers, threads, collate_fn, sources, max_errors)
+    loading = _Loading(num_workers, threads, collate_fn, sources, max_errors, exclude)
 
     # The one place that tells a stream from a plan. All that follows asks their `Tasks`.
     drawn = dataset if plan is None and isinstance(dataset, StreamMix) else plan
@@ -259,6 +264,7 @@ class _Loading(NamedTuple):
     collate_fn: Collate | None
     sources: Sources | None
     max_errors: int
+    exclude: Iterable[int] | None
 
     def collator(self, dataset: object, adapter: Backend, source_count: int) -> Collator:
         tensors = getattr(adapter, "tensors", None)
@@ -309,7 +315,10 @@ def _plan_tasks(
     reader = SampleReader(dataset, rows_for(whole), is_timed=True)
     gatherer = Gatherer.of(dataset, whole)
     sampler.note_loader(dataset, 1 if loading.threads else loading.num_workers or 1)
-    tasks = PlanTasks(sampler, reader, gatherer, loading.max_errors, tells_sources=bool(sources))
+    excluded, limit = Excluded.of(loading.exclude, size), loading.max_errors
+    tasks = PlanTasks(
+        sampler, reader, gatherer, limit, excluded=excluded, tells_sources=bool(sources)
+    )
     return tasks, collator
 
 
@@ -324,6 +333,11 @@ def _stream_tasks(
             f"max_errors={loading.max_errors} can't work with a StreamMix: it replaces a sample by "
             "its index, and in a stream an exception ends the iterator that raises it. Catch it "
             "inside the source and go on to the next item, and leave max_errors out."
+        )
+    if loading.exclude is not None:
+        raise InvalidValueError(
+            "exclude names samples by their indices, and a StreamMix has none. Filter them out "
+            "inside the source, and leave exclude out."
         )
     if options.allow_changes:
         raise InvalidValueError("allow_changes=True needs a Mix, not a StreamMix. Leave it out.")

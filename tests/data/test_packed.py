@@ -77,6 +77,13 @@ def test_fields():
     assert labels.tolist() == [5, 6]
 
 
+def test_labels_come_from_the_tokens_where_a_sample_has_none():
+    data = [{"input_ids": [5, 6]}, {"input_ids": [7, 8], "labels": [7, -100]}, [9, 9]]
+    row = us.Packed(data, [2] * 3, 7, labels=True)[0]
+    pairs = set(zip(row["input_ids"].tolist(), row["labels"].tolist(), strict=True))
+    assert pairs == {(5, -100), (6, 6), (7, -100), (8, -100), (9, -100), (9, 9), (0, -100)}
+
+
 def test_blocks_may_be_empty_or_absent():
     assert packed(blocks=np.array([0, 4, 0, 8]), split=True).blocks == (0, 2, 0, 4)
     assert packed().blocks is None

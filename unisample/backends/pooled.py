@@ -24,7 +24,7 @@ _FIXED = (
 )
 _ARGUMENTS = (
     *("allow_changes", "group", "max_errors", "plan", "rank", "rotate", "seed_workers", "sources"),
-    *("tail", "world_size"),
+    *("exclude", "tail", "world_size"),
 )
 
 

@@ -30,7 +30,7 @@ class View:
     as `_read_many` what its `__getitem__` gives for many keys.
     """
 
-    # Only a `Packed` has one: see `packing_of`.
+    # Only rows of tokens have one: see `packing_of`.
     _packing_digest: str | None = None
 
     if TYPE_CHECKING:  # Python loops over a subclass by its `__getitem__`
@@ -221,7 +221,7 @@ def is_plain_concat(dataset: object) -> TypeGuard[Concat]:
 
 
 def packing_of(data: object) -> list[str]:
-    """A digest of each `Packed` that the data is or reads from, for a plan's fingerprint."""
+    """A digest of each `Packed` or `Windows` that the data is or reads from."""
     if isinstance(data, View) and data._packing_digest:
         return [data._packing_digest]
     return [digest for part in parts_of(data) for digest in packing_of(part)]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from unisample.data.rows import is_row
 from unisample.data.views import passes_samples_on, sources_of
 from unisample.errors import InvalidValueError
 from unisample.loading.structure import NUMERIC_KINDS, map_leaves
@@ -17,10 +20,19 @@ Sources = Literal["ids", "parts"]
 
 
 class Tensors(NamedTuple):
-    """Whose tensors a backend's batches hold, and what it makes of an array inside a worker."""
+    """Whose tensors a backend's batches hold, and what it makes of an array inside a worker.
+
+    `from_own_array` may take the array's memory over.
+    """
 
     framework: str
     from_array: Callable[[Array], object] = np.asarray
+    from_own_array: Callable[[Array], object] = np.asarray
+
+
+# Those of the loader whose `collate_fn` is running.
+loaders_tensors: ContextVar[Tensors | None] = ContextVar("loaders_tensors", default=None)
+_ARRAYS = Tensors("numpy")
 
 
 class Gathered(NamedTuple):
@@ -32,14 +44,20 @@ class Gathered(NamedTuple):
 class ConvertingCollate:
     """A function of the caller's, whose other frameworks' tensors become the backend's."""
 
-    def __init__(self, collate_fn: Collate, tensors: Tensors, arrays_too: bool = False) -> None:
-        self._collate_fn, self._tensors = collate_fn, tensors
+    def __init__(
+        self, collate_fn: Collate, tensors: Tensors | None, arrays_too: bool = False
+    ) -> None:
+        self._collate_fn, self._tensors, self._converts = collate_fn, tensors or _ARRAYS, tensors
         self._arrays = (np.ndarray,) if arrays_too else ()
 
     def __call__(self, samples: list[object]) -> object:
-        batch = self._collate_fn(samples)
+        token = loaders_tensors.set(self._tensors)
+        try:
+            batch = self._collate_fn(samples)
+        finally:
+            loaders_tensors.reset(token)
         kinds = (*tensor_types(but=self._tensors.framework), *self._arrays)
-        return map_leaves(batch, kinds, self._convert) if kinds else batch
+        return map_leaves(batch, kinds, self._convert) if kinds and self._converts else batch
 
     def _convert(self, value: object) -> object:
         array = value if isinstance(value, np.ndarray) else tensor_as_array(value)
@@ -63,10 +81,11 @@ class Collator:
         source_count: int,
     ) -> None:
         def finished(function: Collate) -> Collate:
-            if function is default or tensors is None:
+            if function is default:
                 return function
             # Jittor's habit is to return arrays from `collate_batch`, and to get tensors.
-            return ConvertingCollate(function, tensors, arrays_too=function is not collate_fn)
+            converting = ConvertingCollate(function, tensors, arrays_too=function is not collate_fn)
+            return functools.partial(_unless_it_leaks, converting)
 
         self._default, self._sources = default, sources
         datasets: Sequence[object] = [dataset] * (source_count if sources == "parts" else 1)
@@ -91,6 +110,21 @@ class Collator:
             parts[source].append(sample)
         pairs = zip(self._functions, parts, strict=True)
         return [function(part) if part else None for function, part in pairs]
+
+
+def _unless_it_leaks(collate_fn: Collate, samples: list[object]) -> object:
+    """A model that gets a 2-D mask uses it in place of `position_ids`."""
+    listed = samples if isinstance(samples, list) else ()  # a bulk read may give anything
+    has_rows = any(is_row(each) for each in listed if type(each) is dict and "segment_ids" in each)
+    batch = collate_fn(samples)
+    mask = batch.get("attention_mask") if has_rows and isinstance(batch, Mapping) else None
+    if mask is not None and (mask.ndim if hasattr(mask, "ndim") else np.ndim(mask)) == 2:
+        raise InvalidValueError(
+            "collate_fn has given packed rows a 2-D attention_mask, under which a row's samples "
+            "attend to each other. Pass collate_fn=us.collate_masked, or us.collate_flat for flash "
+            "attention. If your model keeps them apart by segment_ids, leave that mask out."
+        )
+    return batch
 
 
 def own_collate(dataset: object) -> Collate | None:

@@ -23,7 +23,7 @@ from unisample.loading.structure import NUMERIC_KINDS
 from unisample.protocols import Array
 from unisample.tensors import memory_of, tensor_as_array, tensor_types
 
-_Form = Literal["field", "subset", "concat", "stack", "compose"]
+_Form = Literal["field", "subset", "concat", "stack", "compose", "windows"]
 _OURS, _TORCHS, _PADDLES = (
     "unisample.data.views",
     "torch.utils.data.dataset",
@@ -35,6 +35,7 @@ _KNOWN: dict[tuple[str, str], tuple[_Form, str]] = {
     **{(home, "ConcatDataset"): ("concat", "datasets") for home in (_TORCHS, _PADDLES)},
     **{(home, "TensorDataset"): ("stack", "tensors") for home in (_TORCHS, _PADDLES)},
     (_OURS, "Concat"): ("concat", "datasets"),
+    ("unisample.data.windows", "Windows"): ("windows", "_cut"),
     (_TORCHS, "StackDataset"): ("stack", "datasets"),
     (_PADDLES, "ComposeDataset"): ("compose", "datasets"),
     ("jittor.dataset.dataset", "VarDataset"): ("stack", "args"),
@@ -46,11 +47,15 @@ _SAMPLES_A_SOURCE, _FREE_SOURCES = 8, 4
 
 
 class Piece(NamedTuple):
-    """The `rows` of an array or a tensor, which go to these `places` of a batch, or fill it."""
+    """The `rows` of an array or a tensor, which go to these `places` of a batch, or fill it.
+
+    One that `is_new` was made for this batch, and has only those rows.
+    """
 
     field: Any
     rows: Ints
     places: Ints | None
+    is_new: bool = False
 
 
 # One field of a batch, from one source or several.
@@ -104,11 +109,11 @@ def join_as_array(pieces: Pieces, count: int) -> Array | None:
     if dtype.kind not in NUMERIC_KINDS or not dtype.isnative:
         return None
     is_large = row_bytes * count >= LARGE_BATCH_BYTES
-    if pieces[0].places is None and not is_large:
-        return _take(first, rows)
+    if pieces[0].places is None and (pieces[0].is_new or not is_large):
+        return first if pieces[0].is_new else _take(first, rows)
     batch = empty_batch(first[0], count) if is_large else np.empty((count, *shape), dtype)
     sources = [(first, rows), *map(_readable, pieces[1:])]
-    for (array, rows), (_, _, places) in zip(sources, pieces, strict=True):
+    for (array, rows), (_, _, places, is_new) in zip(sources, pieces, strict=True):
         if array.dtype != dtype or array.shape[1:] != shape:
             return None
         if places is None and _is_dense(array):
@@ -117,7 +122,7 @@ def join_as_array(pieces: Pieces, count: int) -> Array | None:
             for place, row in zip(range(count) if places is None else places, rows, strict=True):
                 batch[place] = array[row]
         else:
-            batch[... if places is None else places] = _take(array, rows)
+            batch[... if places is None else places] = array if is_new else _take(array, rows)
     return batch
 
 
@@ -135,7 +140,7 @@ def _is_dense(array: Array) -> bool:
 
 def _readable(piece: Piece) -> tuple[Array, Ints]:
     """An array that holds a piece, and its rows there."""
-    field, rows, _ = piece
+    field, rows = piece.field, piece.rows
     if (array := memory_of(field)) is None:  # such as bfloat16, or a tensor on a GPU
         array, rows = tensor_as_array(field[rows]), np.arange(len(rows))
     if array.ndim == 1 and type(field).__module__ == "jittor":  # Jittor has no Var without axes
@@ -168,6 +173,8 @@ def _is_in_memory(dataset: object) -> bool:
     form, name = known
     if form == "field":
         return getattr(dataset, "is_sparse", False) is not True
+    if form == "windows":
+        return True
     inner = getattr(dataset, name)
     parts = [inner] if form == "subset" else inner.values() if isinstance(inner, dict) else inner
     return all(map(_is_in_memory, parts))
@@ -187,6 +194,11 @@ def _find(dataset: Any, rows: Ints, places: Ints | None, last: int | None = None
     if form == "subset":
         picked = _pick(dataset.indices, rows) if last < len(dataset.indices) else None
         return None if picked is None else _find(inner, picked, places)
+    if form == "windows":
+        if last >= len(dataset):
+            return None
+        fields, every = inner(rows), np.arange(len(rows))
+        return {name: (Piece(field, every, places, is_new=True),) for name, field in fields.items()}
     if form == "concat":
         return _find_in_parts(dataset, rows, places, last)
     branches = []

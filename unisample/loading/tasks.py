@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from unisample.data.left_out import Excluded
+from unisample.data.packed import may_have_empty_rows
 from unisample.data.views import sizes
 from unisample.errors import InvalidValueError
 from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
 from unisample.loading.collator import Gathered
 from unisample.loading.gathering import Gatherer
 from unisample.loading.meter import Meter, SourceOf
-from unisample.loading.reading import SampleReader
+from unisample.loading.reading import Clock, SampleReader
 from unisample.loading.seeding import Reseed
-from unisample.loading.skipping import Skipped, SkippingReader, with_substitutes, without_left_out
+from unisample.loading.skipping import Failure, Skipped, SkippingReader, Substitutes
 from unisample.order import hashing
 from unisample.plans.batches import Batches
 from unisample.plans.mix import Mix
@@ -87,6 +88,7 @@ class PlanTasks:
         gatherer: Gatherer | None,
         max_errors: int,
         *,
+        excluded: Excluded | None,
         tells_sources: bool,
     ) -> None:
         self.sampler, self._max_errors, self._tells_sources = sampler, max_errors, tells_sources
@@ -96,11 +98,12 @@ class PlanTasks:
         self.source_of: SourceOf | None = plan.source_of if isinstance(plan, Mix) else None
         self.keeps_turns = _has_blocks(plan)  # each worker has its own blocks open
         self.skipped = Skipped(max_errors, 0)
-        read: TaskReader = functools.partial(_read_indices, reader)
-        if max_errors:
-            skipping = SkippingReader(reader, None if sampler.tail == "exact" else plan)
-            read = functools.partial(_read_skipping, skipping)
-        self.read = read if gatherer is None else functools.partial(_gather, gatherer, read)
+        substitutes = Substitutes(None if sampler.tail == "exact" else plan, excluded)
+        skips = max_errors or may_have_empty_rows(reader.dataset)
+        skipping = SkippingReader(reader, substitutes, forgives=max_errors > 0) if skips else None
+        self.read: TaskReader = _ReadBatch(
+            substitutes if excluded else None, gatherer, skipping or reader
+        )
 
     def deliver(
         self, answers: Answers, watchers: Sequence[Watcher], meter: Meter
@@ -114,14 +117,13 @@ class PlanTasks:
             with contextlib.closing(answers(self._following(route, sent.append))) as results:
                 for batch, progress in results:
                     (steps, keys), self.skipped = sent.popleft(), skipped
-                    failures, clock = progress or (None, None)
+                    others, failures, clock = progress or (None, (), None)
+                    keys = keys if others is None else others
                     meter.add_samples(keys, clock, self._reads_singly)
                     if steps is not route.steps:
                         continue  # it was prefetched before a skip or a change
-                    if failures:
-                        keys = with_substitutes(failures, keys)
-                        too_many = attempt(skipped.admit, failures)
-                        batch = too_many or (batch if keys else NoBatch())
+                    too_many = attempt(skipped.admit, failures) if failures else None
+                    batch = too_many or (NoBatch() if others == [] else batch)
                     if type(batch) is not NoBatch:
                         meter.keys = keys
                         for watcher in watchers:
@@ -175,27 +177,40 @@ def _has_blocks(plan: Plan) -> bool:
     return any(plan._block_orders()) or any(each and _has_blocks(each) for each in inner)
 
 
-def _gather(gatherer: Gatherer, read: TaskReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
-    """Nothing is seeded for a batch that is gathered, since nothing can draw for it."""
-    if (batch := gatherer(task.indices)) is None:
-        return read(task, reseed)
-    return Gathered(batch), task.sources, None
+class _ReadBatch:
+    """The `TaskReader` of a plan.
 
+    Its progress is the batch's keys if they are not the task's, its `Failure`s and its `Clock`.
+    """
 
-def _read_indices(reader: SampleReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
-    _begin(task, reseed)
-    samples, clock = reader(task.indices)
-    return samples, task.sources, (None, clock)
+    def __init__(
+        self,
+        substitutes: Substitutes | None,
+        gatherer: Gatherer | None,
+        reader: SampleReader | SkippingReader,
+    ) -> None:
+        self._substitutes, self._gatherer, self._reader = substitutes, gatherer, reader
 
-
-def _read_skipping(reader: SkippingReader, task: PlanTask, reseed: Reseed) -> TaskSamples:
-    _begin(task, reseed)
-    samples, failures, clock = reader(task.indices, task.epoch)
-    if not failures:
-        return samples, task.sources, (None, clock)
-    is_empty = not without_left_out(failures, task.indices, task.indices)
-    sources = task.sources and without_left_out(failures, task.indices, task.sources)
-    return None if is_empty else samples, sources, (failures, clock)
+    def __call__(self, task: PlanTask, reseed: Reseed) -> TaskSamples:
+        keys, sources = task.indices, task.sources
+        samples: list[object] | Gathered | None = None
+        failures: Sequence[Failure] = ()
+        clock: Clock = None
+        if self._substitutes is not None:
+            keys = self._substitutes.for_excluded(keys, task.epoch)
+        if self._gatherer is not None and (batch := self._gatherer(keys)) is not None:
+            samples = Gathered(batch)  # nothing is seeded for it, since nothing can draw
+        elif keys or not task.indices:
+            _begin(task, reseed)
+            if isinstance(self._reader, SkippingReader):
+                samples, keys, failures, clock = self._reader(keys, task.epoch)
+            else:
+                samples, clock = self._reader(keys)
+        if keys is task.indices:
+            return samples, sources, (None, failures, clock)
+        if sources and len(keys) < len(sources):  # a substitute is of the same source
+            sources = list(map(dict(zip(task.indices, sources, strict=True)).__getitem__, keys))
+        return samples if keys else None, sources, (keys, failures, clock)
 
 
 def _begin(task: PlanTask, reseed: Reseed) -> None:

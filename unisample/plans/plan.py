@@ -128,7 +128,7 @@ class Plan(metaclass=_FrozenOnceMade):
         return np.arange(count, dtype=np.int64) % self.num_batches(epoch)
 
     def substitutes(self, index: int, batch: Sequence[int], epoch: int) -> Iterable[int]:
-        """The samples to try, in turn, for one of `batch` that can't be read under `max_errors`.
+        """The samples to try, in turn, for one of `batch` that is excluded, or can't be read.
 
         By default the rest of its batch, which suits whatever a batch must keep to, and then
         other batches of the epoch. The same arguments must give the same samples.

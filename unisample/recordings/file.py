@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.files.text import FileError, file_name, read_text
-from unisample.files.writing import written_whole
 from unisample.recordings.summary import Field, fields_of
+from unisample.writing import written_whole
 
 FORMAT = 1
 _NAME = "unisample recording"

@@ -7,9 +7,8 @@ from unisample.backends.options import TorchOptions, names_of
 from unisample.backends.torch import loader as loaders
 from unisample.backends.torch.collate import collate
 from unisample.backends.torch.data_loader import DataLoader, Torch
-from unisample.backends.torch.tensors import from_array
+from unisample.backends.torch.tensors import TENSORS
 from unisample.backends.torch.worker import Hooks
-from unisample.loading.collator import Tensors
 from unisample.sampling.sampler import Sampler as Core
 from unisample.torch_api import *  # noqa: F403
 from unisample.world.groups import torch_group
@@ -23,7 +22,7 @@ class TorchBackend:
 
     options = names_of(TorchOptions)
     collate, seed = staticmethod(collate), staticmethod(Hooks.seed)
-    tensors = Tensors("torch", from_array)
+    tensors = TENSORS
     loader, process_group = loaders.Loader, staticmethod(torch_group)
 
     def batch_sampler(self, sampler: Core) -> loaders.BatchSampler:

@@ -177,10 +177,10 @@ def _is_numpys(tensor: torch.Tensor) -> bool:
 
 def _join_tensors(pieces: Pieces) -> torch.Tensor | None:
     """By torch's own operations, for what NumPy can't hold."""
-    forms = {(field.dtype, field.device, field.shape[1:]) for field, _, _ in pieces}
+    forms = {(field.dtype, field.device, field.shape[1:]) for field, *_ in pieces}
     if len(forms) > 1 or pieces[0].field.is_quantized:
         return None
-    rows = torch.cat([field[rows] for field, rows, _ in pieces])
+    rows = torch.cat([field[rows] for field, rows, *_ in pieces])
     places = [piece.places for piece in pieces if piece.places is not None]
     return rows[np.concatenate(places).argsort()] if places else rows
 

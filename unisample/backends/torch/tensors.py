@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from unisample.backends.torch import private
+from unisample.loading.collator import Tensors
 from unisample.loading.structure import map_leaves
 from unisample.protocols import Array
 from unisample.tensors import COMMON_DTYPES, in_one_of
@@ -22,6 +23,9 @@ NUMPYS = {torch.from_numpy(np.empty(0, dtype)).dtype for dtype in DTYPES}
 def from_array(array: Array) -> torch.Tensor:
     """A copy of an array."""
     return torch.from_numpy(np.array(in_one_of(DTYPES, array, "torch"), order="C"))
+
+
+TENSORS = Tensors("torch", from_array, torch.from_numpy)
 
 
 def pin_memory(batch: object) -> object:

@@ -18,9 +18,9 @@ import numpy as np
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
-from unisample.files.writing import written_whole
 from unisample.protocols import Array
 from unisample.tensors import tensor_as_array
+from unisample.writing import written_whole
 
 _STRUCTURE = "unisample_cache_1"
 _PLAIN = (type(None), bool, int, float, str)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import os
 from collections.abc import Mapping
@@ -16,7 +17,9 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 from unisample import checks
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.integrations.transformers import arguments, checkpoint, trl
+from unisample.integrations.transformers.attention import Attention, find_attention, wants_flat
 from unisample.integrations.transformers.loader import TrainerEpochs, TrainingLoader
+from unisample.integrations.transformers.rows import RowCollator, Rows
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.protocols import Collate
@@ -26,7 +29,8 @@ from unisample.streams.mix import StreamMix
 class PlanTrainer(Trainer):
     """A `Trainer` whose training batches are a plan's, and whose checkpoints hold their state.
 
-    It combines with a subclass of `Trainer`, as in `class Mixed(PlanTrainer, SFTTrainer)`.
+    It combines with a subclass of `Trainer`, as in `class Mixed(PlanTrainer, SFTTrainer)`. Its
+    loss on packed rows is the loss on their samples, or it refuses the model at its first step.
 
     Args:
         *args: the trainer's.
@@ -52,6 +56,7 @@ class PlanTrainer(Trainer):
             )
         self.train_plan, self._loader_options = train_plan, dict(loader_options or {})
         self._resumed_from: str | None = None
+        self._attention: Attention | None = None
         kwargs = dict(**_by_name(type(self), args), **kwargs)
         dataset = kwargs.get("train_dataset")
         if dataset is None and isinstance(train_plan, (Mix, StreamMix)):
@@ -81,7 +86,12 @@ class PlanTrainer(Trainer):
     def get_train_dataloader(self) -> Any:
         """`unisample.loader` over the dataset and collator that the trainer's own would have."""
         own = super().get_train_dataloader()
-        return self.accelerator.prepare(self._make_loader(own.dataset, own.collate_fn))
+        collate_fn = own.collate_fn
+        if (given := self._loader_options.get("collate_fn")) is not None:
+            collate_fn = RowCollator(given, given, list, self.model)
+        if isinstance(collate_fn, RowCollator):
+            collate_fn.is_flat = wants_flat(self.model)
+        return self.accelerator.prepare(self._make_loader(own.dataset, collate_fn))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """The same loader, which its state has put there."""
@@ -94,7 +104,7 @@ class PlanTrainer(Trainer):
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As the trainer's. A checkpoint resumes at the next batch, on any number of processes."""
-        folder = resume_from_checkpoint or None
+        folder, self._attention = resume_from_checkpoint or None, None
         self._resumed_from = get_last_checkpoint(self.args.output_dir) if folder is True else folder
         self._seed = self._seed_for(None if self.args.ignore_data_skip else self._resumed_from)
         return super().train(self._resumed_from or resume_from_checkpoint, *args, **kwargs)
@@ -123,9 +133,23 @@ class PlanTrainer(Trainer):
                     logs[f"share/{name}"] = count / (sum(drawn) or 1)
         super().log(logs, *args, **kwargs)
 
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """As the trainer's. Packed rows come as the model needs them, to keep samples apart."""
+        if isinstance(inputs, Rows):
+            inputs = self._attention_of(model, inputs).prepare(inputs)
+        return super().training_step(model, inputs, *args, **kwargs)
+
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """As the trainer's, but the loss leaves out the samples that top up the last step."""
-        loss, *rest = super().prediction_step(model, dict(inputs), *args, **kwargs)
+        step_of = functools.partial(super().prediction_step, model)
+        attention = self._attention_of(model, inputs) if isinstance(inputs, Rows) else None
+
+        def predict(batch: dict[str, Any]) -> Any:
+            if attention is None:
+                return step_of(batch, *args, **kwargs)
+            return attention.as_rows(step_of(attention.prepare(batch), *args, **kwargs), batch)
+
+        loss, *rest = predict(dict(inputs))
         step, size = self.accelerator.gradient_state, self.args.eval_batch_size
         is_last = self.args.world_size > 1 and step.in_dataloader and step.end_of_dataloader
         rows = {len(value) for value in inputs.values() if torch.is_tensor(value) and value.ndim}
@@ -137,10 +161,28 @@ class PlanTrainer(Trainer):
             own, self.args = self.args, copy.copy(self.args)
             self.args.average_tokens_across_devices = False
             try:
-                loss = super().prediction_step(model, kept, *args, **kwargs)[0]
+                loss = predict(kept)[0]
             finally:
                 self.args = own
         return loss, *rest
+
+    def _get_collator_with_removed_columns(
+        self, data_collator: Any, description: str | None = None
+    ) -> Any:
+        """The one private hook: only here are a row's fields seen before any is removed."""
+        filtered = functools.partial(
+            super()._get_collator_with_removed_columns, description=description
+        )
+        return RowCollator(data_collator, filtered(data_collator), filtered(list), self.model)
+
+    def _attention_of(self, model: Any, rows: Rows) -> Attention:
+        if self._attention is None:
+            # Only a sharded model needs its wrapper. Any other would have the ranks wait for this.
+            is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+            runs = model if is_sharded else self.model
+            is_rough = self.args.bf16 or self.args.fp16
+            self._attention = find_attention(self.model, runs, self._prepare_inputs(rows), is_rough)
+        return self._attention
 
     def _training_loader(self) -> TrainingLoader:
         loader: TrainingLoader = self.callback_handler.train_dataloader
@@ -152,7 +194,8 @@ class PlanTrainer(Trainer):
         return sum(map(checks.length, parts))
 
     def _make_loader(self, dataset: object, collate_fn: Collate | None) -> TrainingLoader:
-        own = {"collate_fn": collate_fn, **self._loader_options}
+        given = self._loader_options.get("collate_fn")
+        own = {**self._loader_options, "collate_fn": collate_fn or given}
         plan = self.train_plan
         if self._seed != plan.seed:
             plan = plan._with_seed(self._seed)

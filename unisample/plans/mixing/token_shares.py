@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from unisample import checks
 from unisample.data.packed import Packed
 from unisample.data.views import parts_of
+from unisample.data.windows import Windows
 from unisample.errors import warn
 from unisample.plans.mixing.spec import MixSpec
 
@@ -40,7 +41,7 @@ def warn_of_uneven_fills(spec: MixSpec) -> None:
 
 def _fill(data: object) -> float | None:
     """None unless all of it is packed rows. A subset is taken to be as full as the whole."""
-    if isinstance(data, Packed):
+    if isinstance(data, (Packed, Windows)):
         return data.fill
     filled, rows = 0.0, 0
     for part in parts_of(data):
