@@ -19,6 +19,7 @@ SUITES = (
     "loaders",
     "limits",
     "data_api",
+    "token_rows",
     "seeding",
     "arrow_tables",
     "streams",

@@ -19,7 +19,10 @@ def test_a_cache_of_format_1_opens(tmp_path, monkeypatch):
     shutil.copytree(FILE.with_name("packing_v1"), tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr("unisample.data.packed._packing", None.__eq__)
     rows = us.Packed(range(5), [3, 1, 2, 4, 2], 6, blocks=[3, 2], cache=tmp_path)
-    assert ([rows.members(at).tolist() for at in range(2)], rows.blocks) == ([[2, 0, 1], [3, 4]], (1, 1))
+    assert ([rows.members(at).tolist() for at in range(2)], rows.blocks) == (
+        [[2, 0, 1], [3, 4]],
+        (1, 1),
+    )
 
 
 def test_released_states_over_packed_rows_resume():
