@@ -25,6 +25,7 @@ _HOMES = {
     "MultiScale": "plans.multi_scale",
     "PK": "plans.pk",
     "Packed": "data.packed",
+    "PackedStream": "streams.packed",
     "Plan": "plans.plan",
     "Repeated": "plans.repeated",
     "Report": "reports.report",
@@ -92,6 +93,7 @@ if TYPE_CHECKING:
     from unisample.sampling.resumable import BatchSampler as BatchSampler
     from unisample.sampling.resumable import Loader as Loader
     from unisample.streams.mix import StreamMix as StreamMix
+    from unisample.streams.packed import PackedStream as PackedStream
     from unisample.streams.shard import Shard as Shard
     from unisample.streams.worker import StreamBatch as StreamBatch
 else:

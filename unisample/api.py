@@ -343,8 +343,8 @@ def _stream_tasks(
         raise InvalidValueError("allow_changes=True needs a Mix, not a StreamMix. Leave it out.")
     if options.rotate and mix.setup.sharded:
         raise InvalidValueError(
-            "rotate=True has no use here: with a callable source each rank mixes all sources "
-            "for itself. Leave it out."
+            "rotate=True has no use here: with a callable source or parts, each batch mixes all "
+            "sources. Leave it out."
         )
     sampler = StreamSampler(
         mix.setup._replace(rotate=options.rotate),
@@ -355,8 +355,10 @@ def _stream_tasks(
         num_workers=loading.num_workers,
         threads=loading.threads,
     )
+    sampler.warn_of_reading()
     collator = loading.collator(dataset, adapter, len(mix.sources))
-    return StreamTasks(sampler, mix.sources, loading.num_workers), collator
+    draws = collator.collate_fn is not adapter.collate
+    return StreamTasks(sampler, mix.sources, loading.num_workers, draws=draws), collator
 
 
 def _check_options(names: list[str], known: Collection[str]) -> None:

@@ -149,6 +149,16 @@ def dataset(name: str, value: object) -> Dataset[Any]:
     return cast(Dataset[Any], value)
 
 
+def stream(subject: str, value: object) -> None:
+    """Refuse what is no stream of samples. `subject` is such as `source is`."""
+    is_iterable = isinstance(value, Iterable) or hasattr(value, "__getitem__")
+    if not is_iterable or isinstance(value, (str, bytes)) or is_integer(value):
+        raise InvalidTypeError(
+            f"{subject} {show(value)}, which is not a stream. Pass an iterable of samples, or a "
+            "callable that takes a Shard and returns one."
+        )
+
+
 def _unless_read_by_position(table: Any) -> str | None:
     """What to pass in place of a table of pandas or Arrow that `[i]` reads by label or column."""
     kind = type(table)

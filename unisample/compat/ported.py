@@ -13,7 +13,7 @@ from unisample.errors import InvalidValueError
 from unisample.plans.foreign import LinkedBatches
 from unisample.plans.links import EpochLink
 from unisample.plans.plan import Plan, linked
-from unisample.protocols import Key, SavedState, State
+from unisample.protocols import Key, State
 from unisample.sampling.foreign import ForeignSampler
 from unisample.sampling.resumable import BatchSampler, cannot_set, differs
 from unisample.sampling.sampler import Sampler
@@ -100,7 +100,7 @@ class PortedBatchSampler(BatchSampler):
     def state_dict(self) -> State:
         return self._keeper_of_place().state_dict()
 
-    def load_state_dict(self, state: SavedState) -> None:
+    def load_state_dict(self, state: Any) -> None:
         self._keeper_of_place().load_state_dict(state)
 
     def skip(self, steps: int) -> None:

@@ -26,6 +26,9 @@ _OPAQUE = (type, types.ModuleType, types.FunctionType)
 
 def digest(value: object, depth: int = 4) -> int:
     """32 bits, from the value and what it holds down to `depth`."""
+    if type(value) is int:
+        with contextlib.suppress(ValueError):  # too many digits
+            return zlib.crc32(b"%d" % value)
     if isinstance(value, str):
         return zlib.crc32(value.encode("utf-8", "surrogatepass"))
     if isinstance(value, (bytes, bytearray)):
@@ -46,6 +49,8 @@ def digest(value: object, depth: int = 4) -> int:
 
 def fields(sample: object) -> dict[str, object]:
     """A mapping's values, a tuple's entries or an object's attributes, by name; else the whole."""
+    if type(sample) in (int, str, bytes, list):
+        return {"": sample}
     found: dict[str, object] = {}
     with contextlib.suppress(Exception):
         if isinstance(sample, Mapping):

@@ -16,7 +16,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from unisample.data.twisters import Restore, save_bits, save_python
+from unisample.data.twisters import Restore, numpys_and_tiny, save_bits, save_python
 
 _T = TypeVar("_T")
 
@@ -50,14 +50,18 @@ def framework_generators() -> dict[str, FrameworkGenerator]:
 
 def is_global(generator: object) -> bool:
     """Whether a generator is one of them, as scikit-learn's `check_random_state(None)` gives."""
-    own = getattr(random.random, "__self__", None), _numpys()[0], *framework_generators().values()
-    shares_bits = getattr(generator, "_bit_generator", None) is _numpys()[0]._bit_generator
+    own = (
+        getattr(random.random, "__self__", None),
+        numpys_and_tiny()[0],
+        *framework_generators().values(),
+    )
+    shares_bits = getattr(generator, "_bit_generator", None) is numpys_and_tiny()[0]._bit_generator
     return shares_bits or any(generator is each for each in own)
 
 
 def peek_at_numpy() -> int:
     """A seed that follows `numpy.random`, whose state stays as it is."""
-    return int.from_bytes(copy.deepcopy(_numpys()[0]).bytes(7), "big")
+    return int.from_bytes(copy.deepcopy(numpys_and_tiny()[0]).bytes(7), "big")
 
 
 def saved_state(generator: Any) -> tuple[Callable[[Any], object], object]:
@@ -95,7 +99,7 @@ class Loan:
         """Save the states, unless that is done. Until they are put back, anything may be drawn."""
         if self._restores is not None:
             return
-        numpys, tiny = _numpys()
+        numpys, tiny = numpys_and_tiny()
         self._bits, self._normal = numpys._bit_generator, None
         self.frameworks = framework_generators().values()
         self._restores = [
@@ -103,8 +107,6 @@ class Loan:
             *[functools.partial(each.set_state, each.get_state()) for each in self.frameworks],
             *[functools.partial(put, state) for put, state in map(saved_state, self._others)],
         ]
-        # NumPy also keeps the second of a pair of normal numbers. Only its whole state shows that,
-        # which is quick to read beside a tiny bit generator.
         numpys._bit_generator = tiny
         self._normal = numpys.get_state(legacy=False)
         numpys._bit_generator = self._bits
@@ -113,7 +115,7 @@ class Loan:
         """Undo `borrow`, wherever that or an earlier call of this one was interrupted."""
         if self._restores is None:
             return
-        numpys, tiny = _numpys()
+        numpys, tiny = numpys_and_tiny()
         for restore in self._restores:
             restore()
         if self._normal is not None:
@@ -122,9 +124,3 @@ class Loan:
                 numpys._bit_generator = tiny
                 numpys.set_state(self._normal)
         numpys._bit_generator, self._restores = self._bits, None
-
-
-@functools.cache
-def _numpys() -> tuple[Any, object]:
-    """The `RandomState` of `numpy.random`, with a private `_bit_generator`; and a tiny one."""
-    return np.random.mtrand._rand, np.random.SFC64(0)

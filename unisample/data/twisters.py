@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import pickle
 import random
 import sys
 from collections.abc import Callable
@@ -24,15 +25,7 @@ Restore = Callable[[], object]
 
 def save_python() -> Restore:
     """For the generator of `random`."""
-    own: Any = random.random.__self__  # type: ignore[attr-defined]
-    if (memory := _pythons_memory(own)) is None:
-        return functools.partial(random.setstate, random.getstate())
-    saved, normal = bytes(memory), own.gauss_next
-
-    def restore() -> None:
-        memory[:], own.gauss_next = saved, normal
-
-    return restore
+    return functools.partial(set_python_state, python_state()[0])
 
 
 def save_bits(bits: Any) -> Restore:
@@ -40,6 +33,62 @@ def save_bits(bits: Any) -> Restore:
     if (memory := _numpys_memory(bits)) is None:
         return functools.partial(setattr, bits, "state", bits.state)
     return functools.partial(memory.__setitem__, slice(None), bytes(memory))
+
+
+def python_state() -> tuple[Any, object]:
+    """The state of `random` for `set_python_state`, and something to compare it by."""
+    own: Any = random.random.__self__  # type: ignore[attr-defined]
+    memory = _pythons_memory(own)
+    state = random.getstate() if memory is None else (bytes(memory), own.gauss_next)
+    return state, state
+
+
+def set_python_state(state: Any) -> None:
+    own: Any = random.random.__self__  # type: ignore[attr-defined]
+    if (memory := _pythons_memory(own)) is None:
+        return random.setstate(state)
+    memory[:], own.gauss_next = state
+
+
+def numpy_state() -> tuple[Any, object]:
+    """The same for `numpy.random`. Only the main thread may ask."""
+    numpys, tiny = numpys_and_tiny()
+    bits = numpys._bit_generator
+    if (memory := _numpys_memory(bits)) is not None:
+        try:
+            numpys._bit_generator = tiny
+            keeps_a_normal = numpys.get_state(legacy=False)["has_gauss"]
+        finally:
+            numpys._bit_generator = bits
+        if not keeps_a_normal:
+            return (words := bytes(memory)), words
+    return (state := whole_numpy_state()), pickle.dumps(state)
+
+
+def set_numpy_state(state: Any) -> None:
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    if type(state) is not bytes:
+        return np.random.set_state(state)
+    if (memory := _numpys_memory(bits)) is None:  # the caller has put another kind in its place
+        np.random.set_bit_generator(np.random.MT19937())  # type: ignore[attr-defined]
+        return set_numpy_state(state)
+    memory[:] = state
+    np.random.set_bit_generator(bits)  # type: ignore[attr-defined]  # it forgets a kept normal
+
+
+def whole_numpy_state() -> object:
+    """By NumPy's own method."""
+    return np.random.get_state(legacy=False)
+
+
+@functools.cache
+def numpys_and_tiny() -> tuple[Any, object]:
+    """The `RandomState` of `numpy.random`, with a private `_bit_generator`; and a tiny one.
+
+    NumPy also keeps the second of a pair of normal numbers. Only its whole state shows that, which
+    is quick to read beside the tiny bit generator.
+    """
+    return np.random.mtrand._rand, np.random.SFC64(0)
 
 
 def seed_numpy(seed: int) -> None:

@@ -5,25 +5,30 @@ It has no hook for a loader, so this file reads the call stack, and holds these 
 - `_is_accelerate_prepared` is the only thing that keeps `prepare` from replacing a loader.
 - `GradientState._add_dataloader` and `_remove_dataloader` tell `accumulate` and
   `gather_for_metrics` which loop is running.
-- On the stack: the classes in `_wrappers`, and three functions with their arguments.
+- On the stack: the classes in `_wrappers`, and four functions with their arguments and the
+  loader's number `i`.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from unisample import checks
-from unisample.errors import InvalidValueError
+from unisample.errors import InvalidValueError, StateError
 from unisample.integrations.call_stack import callers
 from unisample.loading.feed import Feed
 from unisample.loading.tasks import Watcher
-from unisample.protocols import Dataset, Key
+from unisample.protocols import Dataset, Key, SavedState
 from unisample.sampling.base import BaseSampler
 from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.resumable import Resumable
@@ -135,15 +140,24 @@ class Preparable(Resumable, ABC):
     def use_stateful_dataloader(self) -> bool:
         """Whether this process saves the state or loads it. `save_state` has one file for all.
 
-        Where the ranks' states differ, the first one's is saved, and the others find their places.
+        Where the ranks' states differ, that is the first one's, and each adds a file of its own.
+        They are not gathered, since many scripts call `save_state` on the first process alone.
         """
         frame = next(callers(["accelerate.checkpointing"], "save_accelerator_state"), None)
         if frame is None or self.core.has_one_state:
             return True
+        torch.save(self.state_dict(), _rank_file(frame, "output_dir", self.core.world.rank))
         from accelerate import PartialState
 
         state, on_each_node = PartialState(), frame.f_locals["save_on_each_node"]
         return bool(state.is_local_main_process if on_each_node else state.is_main_process)
+
+    def load_state_dict(self, state: SavedState | Sequence[SavedState]) -> None:
+        frame = next(callers(["accelerate.checkpointing"], "load_accelerator_state"), None)
+        for better in [] if frame is None else _with_other_ranks(frame, state):
+            with contextlib.suppress(StateError):  # such as files that an earlier save has left
+                return super().load_state_dict(better)
+        return super().load_state_dict(state)
 
     @property
     def _is_accelerate_prepared(self) -> bool:
@@ -202,6 +216,23 @@ class Preparable(Resumable, ABC):
 
     def _plans_sampler(self) -> Sampler | None:
         return self.feed.as_batch_sampler(lambda sampler: sampler)
+
+
+def _rank_file(frame: FrameType, folder: str, rank: int) -> Path:
+    return Path(frame.f_locals[folder], f"unisample_state_{frame.f_locals['i']}_{rank}.bin")
+
+
+def _with_other_ranks(frame: FrameType, first: object) -> list[Any]:
+    """What would resume quicker than the first rank's state, if the files are all there.
+
+    A folder that is used again may hold those of more ranks than the latest save had.
+    """
+    paths = (_rank_file(frame, "input_dir", rank) for rank in itertools.count())
+    options = frame.f_locals["load_kwargs"]
+    states = [torch.load(path, **options) for path in itertools.takewhile(Path.exists, paths)]
+    if len(states) < 2 or repr(states[0]) != repr(first):
+        return []
+    return [states[:count] for count in range(len(states), 1, -1)]
 
 
 class _PreparedLoop:

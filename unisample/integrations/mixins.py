@@ -6,7 +6,7 @@ asked at which moment, and each trainer's own file has the answers.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from unisample.integrations import accelerate, torchdata
@@ -82,7 +82,7 @@ class _HasSampler(Resumable):
         super().skip(steps)
         self.sampler.forget_count()
 
-    def load_state_dict(self, state: SavedState) -> None:
+    def load_state_dict(self, state: SavedState | Sequence[SavedState]) -> None:
         super().load_state_dict(state)
         self.sampler.forget_count()
 

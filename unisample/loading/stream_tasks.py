@@ -7,7 +7,7 @@ import copy
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
-from unisample.loading.batch_info import BatchInfo, current_batch
+from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
 from unisample.loading.meter import Meter, SourceOf
 from unisample.loading.seeding import Reseed
 from unisample.loading.skipping import Skipped
@@ -34,11 +34,16 @@ class StreamTasks:
     is_stream = keeps_turns = True
     source_of: SourceOf | None = None
 
-    def __init__(self, sampler: StreamSampler, sources: Sequence[Source], num_workers: int) -> None:
+    def __init__(
+        self, sampler: StreamSampler, sources: Sequence[Source], num_workers: int, *, draws: bool
+    ) -> None:
+        """`draws` says whether the `collate_fn` is the caller's, and so may draw."""
         self.sampler, self.skipped = sampler, Skipped(0, 0)
         self.source_names = names_of(sources)
         self._steps_at_once = _STEPS_A_THREAD * num_workers
-        self.read: TaskReader = _hand_over if sampler.reads_once else _ReadStep(sampler.worker)
+        # In the training process, all that could be seeded for a step is each pass's own anyway.
+        reading = _ReadStep(sampler.worker, seeds_reading=num_workers > 0, seeds_collating=draws)
+        self.read: TaskReader = _hand_over if sampler.reads_once else reading
 
     def deliver(
         self, answers: Answers, watchers: Sequence[Watcher], meter: Meter
@@ -98,20 +103,28 @@ class StreamTasks:
 class _ReadStep:
     """The `TaskReader` of workers that read for themselves."""
 
-    def __init__(self, worker: StreamWorker) -> None:
-        self._worker = worker
+    def __init__(self, worker: StreamWorker, *, seeds_reading: bool, seeds_collating: bool) -> None:
+        self._worker, self._seeds_reading, self._seeds_collating = (
+            worker,
+            seeds_reading,
+            seeds_collating,
+        )
 
     def __call__(self, task: StreamTask, reseed: Reseed) -> TaskSamples:
-        return _hand_over(_read_step(self._worker, task, reseed), None)
+        step = _read_step(self._worker, task, reseed if self._seeds_reading else None)
+        if reseed is not None and self._seeds_collating and step[0][0]:
+            reseed(batch_key(step[1]))
+        return _hand_over(step, None)
 
     def __copy__(self) -> _ReadStep:
         """For another thread, which has a place of its own."""
-        return _ReadStep(copy.copy(self._worker))
+        return _ReadStep(copy.copy(self._worker), seeds_reading=False, seeds_collating=False)
 
 
 def _read_step(worker: StreamWorker, task: StreamTask, reseed: Reseed) -> _Step:
     batch, progress = worker.answer(task, reseed)
-    sources = batch and [number for number, part in enumerate(batch.parts) for _ in part]
+    counts = progress.counts if progress else ()
+    sources = batch and [*itertools.chain(*map(itertools.repeat, itertools.count(), counts))]
     return (batch, sources, progress), BatchInfo(task.epoch, progress.key if progress else 0)
 
 

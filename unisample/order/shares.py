@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import heapq
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
@@ -14,6 +15,7 @@ from unisample.checks import Ints
 # One draw, in the unit of a source's error.
 ONE = 2**40
 _MOST_LEADING = 2**20
+_NO_SQUARES = (8, 12, 28, 52, 44, 76, 92, 116)
 
 # A number of draws, and the source that decides it.
 _Reach = tuple[int, int]
@@ -28,11 +30,15 @@ class Shares:
     (1 + 1 + 1/2 + 1/3 + 1/5 + ...) / 2 < 1.7 of its exact share. A split of a multiple of the
     node's weight is exact, so any `sum(weights)` draws in a row hold exactly `weights`.
 
+    Streams are mixed in `parts`, which would all round a small source away. So `part` moves the
+    point at which each split rounds up, and the parts' points are spread evenly. Their roundings
+    then cancel out: at the root exactly (Hermite's identity), and below it nearly so.
+
     >>> Shares([7, 2, 1]).count(25)
     [18, 5, 2]
     """
 
-    def __init__(self, weights: Sequence[int]) -> None:
+    def __init__(self, weights: Sequence[int], part: int = 0, parts: int = 1) -> None:
         self.weights = tuple(weights)
         # Nodes are numbered sources first, then splits, each after its two parts.
         self._weight = list(weights)
@@ -46,6 +52,13 @@ class Shares:
             self._splits.append((node, heavier[2], lighter[2]))
             heapq.heappush(heap, (weight, max(lighter[1], heavier[1]), node))
         self._root = heap[0][2]
+        # What each split adds before it rounds down, in units of its weight.
+        self._halves = {node: self._weight[node] // 2 for node, _, _ in self._splits}
+        depths = {self._root: 0}
+        for node, left, right in reversed(self._splits) if parts > 1 else ():
+            depths[left] = depths[right] = depths[node] + 1
+            place = _spread(parts, depths[node])[part]
+            self._halves[node] = (2 * place + 1) * self._weight[node] // (2 * parts)
 
     def count(self, n: int) -> list[int]:
         """Each source's count among the first `n` draws."""
@@ -53,7 +66,7 @@ class Shares:
         counts[self._root] = n
         for node, left, right in reversed(self._splits):
             total = self._weight[node]
-            counts[left] = (counts[node] * self._weight[left] + total // 2) // total
+            counts[left] = (counts[node] * self._weight[left] + self._halves[node]) // total
             counts[right] = counts[node] - counts[left]
         return counts[: len(self.weights)]
 
@@ -63,12 +76,12 @@ class Shares:
             return np.array([self.count(n) for n in points.tolist()], dtype=np.int64).T
         counts = np.zeros((len(self._weight), len(points)), dtype=np.int64)
         counts[self._root] = points
-        for nodes, lefts, rights, part, total in self._levels:
+        for nodes, lefts, rights, part, total, half in self._levels:
             whole = counts[nodes]
             # Floats get within 1 of the quotient. The products may wrap around, but the remainder
             # that they leave is small, so it is right, and it corrects the guess.
             guess = (whole * (part / total) + 0.5).astype(np.int64)
-            remainder = whole * part + (total >> 1) - guess * total
+            remainder = whole * part + half - guess * total
             guess += remainder >= total
             guess -= remainder < 0
             counts[lefts], counts[rights] = guess, whole - guess
@@ -88,7 +101,7 @@ class Shares:
         reached = {s: (target, s) for s, target in targets.items() if self.weights[s]}
         for node, left, right in self._splits:
             total, found = self._weight[node], []
-            for part, slack in ((left, total // 2), (right, total - 1 - total // 2)):
+            for part, slack in ((left, (half := self._halves[node])), (right, total - 1 - half)):
                 if part in reached:
                     count, source = reached[part]
                     found.append((max(0, -((slack - count * total) // self._weight[part])), source))
@@ -97,15 +110,27 @@ class Shares:
         return reached[self._root]
 
     @functools.cached_property
-    def _levels(self) -> list[tuple[Ints, Ints, Ints, Ints, Ints]]:
+    def _levels(self) -> list[tuple[Ints, ...]]:
         depth = {self._root: 0}
         rows: dict[int, list[tuple[int, ...]]] = {}
         for node, left, right in reversed(self._splits):
             depth[left] = depth[right] = depth[node] + 1
-            row = (node, left, right, self._weight[left], self._weight[node])
+            row = (node, left, right, self._weight[left], self._weight[node], self._halves[node])
             rows.setdefault(depth[node], []).append(row)
         tables = (np.array(rows[level], dtype=np.int64) for level in range(len(rows)))
-        return [(t[:, 0], t[:, 1], t[:, 2], t[:, 3:4], t[:, 4:5]) for t in tables]
+        return [(t[:, 0], t[:, 1], t[:, 2], t[:, 3:4], t[:, 4:5], t[:, 5:6]) for t in tables]
+
+
+@functools.lru_cache(64)
+def _spread(parts: int, depth: int) -> list[int]:
+    """Each part's place among the rounding points of one depth, unlike that at any other.
+
+    The order is that of the multiples of an irrational number, in integers so that it is the same
+    on every machine.
+    """
+    step = math.isqrt(_NO_SQUARES[(depth - 1) % len(_NO_SQUARES)] << 128) >> 1 if depth else 1
+    order = sorted(range(parts), key=lambda part: part * step % 2**64)
+    return sorted(range(parts), key=order.__getitem__)
 
 
 class CatchingUp:

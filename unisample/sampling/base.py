@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 from unisample.errors import InvalidValueError
-from unisample.protocols import SavedState, State
+from unisample.protocols import State
 from unisample.sampling.cursor import Cursor
 from unisample.sampling.iterator import LoopIterator
 from unisample.sampling.steps import Steps, Tail
@@ -107,5 +107,5 @@ class BaseSampler(ABC):
         """A JSON object that says how far the run has come."""
 
     @abstractmethod
-    def load_state_dict(self, state: SavedState) -> None:
+    def load_state_dict(self, state: Any) -> None:
         """Go on from a state. A refused state changes nothing."""

@@ -7,6 +7,7 @@ those of a loop as a value, a `NoBatch`, and only the iterator at the very outsi
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from unisample.errors import WorkerError
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
+
+
+# What a long search for a place keeps calling. In a worker, that starts `timeout` anew.
+still_searching: ContextVar[Callable[[], object]] = ContextVar("still_searching", default=int)
 
 
 class NoBatch:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from unisample import checks
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from unisample.sampling.sampler import Sampler
 
 
-class Resumable:
-    """Gives a framework's class `len`, `set_epoch` and saved state, by way of its `core`.
+class HasState:
+    """Gives a class `len`, `set_epoch` and saved state, by way of its `core`.
 
     Attributes:
         core: the sampler that keeps the epoch and the position.
@@ -34,6 +34,21 @@ class Resumable:
         """Make the next loop this epoch, from its start or from a position just loaded in it."""
         self.core.set_epoch(epoch)
 
+    def state_dict(self) -> State:
+        """A small JSON object that says how far the run has come."""
+        return self.core.state_dict()
+
+    def load_state_dict(self, state: SavedState | Sequence[SavedState]) -> None:
+        """Go on from a state, on any backend and world size. A refused state changes nothing.
+
+        A `StreamMix` also takes a list of all ranks' states, from which it resumes quickest.
+        """
+        self.core.load_state_dict(state)
+
+
+class Resumable(HasState):
+    """What a framework's loader or batch sampler has: `HasState`, `skip` and `set_weights`."""
+
     def skip(self, steps: int) -> None:
         """Pass over the next `steps` steps without reading them, into later epochs if need be.
 
@@ -48,14 +63,6 @@ class Resumable:
         schedule. Every rank calls it at the same step, with the same values.
         """
         self.core.set_weights(weights)
-
-    def state_dict(self) -> State:
-        """A small JSON object that says how far the run has come."""
-        return self.core.state_dict()
-
-    def load_state_dict(self, state: SavedState) -> None:
-        """Go on from a state, on any backend and world size. A refused state changes nothing."""
-        self.core.load_state_dict(state)
 
 
 class FixedSettings:

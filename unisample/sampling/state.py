@@ -18,7 +18,7 @@ from unisample.sampling.cursor import EpochPosition
 NEWEST = 2
 _KEYS = ("format", "plan", "epoch", "position")
 # States of earlier releases lack these, so they are not compared as the others are.
-_NOTES = ("names", "rounding", "split", NOTE, ORDERS)
+_NOTES = ("names", "rounding", "spread", "split", NOTE, ORDERS)
 _DEEPEST = 100
 _TO_CHANGE = (
     " To change a Mix, name its sources and pass allow_changes=True; load this state into the plan "

@@ -8,10 +8,14 @@ In the training process:
     comparison         whether all workers and ranks read a source in the same order
 
 In each worker:
-    worker             which part of the mix a worker reads, and which samples form its batches
+    worker             the samples that form a worker's batches
+    deal               which part each of a rank's turns reads; the training process asks it
+    setup              a mix's arguments
     mixer              all sources as one stream of samples
     reader             one source, pass after pass, and finding a place in it again
     stream             a source's data, and how a pass over it begins
+    packed             `PackedStream`
+    libraries          what is known of Hugging Face's streams and of WebDataset
     shard              what a callable source is asked for, and `shard.split`
     passes             one way through one pass
 
@@ -20,5 +24,4 @@ Shared by both:
     trace              a digest of the order of a pass, and what workers report of it
     pass_generators    the global random generators, as a pass's own
     ending             telling a source's end from its errors
-    libraries          what is known of Hugging Face's streams and of WebDataset
 """

@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from unisample.data.global_generators import can_swap
 from unisample.errors import InvalidValueError, warn
 from unisample.order import hashing
+from unisample.streams.setup import Setup
 from unisample.streams.trace import (
     HEAD,
     TO_NAME_A_FIELD,
@@ -24,9 +25,9 @@ from unisample.streams.trace import (
     PartSize,
     PassId,
     Report,
+    SharedFiles,
     ShuffleSeed,
 )
-from unisample.streams.worker import Setup
 from unisample.world import ALONE, World
 from unisample.world.store import first_offer
 
@@ -73,9 +74,9 @@ class Warnings:
 class Comparison:
     """Compares each report of one loop with the first of its kind, of this rank or any other."""
 
-    def __init__(self, setup: Setup, world: World, workers: int, warnings: Warnings) -> None:
+    def __init__(self, setup: Setup, world: World, readers: int, warnings: Warnings) -> None:
         self._setup, self._world, self._warnings = setup, world, warnings
-        self._has_other_readers = workers * world.size > 1
+        self._has_other_readers = readers > 1
         self._firsts: dict[str, str] = {}
         # The loop's name on all ranks, which it gets once it is no peek, and the reports till then.
         self._name: str | None = None
@@ -90,6 +91,8 @@ class Comparison:
                 self._warnings.once(report.fact, report.fact)
             elif isinstance(report.fact, ShuffleSeed):
                 self._warnings.note_seed(report.of, report.fact.digest)
+            elif isinstance(report.fact, SharedFiles) and self._setup.parts:
+                self._warn_of_shared_files(report.of, report.fact)
             self._compare(report)
 
     def join_other_ranks(self) -> None:
@@ -106,6 +109,15 @@ class Comparison:
         held, self._held = self._held, []
         for report in held:
             self._compare(report)
+
+    def _warn_of_shared_files(self, of: PassId, shared: SharedFiles) -> None:
+        reads = 1 + shared.left_over * (shared.readers - 1) / shared.files
+        self._warnings.once(
+            (of.label, "files"),
+            f"parts={self._setup.parts} does not divide the {shared.files} files of StreamMix "
+            f"{of.label}, so several parts read the same files, and an item is read {reads:.3g} "
+            "times on average. The batches are right. To read each once, pass parts that do.",
+        )
 
     def _compare(self, report: Report) -> None:
         of, fact = report

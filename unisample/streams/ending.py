@@ -28,6 +28,11 @@ class Indexed(Protocol[_Item_co]):
 Readable = Iterable[object] | Indexed[object]
 
 
+def is_factory(data: object) -> bool:
+    """Whether a source's data is called for each shard and pass, rather than iterated."""
+    return callable(data) and not isinstance(data, Iterable)
+
+
 def items_of(source: Iterable[_Item] | Indexed[_Item]) -> Iterator[_Item]:
     """The source's items, as an iterator that ends only where the source does."""
     if not isinstance(source, Iterable):

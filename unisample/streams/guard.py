@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -9,13 +10,14 @@ from unisample.data.global_generators import can_swap
 from unisample.errors import InvalidValueError, warn
 from unisample.plans.mix import Mix
 from unisample.plans.mixing.source import Source
-from unisample.sampling.steps import Tail
+from unisample.sampling.steps import Steps, Tail
 from unisample.streams import libraries, pass_generators
 from unisample.streams.comparison import Comparison, Warnings
+from unisample.streams.setup import Setup
 from unisample.streams.state import RankState
 from unisample.streams.stream import Stream
 from unisample.streams.trace import HEAD, Milestone, OrderTrace, PassId, Report
-from unisample.streams.worker import Setup, check_last_step
+from unisample.streams.worker import check_last_step
 from unisample.world import World
 
 
@@ -51,13 +53,32 @@ class Guard:
         self._check_workers()
         self._check_ranks(world)
 
+    def check_place(self, world: World, position: RankState, left: Steps | None) -> None:
+        """Before a loop with `parts`, which may begin where other ranks have stopped."""
+        setup, circle = self._setup, position.circle
+        if setup.parts is None or circle is None:
+            return
+        if left is not None and self._tail == "exact" and not self._evaluates:
+            samples = max(0, left.plan.size - left.position_after(0))
+            check_last_step(samples % (setup.batch_size * world.size), world)
+        is_shared = setup.parts % world.size or circle.start % world.size
+        if left is None and is_shared and position.cut_short and any(setup.spec.carries):
+            raise InvalidValueError(
+                f"An epoch was left early, and {world.size} ranks that share parts={setup.parts} "
+                'can not tell where all sources carry on under until="main". Pass a number of '
+                "samples as until, or finish each epoch."
+            )
+
     def check_loop(self, world: World) -> Comparison:
         """Before a loop. It gives what compares that loop's reports."""
         self._check_ranks(world)
+        self.warn_of_reading(world)
         if not self._has_checked_draws:
             self._check_draws(world)
         setup = self._setup
-        comparison = Comparison(setup, world, self._readers, self._warnings)
+        comparison = Comparison(
+            setup, world, max(self._readers * world.size, setup.parts or 1), self._warnings
+        )
         for stream, source in zip(setup.streams, setup.spec.sources, strict=True):
             self._check_callers_epoch(stream)
             # Only once, since a `collate_fn` may change a list's items, and on each rank others.
@@ -75,6 +96,28 @@ class Guard:
             counts = [sum(at.pass_number + at.taken for at in places) for places in by_source]
             spec.warn_if_idle(spec.weights, counts)
 
+    def warn_of_reading(self, world: World) -> None:
+        """Say what `parts` cost, where items are read more than once."""
+        if (parts := self._setup.parts) is None:
+            return
+        readers = world.size * self._readers
+        if parts % readers:
+            self._warnings.once(
+                ("readers", readers),
+                f"{world.size} rank(s) times {self._readers} worker(s) do not divide "
+                f"parts={parts}, so each item is read {readers // math.gcd(readers, parts)} times. "
+                "The batches are right. To read each once, use a product that divides it.",
+            )
+        for stream in self._setup.streams if parts > 1 else ():
+            if not (stream.is_factory or stream.is_listed):
+                why = libraries.why_not_by_files(stream.data, parts) or 'has resume="quick"'
+                self._warnings.once(
+                    (stream.label, "whole"),
+                    f"StreamMix {stream.label} {why}, so each of the {parts} parts reads all of it "
+                    "and keeps its share. The batches are right. To read each item once, pass a "
+                    "callable that returns shard.split(files, read).",
+                )
+
     def _check_tail(self, world: World) -> None:
         """Refuse a rule for the last step that can't work."""
         setup = self._setup
@@ -90,6 +133,11 @@ class Guard:
     def _check_workers(self) -> None:
         """Refuse a source that these workers can't each read."""
         for stream in self._setup.streams:
+            if stream.is_one_shot and (self._setup.parts or 1) > 1:
+                raise InvalidValueError(
+                    f"StreamMix {stream.label} is a one-shot iterator, and each part has to read "
+                    "it again. Pass a callable that makes it, or leave parts out."
+                )
             if stream.is_one_shot and self._workers:
                 raise InvalidValueError(
                     f"StreamMix {stream.label} is a one-shot iterator, and workers have to read it "
@@ -140,7 +188,8 @@ class Guard:
         """Refuse a source that draws from the global generators where they can't be its own."""
         setup = self._setup
         # An iterable's order is compared, but nothing shows that parts of a callable overlap.
-        loop_reads_a_part = self._loop_reads and setup.sharded and world.size > 1
+        parts = setup.parts or world.size * self._readers
+        loop_reads_a_part = self._loop_reads and setup.sharded and parts > 1
         if self._threads_read:
             way_out = "leave threads out"
         elif loop_reads_a_part and not can_swap():
@@ -149,7 +198,7 @@ class Guard:
             return
         for number in setup.spec.drawn:
             stream = setup.streams[number]
-            if stream.seeds and _draws(stream, world.size * self._readers):
+            if stream.seeds and _draws(stream, parts):
                 raise InvalidValueError(
                     f"StreamMix {stream.label} draws from the global generators, which threads "
                     "share, so its order could not repeat. Make it draw from "

@@ -5,15 +5,24 @@ Hugging Face's tell none of this in public, so `_ex_iterable` and `_distributed`
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unisample.data.digest import digest
+from unisample.order import hashing
 from unisample.protocols import has_epochs
+from unisample.streams.shard import Shard
 
 # A step of either library's pipeline, whose classes are private.
 _Stage = Any
+# The steps of Hugging Face's that give the same rows for each file alone as for all together.
+_FILE_BY_FILE = {
+    *("", "Arrow", "RebatchedArrow", "SelectColumns", "Mapped", "Filtered", "Formatted"),
+    *("InterleavedShards", "BufferShuffled", "VerticallyConcatenatedMultiSources"),
+}
 
 
 class Fault(NamedTuple):
@@ -67,6 +76,8 @@ def forgets_buffer(source: object) -> bool:
 
 def fault_on_ranks(source: object) -> Fault | None:
     """Why ranks that each read this source are known not to get the same items."""
+    if isinstance(source, ByFiles):
+        return source.fault
     if _is_split(source):
         return Fault(
             "went through split_dataset_by_node",
@@ -84,6 +95,37 @@ def fault_on_ranks(source: object) -> Fault | None:
         if isinstance(entropy, int) and entropy >> 96 and not np.__version__.startswith("1."):
             return Fault("is shuffled without a seed", "Pass one, as in shuffle(seed=0).")
     return None
+
+
+def why_not_by_files(source: Any, parts: int) -> str | None:
+    """Why a source can't be split into so many parts by files of its own. None if it can."""
+    if not (stages := _pipeline(source)):
+        return "is an iterable"
+    if _is_split(source):
+        return "went through split_dataset_by_node"
+    for stage in stages:
+        name = type(stage).__name__.removesuffix("Iterable").removesuffix("Examples")
+        counts_rows = any(getattr(stage, each, 0) for each in ("with_indices", "drop_last_batch"))
+        if name not in _FILE_BY_FILE or counts_rows:
+            return f"has a step ({name.lower()}) whose rows would change if it were split by files"
+    return f"has only {source.num_shards} file(s)" if source.num_shards < parts else None
+
+
+class ByFiles:
+    """A Hugging Face stream as a callable source. Each file goes through all its steps alone."""
+
+    def __init__(self, stream: Any, may_set_epoch: bool) -> None:
+        self._stream, self._sets_epoch = stream, may_set_epoch and wants_epoch(stream)
+        self.fault = fault_on_ranks(stream)
+
+    def __call__(self, shard: Shard) -> Iterable[object]:
+        return shard.split(range(self._stream.num_shards), functools.partial(self._file, shard))
+
+    def _file(self, shard: Shard, number: int) -> Any:
+        file = self._stream.shard(self._stream.num_shards, number)
+        if self._sets_epoch:
+            file.set_epoch(hashing.key(shard.seed, "file", number) >> 33)
+        return file
 
 
 def _stages(outermost: object) -> list[_Stage]:

@@ -10,14 +10,18 @@ from unisample.order import hashing
 from unisample.plans.blocks import Blocks
 from unisample.plans.mixing.source import Source, check_sources
 from unisample.plans.mixing.spec import MixSpec, Rule
-from unisample.sampling.resumable import Resumable
+from unisample.sampling.resumable import HasState
 from unisample.sampling.steps import Tail
 from unisample.streams.sampler import StreamSampler
+from unisample.streams.setup import Setup
 from unisample.streams.stream import Stream
-from unisample.streams.worker import Setup, StreamBatch
+from unisample.streams.worker import StreamBatch
+
+# A state has room for each.
+_MOST_PARTS = 2**16
 
 
-class StreamMix(Resumable):
+class StreamMix(HasState):
     """`Mix` for sources of unknown length. Over lists it gives what `Mix(shuffle=False)` gives.
 
     Iterated as it is, it yields every batch of an epoch as a `StreamBatch`. Pass it to `loader`
@@ -30,6 +34,10 @@ class StreamMix(Resumable):
         until: as for `Mix`.
         drop_last: whether to leave out a short last batch.
         seed: what the sources' randomness, `Shard.seed` and the workers' seeds come from.
+        parts: how many parts the sources are split into, whatever the ranks and workers. Batch `g`
+            is from part `g % parts`, so the batches depend on neither, and a state loads on any.
+            Each item is read once if ranks times workers divides it, and it the number of files.
+            Without it, callables are split into ranks times workers parts.
 
     >>> mix = StreamMix([Source(["a", "b", "c", "d"], 2, main=True), Source(["x"], 1)], 3)
     >>> [batch.parts for batch in mix]
@@ -46,11 +54,13 @@ class StreamMix(Resumable):
         until: Rule | float | None = None,
         drop_last: bool = False,
         seed: int | None = None,
+        parts: int | None = None,
     ) -> None:
         self.sources = check_sources(sources)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.drop_last = checks.flag("drop_last", drop_last)
         self.seed, self._has_own_seed = checks.optional_seed(seed), seed is not None
+        self.parts = None if parts is None else checks.integer("parts", parts, 1, _MOST_PARTS)
         spec = MixSpec(self.sources, until)
         self.until, self.weights = spec.until, spec.weights
         streams = []
@@ -67,8 +77,8 @@ class StreamMix(Resumable):
                     "own order. Pass a callable that shuffles by its Shard's seed, or use Mix."
                 )
             key = hashing.key(self.seed, "source", number)
-            streams.append(Stream(source, label, key, spec.carries[number]))
-        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed)
+            streams.append(Stream(source, label, key, spec.carries[number], self.parts))
+        self.setup = Setup(spec, streams, self.batch_size, self.drop_last, self.seed, self.parts)
         tail: Tail = "drop" if self.drop_last else "exact"
         self.core = StreamSampler(self.setup, rank=0, world_size=1, tail=tail)
 
@@ -85,7 +95,12 @@ class StreamMix(Resumable):
     def _with_seed(self, seed: int) -> StreamMix:
         """The same mix with another seed, at its start."""
         return StreamMix(
-            self.sources, self.batch_size, until=self.until, drop_last=self.drop_last, seed=seed
+            self.sources,
+            self.batch_size,
+            until=self.until,
+            drop_last=self.drop_last,
+            seed=seed,
+            parts=self.parts,
         )
 
     def __bool__(self) -> bool:
@@ -95,5 +110,6 @@ class StreamMix(Resumable):
         shares = [round(weight / sum(self.weights), 4) for weight in self.weights]
         return (
             f"StreamMix(shares={checks.show(shares)}, batch_size={self.batch_size}, "
-            f"until={self.until!r}, drop_last={self.drop_last}, seed={self.seed})"
+            f"until={self.until!r}, drop_last={self.drop_last}, seed={self.seed}"
+            + (")" if self.parts is None else f", parts={self.parts})")
         )

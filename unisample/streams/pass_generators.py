@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import pickle
 import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
+from unisample.data import twisters
 from unisample.data.global_generators import Loan, can_swap, framework_generators
-from unisample.data.twisters import seed_numpy
 from unisample.order import hashing
 
 _T = TypeVar("_T")
@@ -22,12 +19,11 @@ _State = Any
 
 
 class _Generator(NamedTuple):
-    """`moved` gives the state now, or None if that is still the given one. It may spoil it."""
+    """`get` gives a state, and something that equals another's only if that is the same."""
 
-    get: Callable[[], _State]
+    get: Callable[[], tuple[_State, object]]
     set: Callable[[_State], object]
     seed: Callable[[int], object]
-    moved: Callable[[_State], _State | None]
 
 
 class _Borrowed(threading.local):
@@ -49,51 +45,56 @@ def with_one_loan(work: Callable[[], _T]) -> _T:
         _borrowed.loan = outer
 
 
-def snapshot() -> bytes:
+def snapshot() -> object:
     """The generators' states, only to be compared. Any thread may take it."""
-    states = (generator.get() for generator in _generators().values())
-    return pickle.dumps([_bytes_of(s) if hasattr(s, "numpy") else s for s in states])
+    frameworks = [each.get()[1] for name, each in _generators().items() if name not in _TWISTERS]
+    return random.getstate(), pickle.dumps(twisters.whole_numpy_state()), frameworks
 
 
 class PassGenerators:
-    """States of the global generators that go on from one `use` to the next.
+    """States of the global generators that go on from one `run` to the next.
 
     Attributes:
-        drew: whether anything has drawn from them.
+        have_moved: whether anything has drawn from them.
+        drew: the same, or from those of a file inside the pass.
     """
 
     def __init__(self, key: int) -> None:
         self._key = key
-        self._states: dict[str, _State] = {}
-        self.drew = False
+        self._states: dict[str, tuple[_State, object]] = {}
+        self.have_moved = self.drew = False
 
-    @contextlib.contextmanager
-    def use(self) -> Iterator[None]:
-        """Put these states in place of the caller's. Off the main thread, the caller's stay."""
+    def run(self, work: Callable[[], _T]) -> _T:
+        """`work`, with these states in place of the caller's. Off the main thread, those stay."""
         if not can_swap():
-            yield
-            return
+            return work()
         shared = _borrowed.loan
         loan, generators, states = shared or Loan(), _generators(), self._states
         try:
             loan.borrow()
             for name, generator in generators.items():
                 if name in states:
-                    generator.set(states[name])
+                    generator.set(states[name][0])
                 else:
                     generator.seed(hashing.key(self._key, name) >> 1)
                     states[name] = generator.get()
             _borrowed.loan = None  # a file or a mix inside the source borrows them in its turn
             try:
-                yield
+                return work()
             finally:
                 for name, generator in generators.items():
-                    if (state := generator.moved(states[name])) is not None:
-                        states[name], self.drew = state, True
+                    if (now := generator.get())[1] != states[name][1]:
+                        states[name], self.have_moved, self.drew = now, True, True
         finally:
             _borrowed.loan = shared
             if shared is None:
                 loan.put_back()
+
+
+_TWISTERS = {
+    "random": _Generator(twisters.python_state, twisters.set_python_state, random.seed),
+    "numpy": _Generator(twisters.numpy_state, twisters.set_numpy_state, twisters.seed_numpy),
+}
 
 
 def _generators() -> dict[str, _Generator]:
@@ -102,58 +103,16 @@ def _generators() -> dict[str, _Generator]:
 
 @functools.cache
 def _generators_with(_frameworks: tuple[str, ...]) -> dict[str, _Generator]:
-    found = {
-        "random": _compared(random.getstate, random.setstate, random.seed, lambda state: state),
-        "numpy": _Generator(_numpy_state, np.random.set_state, seed_numpy, _numpy_moved),
-    }
+    found = dict(_TWISTERS)
     for name, own in framework_generators().items():
-        comparable = _bytes_of if name == "torch" else pickle.dumps
-        found[name] = _compared(own.get_state, own.set_state, own.manual_seed, comparable)
+        get = functools.partial(_of_torch if name == "torch" else _of_paddle, own.get_state)
+        found[name] = _Generator(get, own.set_state, own.manual_seed)
     return found
 
 
-def _compared(
-    get: Callable[[], _State],
-    put: Callable[[_State], object],
-    seed: Callable[[int], object],
-    comparable: Callable[[_State], object],
-) -> _Generator:
-    def moved(before: _State) -> _State | None:
-        now = get()
-        return None if comparable(now) == comparable(before) else now
-
-    return _Generator(get, put, seed, moved)
+def _of_torch(get_state: Callable[[], _State]) -> tuple[_State, object]:
+    return (state := get_state()), state.numpy().tobytes()
 
 
-def _numpy_state() -> _State:
-    state: _State = np.random.get_state(legacy=False)
-    # A list compares as a whole, and NumPy reads it ten times as fast as an array.
-    state["state"] = {
-        name: value.tolist() if isinstance(value, np.ndarray) else value
-        for name, value in state["state"].items()
-    }
-    return state
-
-
-def _numpy_moved(before: _State) -> _State | None:
-    """Reading NumPy's state is slow, so a Mersenne Twister is first asked for its next number."""
-    if before["bit_generator"] != "MT19937" or before["has_gauss"]:
-        return None if (now := _numpy_state()) == before else now
-    drawn = _draw_raw()
-    if drawn == before.get("next"):
-        return None
-    now = _numpy_state()
-    now["state"]["pos"] -= 1  # which takes that draw back
-    np.random.set_state(before)
-    if drawn != _draw_raw():
-        return now
-    before["next"] = drawn
-    return None
-
-
-def _draw_raw() -> object:
-    return np.random.get_bit_generator().random_raw()  # type: ignore[attr-defined]
-
-
-def _bytes_of(tensor: _State) -> object:
-    return tensor.numpy().tobytes()
+def _of_paddle(get_state: Callable[[], _State]) -> tuple[_State, object]:
+    return (state := get_state()), pickle.dumps(state)

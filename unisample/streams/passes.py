@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from unisample.data.private_copy import Copier
+from unisample.sampling.iterator import still_searching
 from unisample.streams.ending import Indexed, items_of
 from unisample.streams.pass_generators import PassGenerators
-from unisample.streams.state import Edition
-from unisample.streams.trace import Fact, Milestone, OrderTrace
+from unisample.streams.state import Edition, OwnState
+from unisample.streams.trace import HEAD, STRIDE, Fact, Milestone, OrderTrace
 
 _Item = TypeVar("_Item")
+_T = TypeVar("_T")
 
 
 class Turns(NamedTuple):
@@ -29,6 +31,20 @@ class Turns(NamedTuple):
 
 
 EVERY_ITEM = Turns()
+
+
+class Bookmarked(ABC):
+    """A source of our own, which can start again at some places without what came before them."""
+
+    @abstractmethod
+    def start_at(self, bookmark: Sequence[int]) -> bool:
+        """Make it start at a place that it has marked, unless that can't be one of its own."""
+
+    def mark(self, bookmark: Sequence[int]) -> None:
+        """Its next item is the first after this place. Only a pass's own source counts."""
+        outer = running_pass.get()
+        if outer is not None and outer.source is self:
+            outer.bookmarks.append(OwnState(outer.position, list(bookmark), outer.trace))
 
 
 class Pass(Generic[_Item]):
@@ -49,6 +65,7 @@ class Pass(Generic[_Item]):
         ahead: the items that wait to be taken, each with the trace up to it.
         position: how many items the source has given in this pass, kept or not.
         facts: what there is to report, such as the trace at positions that all readers reach.
+        bookmarks: those that a `Bookmarked` source has marked.
         error: what the source raised after the items in `ahead`.
         copier: what made `source`, if that is a copy.
     """
@@ -71,9 +88,10 @@ class Pass(Generic[_Item]):
         self.has_ended = False
         self.error: Exception | None = None
         self.copier: Copier | None = None
-        with self._running():
-            self.source = make()
-            self.unread = items_of(self.source)
+        self.bookmarks: list[OwnState] = []
+        self.source: Any = None  # what `make` gives, which may be of any of the caller's classes
+        self._milestone = _milestone_after(position)
+        self.source, self.unread = self._running(lambda: (source := make(), items_of(source)))
 
     @property
     def drew(self) -> bool:
@@ -84,28 +102,13 @@ class Pass(Generic[_Item]):
         """Read up to `count` of this part's items, and say how many there were."""
         if count <= 0 or self.has_ended or self.error is not None:
             return 0
-        done, (first, step) = 0, self._turns
-        with self._running():
-            try:
-                for item in self.unread:
-                    position, self.position = self.position, self.position + 1
-                    if self.trace is not None:
-                        self.trace = self.trace.after(item, position, self.field)
-                        if _is_milestone(self.position):
-                            self.facts.append(Milestone(self.position, self.trace))
-                    if position % step == first:
-                        done += 1
-                        if keep:
-                            self.ahead.append((item, self.trace))
-                        if done == count:
-                            return done
-            except Exception as error:
-                self.error = error
-                return done
-        self.has_ended = True
-        if self.trace is not None:
-            self.facts.append(Milestone(self.position, self.trace, is_end=True))
-        return done
+        return self._running(lambda: self._read(count, keep))
+
+    def start_at(self, source: Bookmarked, bookmark: Sequence[int]) -> bool:
+        """Before it is read: make its source start at a bookmark, if that can."""
+        if found := source.start_at(bookmark):
+            self.unread = items_of(self.source)
+        return found
 
     def raise_if_failed(self) -> None:
         """Raise what the source raised, and let go of it, or it would keep the loop alive."""
@@ -113,12 +116,38 @@ class Pass(Generic[_Item]):
             errors, self.error = [self.error], None
             raise errors.pop()
 
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
+    def _read(self, count: int, keep: bool) -> int:
+        done, (first, step), ahead, searching = 0, self._turns, self.ahead, still_searching.get()
+        try:
+            for item in self.unread:
+                position = self.position
+                self.position = position + 1
+                if (trace := self.trace) is not None:
+                    if position < HEAD or not position % STRIDE:
+                        trace = self.trace = trace.after(item, position, self.field)
+                    if position + 1 == self._milestone:
+                        self.facts.append(Milestone(position + 1, trace))
+                        self._milestone = _milestone_after(position + 1)
+                if not keep:
+                    searching()
+                if position % step == first:
+                    done += 1
+                    if keep:
+                        ahead.append((item, trace))
+                    if done == count:
+                        return done
+        except Exception as error:
+            self.error = error
+            return done
+        self.has_ended = True
+        if self.trace is not None:
+            self.facts.append(Milestone(self.position, self.trace, is_end=True))
+        return done
+
+    def _running(self, work: Callable[[], _T]) -> _T:
         token = running_pass.set(self)
         try:
-            with contextlib.nullcontext() if self.generators is None else self.generators.use():
-                yield
+            return work() if self.generators is None else self.generators.run(work)
         finally:
             running_pass.reset(token)
 
@@ -127,6 +156,7 @@ class Pass(Generic[_Item]):
 running_pass: ContextVar[Pass[Any] | None] = ContextVar("running_pass", default=None)
 
 
-def _is_milestone(position: int) -> bool:
+def _milestone_after(position: int) -> int:
     """8, 10, 12, 14, 16, 20 and so on: four each time that the position doubles."""
-    return position >= 8 and position < 8 * (position & -position)
+    step = 1 << max(position.bit_length() - 3, 1)
+    return max(8, position - position % step + step)

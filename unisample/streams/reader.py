@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import functools
 import pickle
 import time
 from collections.abc import Callable
@@ -17,11 +18,12 @@ from unisample.data.global_generators import can_swap
 from unisample.errors import InvalidValueError, StateError
 from unisample.protocols import is_stateful
 from unisample.streams import libraries
-from unisample.streams.passes import Pass
+from unisample.streams.passes import Bookmarked, Pass
 from unisample.streams.shard import Shard
 from unisample.streams.state import Edition, OwnState, SourceState
 from unisample.streams.stream import Stream
 from unisample.streams.trace import (
+    STRIDE,
     TO_NAME_A_FIELD,
     TO_REPEAT,
     Fact,
@@ -74,12 +76,15 @@ class SourceReader:
         self._passed = 0  # the items that have left `_pass`, which lags behind `taken` after a seek
         self._recent = _RecentItems()
         self._own_states = [OwnState()]
-        self._own_state_forgets = False
+        self._own_state_forgets = self._has_bookmarks = False
+        self._state: SourceState | None = None
         # A one-shot iterator can't be read again, so its own state is all that there is.
         self._trusts_own_state = stream.is_quick or stream.is_one_shot
 
     def seek(self, epoch: int, state: SourceState) -> None:
         """Go to a place. Nothing is read until an item is needed."""
+        if state is self._state and state.taken and epoch == self._epoch:
+            return
         edition = state.edition if state.taken else self.new_edition
         wanted_pass = epoch, state.pass_number, edition
         back = self._passed - state.taken
@@ -96,6 +101,7 @@ class SourceReader:
             self._pass.ahead.extendleft(self._recent.pop() for _ in range(back))
             self._passed = state.taken
         self._epoch, self.pass_number, self._edition = wanted_pass
+        self._state = None
         self.taken, self._trace = state.taken, self._of_field(state.trace)
         self._own_states = [state.own._replace(trace=self._of_field(state.own.trace))]
 
@@ -106,23 +112,25 @@ class SourceReader:
 
     def state(self) -> SourceState:
         """Where the reader is."""
-        own_states, latest = self._own_states, self.taken - self._items_to_check(self.taken)
-        while len(own_states) > 1 and own_states[1].taken <= latest:
-            del own_states[0]
-        return SourceState(self.pass_number, self.taken, own_states[0], self._trace, self._edition)
+        if self._state is None:
+            own = self._own_state()
+            self._state = SourceState(self.pass_number, self.taken, own, self._trace, self._edition)
+        return self._state
 
     def has_next(self, wanted: int = 1) -> bool:
         """Whether this pass has another item. If it has to read, it reads `wanted` at once."""
         current, stream = self._pass, self._stream
         if current is not None and current.ahead and self._passed == self.taken:
             return True
-        began = time.perf_counter()
+        began, self._state = time.perf_counter(), None
         try:
             if current is None or self._passed != self.taken:
                 current = self._find_place()
             if not current.ahead and not current.has_ended:
                 current.read(wanted if stream.seeds or stream.is_listed else 1)
                 self._save_own_state(current)
+            if current.bookmarks:
+                self._keep_bookmarks(current)
             self._tell(*current.facts)
             current.facts.clear()
             if not current.ahead:
@@ -140,13 +148,19 @@ class SourceReader:
         """Whether a pass is complete. It may have to look at an item that is not yet due."""
         return self.pass_number > 0 or not self.has_next()
 
-    def take(self) -> object:
-        """The item that `has_next` found."""
-        if self._pass is None:
+    def ready(self, wanted: int) -> int:
+        """How many items can be taken now. If there are none, it reads up to `wanted`."""
+        return len(self._pass.ahead) if self.has_next(wanted) and self._pass else 0
+
+    def take(self, count: int) -> list[object]:
+        """Items that are `ready`."""
+        if (current := self._pass) is None:
             raise IndexError("No item has been read.")
-        item, self._trace = self._pop(self._pass)
-        self.taken += 1
-        return item
+        pop = functools.partial(self._pop, current) if self._recent.room else current.ahead.popleft
+        entries = [pop() for _ in range(count)]
+        self._passed = self.taken = self.taken + count
+        self._trace, self._state = entries[-1][1], None
+        return [item for item, _ in entries]
 
     def begin_next_pass(self, wanted: int) -> None:
         """Go on from a pass that has ended, and read `wanted` items."""
@@ -207,6 +221,7 @@ class SourceReader:
         if (resumed := stream.resume(self._shard(), self._edition, own)) is None:
             return None
         self._switch_to(resumed, own.taken)
+        self._has_bookmarks = isinstance(resumed.source, Bookmarked)
         if self._trusts_own_state:
             return resumed
         forgets = libraries.forgets_buffer(resumed.source)
@@ -290,6 +305,31 @@ class SourceReader:
         sentences.append("To go on all the same, pass check_order=False to its Source.")
         return StateError(" ".join(sentences))
 
+    def _own_state(self) -> OwnState:
+        """The latest that has enough items after it to be checked by. Older ones are let go.
+
+        A bookmark needs only one that is traced, and is never passed over for more than the one
+        before it, so that no third file is read again.
+        """
+        kept, taken = self._own_states, self.taken
+        latest = taken - (STRIDE if self._has_bookmarks else self._items_to_check(taken))
+        while len(kept) > 1 and (
+            kept[1].taken <= latest
+            or (self._has_bookmarks and len(kept) > 2 and kept[2].taken < taken)
+        ):
+            del kept[0]
+        return kept[0]
+
+    def _keep_bookmarks(self, current: Pass[object]) -> None:
+        """None holds once the source has drawn from generators that its files share."""
+        has_moved = current.generators is not None and current.generators.have_moved
+        if self._stream.is_factory and not (has_moved or self._own_state_forgets):
+            self._has_bookmarks = True
+            for bookmark in current.bookmarks:
+                if bookmark.taken > self._own_states[-1].taken:
+                    self._own_states.append(bookmark)
+        current.bookmarks.clear()
+
     def _items_to_check(self, taken: int) -> int:
         """How many items must follow an own state, to check it by."""
         if self._trusts_own_state:
@@ -298,10 +338,11 @@ class SourceReader:
 
     def _save_own_state(self, current: Pass[object]) -> None:
         """Take the source's own state, if it is of use and the last one is old enough."""
-        source = current.source
+        if not is_stateful(source := current.source):
+            return
         if current.drew and not self._trusts_own_state:
             self._own_states = [OwnState()]  # an own state does not hold the generators
-        if not is_stateful(source) or current.has_ended or current.error is not None:
+        if current.has_ended or current.error is not None:
             return
         given = self._passed + len(current.ahead)
         if given - self._own_states[-1].taken < self._items_to_check(given):

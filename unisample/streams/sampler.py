@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import NoReturn
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
 
 from unisample import checks
 from unisample.errors import InvalidTypeError, StateError
@@ -16,10 +16,12 @@ from unisample.sampling.base import BaseSampler
 from unisample.sampling.cursor import Cursor, EpochPosition, Loop
 from unisample.sampling.state import check_same_plan, read_state, write_state
 from unisample.sampling.steps import Steps, Tail, choose_tail
+from unisample.streams.deal import Deal, deal_for
 from unisample.streams.guard import Guard, no_step_error
 from unisample.streams.loop import Answers, LoopStart, StreamLoop
+from unisample.streams.setup import Setup
 from unisample.streams.state import RankState, read_position, write_position
-from unisample.streams.worker import Setup, StreamTask, StreamWorker, first_worker
+from unisample.streams.worker import StreamTask, StreamWorker
 from unisample.world import Locator, World
 from unisample.world.store import group_store
 
@@ -52,14 +54,16 @@ class StreamSampler(BaseSampler):
 
         self.reads_once = threads and not setup.sharded
         self._workers = 1 if self.reads_once else max(1, num_workers)
-        self._state_count = self._workers if setup.sharded else 1
+        self._deals: dict[World, Deal] = {}
+        # Whether parts round their shares at different points. Earlier releases' runs did not.
+        self._spreads = True
         read_by_workers = _for_threads(setup) if threads and setup.sharded else setup
         self.worker = StreamWorker(read_by_workers, self.tail, self._workers)
 
         self._cursor = Cursor(_is_done, self._locator.confirm)
         self._loops = 0
-        # Where the latest epoch and the next begin, and whether a loop or a state has said so.
-        self._epoch_starts: dict[int, RankState] = {}
+        # What tells where its epoch and the next begin, and whether a loop or a state has said so.
+        self._latest_place: tuple[int, RankState] | None = None
         self._starts_are_loaded = False
         # Under `is_read_ahead`: a loop, and its place before the batch that was only fetched.
         self._one_batch_back: tuple[Loop | None, EpochPosition] | None = None
@@ -67,6 +71,10 @@ class StreamSampler(BaseSampler):
         is_named = tail is not None
         self._guard = Guard(setup, self.tail, num_workers, threads=threads, is_tail_named=is_named)
         self._guard.check_start(self._locator.guess())
+
+    def warn_of_reading(self) -> None:
+        """For a new loader: say so if it will read items more than once."""
+        self._guard.warn_of_reading(self._locator.guess())
 
     @property
     def batch_size(self) -> int:
@@ -82,13 +90,11 @@ class StreamSampler(BaseSampler):
 
     def remaining(self) -> int:
         whole, place = len(self), self._cursor.place(is_saved=False)
-        position, steps = self._position_at(place), self._known_steps()
+        position = self._position_at(place)
         if position.done:
             return 0
-        state = position.latest[0]
-        if self._setup.sharded or steps is None or state is None or state.epoch != place.epoch:
-            return whole - position.steps
-        return Steps(steps.plan, self.world, self.tail, 0, state.taken).count
+        left = self._deal().left(place.epoch, position)
+        return whole - position.steps if left is None else left.count
 
     def steps(self, rank: int | None = None) -> NoReturn:
         raise InvalidTypeError("A StreamMix has no indices. Loop over the loader.")
@@ -125,7 +131,7 @@ class StreamSampler(BaseSampler):
             with contextlib.closing(loop.batches(answers)) as batches:
                 first = list(itertools.islice(batches, 1))
                 is_empty = not first and loop.is_idle
-                is_under_way = resumed is not None and (resumed.steps or resumed.done)
+                is_under_way = resumed is not None and resumed.is_under_way
                 if is_empty and self.tail == "drop" and not is_under_way:
                     raise no_step_error("An epoch of this StreamMix", self._setup, self.world)
                 if not is_empty or resumed is None or resumed.done:
@@ -141,25 +147,31 @@ class StreamSampler(BaseSampler):
         if self._one_batch_back is not None and self._one_batch_back[0] is self._cursor.latest():
             place = self._one_batch_back[1]
         position, plain = write_position(self._position_at(place)), self._fingerprint()
-        return write_state(plain | self._setup.spec.names(), place.epoch, position, plain)
+        notes = self._setup.spec.names() | ({"spread": True} if self._is_spread() else {})
+        return write_state(plain | notes, place.epoch, position, plain)
 
-    def load_state_dict(self, state: SavedState) -> None:
-        spec = self._setup.spec
-        fingerprint, (epoch, saved) = read_state(state)
-        check_same_plan(fingerprint, self._fingerprint() | spec.names())
-        position = read_position(saved, epoch, self._state_count, spec)
-        if position.rank != self._run_start().rank:
-            if position.cut_short and any(spec.carries):
-                raise StateError(
-                    "The state is another rank's, and after an epoch that was left early it can't "
-                    f"tell where rank {self.world.rank} was. Save a state on each rank; in a "
-                    "distributed checkpoint, under a key that holds the rank."
-                )
-            # Another rank's places mean nothing here, so this one reads up to the same step.
-            position = self._with_first_worker(epoch, self._run_start())._replace(
-                steps=position.steps, done=position.done, editions=position.oldest_editions()
+    def load_state_dict(self, state: SavedState | Sequence[SavedState]) -> None:
+        states = list(state) if isinstance(state, (list, tuple)) else [state]
+        if not states:
+            raise StateError("The list of states is empty. Pass those of all ranks, or one.")
+        epochs, spreads, places = zip(*map(self._read, states), strict=True)
+        if len({*epochs}) > 1 or len({*spreads}) > 1:
+            raise StateError(
+                "The states are from different steps or runs: their epochs are "
+                f"{checks.show(list(epochs))}. Pass a list of all ranks' states, from one step."
             )
-        self._load(epoch, position)
+        place = self._deal().own_place(epochs[0], sorted(places, key=lambda now: now.rank))
+        has_begun = epochs[0] > 0 or place.is_under_way or any(place.latest)
+        self._spreads = spreads[0] or not has_begun
+        self._load(epochs[0], place)
+
+    def _read(self, state: Any) -> tuple[int, bool, RankState]:
+        """A state's epoch, whether its parts have spread their rounding, and its place."""
+        setup = self._setup
+        fingerprint, (epoch, saved) = read_state(state)
+        check_same_plan(fingerprint, self._fingerprint() | setup.spec.names())
+        place = read_position(saved, epoch, self._deal().slots, setup.spec, bool(setup.parts))
+        return epoch, "spread" in fingerprint or bool(setup.parts), place
 
     def _count(
         self,
@@ -184,41 +196,47 @@ class StreamSampler(BaseSampler):
         self._guard.check_end(loop.now)
 
     def _new_loop(self, place: EpochPosition, position: RankState) -> StreamLoop:
-        world, steps = self.world, self._known_steps()
+        world, deal = self.world, self._deal()
         self._loops += 1
         comparison = self._guard.check_loop(world)
+        self._guard.check_place(world, position, deal.left(place.epoch, position))
+        waits = self._guard.waits_for_last_step
         start = LoopStart(
-            StreamTask(self._loops, place.epoch, world, self._guard.waits_for_last_step),
+            StreamTask(self._loops, place.epoch, world, waits, deal.parts, self._is_spread()),
             position,
             follows_a_loop=place.position is None and not self._starts_are_loaded,
             # Ranks without a store may not be compared at all, so each compares with itself.
             tries_sources=self._loops == 1 and world.size > 1 and group_store(world) is None,
         )
-        length = steps.overall if steps is not None and self._setup.sharded else None
-        return StreamLoop(start, self._workers, length, comparison)
+        return StreamLoop(start, deal, comparison)
 
     def _load(self, epoch: int, position: RankState) -> None:
         self._cursor.load(EpochPosition(epoch, position))
         self._note_starts(epoch, position, are_loaded=True)
 
     def _note_starts(self, epoch: int, now: RankState, *, are_loaded: bool = False) -> None:
-        self._epoch_starts = {epoch: now.epoch_start(), epoch + 1: now.next_epoch_start()}
-        self._starts_are_loaded = are_loaded
+        self._latest_place, self._starts_are_loaded = (epoch, now), are_loaded
+
+    def _deal(self) -> Deal:
+        if (world := self.world) not in self._deals:
+            self._deals[world] = deal_for(self._setup, self.tail, world, self._workers)
+        return self._deals[world]
 
     def _known_steps(self) -> Steps | None:
-        return self._setup.steps(self.world, self.tail)
+        return self._deal().steps
 
-    def _run_start(self) -> RankState:
-        nowhere = (None,) * self._state_count
-        return RankState(nowhere, nowhere, rank=self.world.rank if self._setup.sharded else 0)
+    def _is_spread(self) -> bool:
+        return self._spreads and self._deal().parts > 1 and self._setup.has_rounding
 
     def _position_at(self, place: EpochPosition) -> RankState:
         """The cursor's place, in which no position stands for the epoch's start."""
-        start = self._epoch_starts.get(place.epoch) or self._run_start()
-        return place.position or self._with_first_worker(place.epoch, start)
-
-    def _with_first_worker(self, epoch: int, start: RankState) -> RankState:
-        return start._replace(worker=first_worker(self._known_steps(), self._state_count, epoch))
+        position: RankState | None = place.position
+        if position is not None:
+            return position
+        deal, (epoch, now), carried = self._deal(), self._latest_place or (0, None), None
+        if now is not None and place.epoch in (epoch, epoch + 1):
+            carried = now.epoch_start() if place.epoch == epoch else deal.after(epoch, now)
+        return deal.start(place.epoch, carried)
 
     def _fingerprint(self) -> State:
         setup = self._setup
@@ -229,10 +247,14 @@ class StreamSampler(BaseSampler):
             "until": setup.spec.ending(),
             "drop_last": setup.drop_last,
         }
-        if setup.sharded:
+        if setup.parts:
+            fingerprint.update(parts=setup.parts, batch_size=setup.batch_size)
+        elif setup.sharded:
             fingerprint.update(
                 world_size=self.world.size, workers=self._workers, batch_size=setup.batch_size
             )
+        if any(packers := [stream.packer for stream in setup.streams]):
+            fingerprint["packing"] = [each and each._fingerprint() for each in packers]
         return summarise(fingerprint)
 
 

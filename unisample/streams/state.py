@@ -9,6 +9,9 @@ A source's row is:
     [pass, taken, taken at its own state, that state, whether that is JSON text,
      trace, trace at its own state, whether the edition is UNTRACED, edition]
 
+With `parts` there is a row for each part, and the further key `circle` holds a `Circle`.
+The own state of `shard.split` and of a `PackedStream` is a list of numbers: their bookmark.
+
 Earlier releases wrote only the start of each row.
 """
 
@@ -25,7 +28,7 @@ import numpy as np
 
 from unisample.plans.mixing.spec import MixSpec
 from unisample.protocols import State
-from unisample.sampling.state import damaged, whole_number
+from unisample.sampling.state import damaged, plain, whole_number
 from unisample.streams.trace import OrderTrace
 
 _KEYS = ("starts", "marks", "steps", "lane", "done", "cut_short", "rank")
@@ -87,12 +90,62 @@ class MixState(NamedTuple):
     dropped: tuple[int, ...]
     sources: tuple[SourceState, ...]
 
+    def reach(self) -> tuple[int, int]:
+        """What puts two states of one part in order."""
+        return self.epoch, self.taken
+
 
 MixStates = tuple[MixState | None, ...]
 
 
+class Circle(NamedTuple):
+    """How far the ranks have come round the parts of a mix with `parts`, in batches.
+
+    Under a named `until`, a part that has ended has empty turns. The ranks pass over those, and so
+    drift apart.
+
+    Attributes:
+        before: the batches of earlier epochs, under an int `until`.
+        shorts: how many of those were each part's and short, if any can be.
+        start: where in the epoch these ranks began.
+        ranks: how many they are.
+        turns: this rank's since then.
+        earlier: for each earlier set of ranks, its start and then each one's turns, while any of
+            their batches lies ahead.
+        assumed: the place before which no part is taken to have ended, as one state can't tell.
+    """
+
+    before: int = 0
+    shorts: tuple[int, ...] = ()
+    start: int = 0
+    ranks: int = 1
+    turns: int = 0
+    earlier: tuple[tuple[int, ...], ...] = ()
+    assumed: int = 0
+
+    @property
+    def reached(self) -> int:
+        """The number in the epoch of the batch that rank 0 would have next."""
+        return self.start + self.turns * self.ranks
+
+    def is_delivered(self, number: int) -> bool:
+        """Whether an earlier set of ranks has had this batch."""
+        for start, *turns in self.earlier:
+            turn, rank = divmod(number - start, len(turns))
+            if turn < turns[rank]:
+                return True
+        return False
+
+    def joined(self, turns: Sequence[int]) -> Circle:
+        """Where other ranks begin, once each of these has had so many turns."""
+        start = self.start + min(own * len(turns) + rank for rank, own in enumerate(turns))
+        sets = (*self.earlier, (self.start, *turns))
+        ahead = tuple(each for each in sets if each[0] + max(each[1:]) * len(each[1:]) > start)
+        return self._replace(start=start, turns=0, earlier=ahead)
+
+
 class RankState(NamedTuple):
-    """A place in an epoch. Workers that read everything share one `MixState`; others have one each.
+    """A place in an epoch. It has a `MixState` for each part that the rank may read, or None.
 
     Attributes:
         starts: the states that the epoch began after; None to read up to it from the run's start.
@@ -103,6 +156,7 @@ class RankState(NamedTuple):
         cut_short: whether an earlier epoch was left unfinished.
         rank: whose states these are; 0 where all ranks have the same.
         editions: each source's, for reading up to a place that another rank's state has given.
+        circle: only with `parts`.
     """
 
     starts: MixStates
@@ -113,10 +167,17 @@ class RankState(NamedTuple):
     cut_short: bool = False
     rank: int = 0
     editions: tuple[Edition, ...] = ()
+    circle: Circle | None = None
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether any of the epoch's batches has been delivered."""
+        return bool(self.steps or self.done or (self.circle and self.circle.reached))
 
     def epoch_start(self) -> RankState:
         """The start of this epoch."""
-        return self._replace(latest=self.starts, steps=0, worker=0, done=False)
+        circle = self.circle and Circle(self.circle.before, self.circle.shorts)
+        return self._replace(latest=self.starts, steps=0, worker=0, done=False, circle=circle)
 
     def next_epoch_start(self) -> RankState:
         """The start of the next epoch, in which sources that carry on go on from here."""
@@ -140,6 +201,7 @@ def write_position(position: RankState) -> State:
         "done": position.done,
         "cut_short": position.cut_short,
         "rank": position.rank,
+        **({"circle": plain(position.circle)} if position.circle else {}),
     }
 
 
@@ -175,17 +237,19 @@ def _has_keys(value: object) -> bool:
     return isinstance(value, Mapping) or hasattr(value, "shape")
 
 
-def read_position(saved: object, epoch: int, workers: int, spec: MixSpec) -> RankState:
-    """The position in a state, checked. It has a `MixState` for each of `workers`."""
-    if not isinstance(saved, dict) or set(saved) != set(_KEYS):
+def read_position(
+    saved: object, epoch: int, slots: int, spec: MixSpec, has_parts: bool
+) -> RankState:
+    """The position in a state, checked. It has so many `slots` for a `MixState`."""
+    if not isinstance(saved, dict) or set(saved) != {*_KEYS, *["circle"] * has_parts}:
         raise damaged("position", saved)
     steps, worker, rank = _numbers([saved["steps"], saved["lane"], saved["rank"]])
     done, cut_short = saved["done"], saved["cut_short"]
-    if worker >= workers or not {type(done), type(cut_short)} <= {bool, np.bool_}:
+    if worker >= slots or not {type(done), type(cut_short)} <= {bool, np.bool_}:
         raise damaged("position", saved)
     states: list[MixState | None] = []
     owners: set[int] = set()
-    for value in _row(saved["starts"], workers) + _row(saved["marks"], workers):
+    for value in _row(saved["starts"], slots) + _row(saved["marks"], slots):
         if value is None:
             states.append(None)
             continue
@@ -193,8 +257,19 @@ def read_position(saved: object, epoch: int, workers: int, spec: MixSpec) -> Ran
         states.append(_read_mix_row(row, epoch, spec))
         owners.update(_numbers(row[5:]) or [rank])
     rank = SEVERAL_RANKS if len(owners) > 1 else min(owners, default=rank)
-    starts, latest = tuple(states[:workers]), tuple(states[workers:])
-    return RankState(starts, latest, steps, worker, bool(done), bool(cut_short), rank)
+    starts, latest = tuple(states[:slots]), tuple(states[slots:])
+    circle = _read_circle(saved["circle"], slots) if has_parts else None
+    return RankState(starts, latest, steps, worker, bool(done), bool(cut_short), rank, (), circle)
+
+
+def _read_circle(value: object, parts: int) -> Circle:
+    before, shorts, start, ranks, turns, earlier, assumed = _row(value, len(Circle._fields))
+    before, start, ranks, turns, assumed = _numbers([before, start, ranks, turns, assumed])
+    sets = tuple(tuple(_numbers(_row(each))) for each in _row(earlier))
+    if not ranks or any(len(each) < 2 for each in sets):
+        raise damaged("position", value)
+    shorts = tuple(_numbers(_row(shorts, 0, parts)))
+    return Circle(before, shorts, start, ranks, turns, sets, assumed)
 
 
 def _read_mix_row(row: list[object], latest_epoch: int, spec: MixSpec) -> MixState:

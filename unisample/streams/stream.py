@@ -13,7 +13,7 @@ import itertools
 import mmap
 import operator
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,10 @@ from unisample.order import hashing
 from unisample.plans.mixing.source import Source
 from unisample.protocols import Array, is_stateful
 from unisample.streams import libraries
-from unisample.streams.ending import Readable
+from unisample.streams.ending import Readable, is_factory
+from unisample.streams.packed import PackedStream
 from unisample.streams.pass_generators import PassGenerators
-from unisample.streams.passes import EVERY_ITEM, Pass, Turns
+from unisample.streams.passes import EVERY_ITEM, Bookmarked, Pass, Turns
 from unisample.streams.shard import Shard
 from unisample.streams.state import Edition, OwnState
 from unisample.streams.trace import OrderTrace, ShuffleSeed, named_field
@@ -45,17 +46,13 @@ _UNCOPIED = (io.IOBase, mmap.mmap, memoryview, bytearray)
 _MOST_BYTES = 2**27
 
 
-def is_factory(data: object) -> bool:
-    """Whether a source's data is called for each shard and pass, rather than iterated."""
-    return callable(data) and not isinstance(data, Iterable)
-
-
 class Stream:
     """A source's data, with what has been learnt of it in this process.
 
     Attributes:
         label: the source's name in messages.
         carries: whether it carries on from epoch to epoch.
+        packer: the `PackedStream` that the data came in, if any.
         is_factory: whether it is a callable.
         is_listed: whether it is a list or the like, which runs no code of the caller's.
         is_iterator: whether it has `__next__`, and so may not be able to start again.
@@ -69,11 +66,22 @@ class Stream:
         has_been_looped: whether a loop has been more than a peek.
     """
 
-    def __init__(self, source: Source, label: str, key: int, carries: bool) -> None:
+    def __init__(
+        self, source: Source, label: str, key: int, carries: bool, parts: int | None
+    ) -> None:
         self.data: Any = source.data  # a callable, or what a pass can read
         self.label, self._key, self.carries = label, key, carries
+        self.packer = self.data if type(self.data) is PackedStream else None
+        if self.packer is not None:
+            self.data = self.packer.source
+        if parts is not None and parts > 1 and not libraries.why_not_by_files(self.data, parts):
+            self.data = (
+                self.data
+                if source.resume == "quick"
+                else libraries.ByFiles(self.data, source.set_epoch)
+            )
         self.is_factory = is_factory(self.data)
-        self.is_listed = type(self.data) in (list, tuple, range)
+        self.is_listed = type(self.data) in (list, tuple, range) and self.packer is None
         self.is_iterator = isinstance(self.data, Iterator)
         self.is_one_shot = _is_one_shot(self.data)
         self.seeds = not self.is_listed
@@ -93,6 +101,11 @@ class Stream:
             self._check_signature()
         else:
             self._check_readable(self.data, "is")
+        if self.is_quick and self.packer is not None:
+            raise InvalidValueError(
+                f'StreamMix {label} has resume="quick", and a PackedStream has no state of its own '
+                "to resume by. Leave resume out."
+            )
 
     def shard(self, number: int, total: int, epoch: int, pass_number: int) -> Shard:
         """A part of a pass, with its seed."""
@@ -120,7 +133,11 @@ class Stream:
                 return None
             self._has_begun = True
         resumed = self._open(shard, edition, own)
-        return resumed if is_stateful(resumed.source) else None
+        if isinstance(source := resumed.source, Bookmarked):
+            bookmark = own.value if isinstance(own.value, list) else []
+            is_one = all(checks.is_integer(number) and number >= 0 for number in bookmark)
+            return resumed if is_one and resumed.start_at(source, bookmark) else None
+        return resumed if is_stateful(source) else None
 
     def jump(self, shard: Shard, taken: int) -> Pass[object]:
         """A pass over a list from the place after `taken` items."""
@@ -185,9 +202,10 @@ class Stream:
             source = self.data if copier is None else self._copy(copier, number, edition)
         if self.is_told and edition is not Edition.UNTRACED:
             libraries.set_epoch(source, number % 2**31)
-        if (own := own or self._first_state) and is_stateful(stateful := source):
+        own = self._first_state if own is None or self.packer is not None else own
+        if own and is_stateful(stateful := source):
             stateful.load_state_dict(copy.deepcopy(own.value))
-        return source
+        return source if self.packer is None else self.packer._rows_of(source)
 
     def _is_changed_by_a_pass(self) -> bool:
         keeps_a_place = is_stateful(self.data) or self.is_iterator
@@ -301,12 +319,7 @@ class Stream:
 
     def _check_readable(self, data: Any, verb: str) -> Readable:
         """The data, if it is a stream. `verb` says how the source has come by it."""
-        is_iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
-        if not is_iterable or isinstance(data, (str, bytes)) or checks.is_integer(data):
-            raise InvalidTypeError(
-                f"StreamMix {self.label} {verb} {checks.show(data)}, which is not a stream. "
-                "Pass an iterable of samples, or a callable that takes a Shard and returns one."
-            )
+        checks.stream(f"StreamMix {self.label} {verb}", data)
         if self.is_quick and not is_stateful(data):
             raise InvalidValueError(
                 f'StreamMix {self.label} has resume="quick", and {verb} a {type(data).__name__}, '

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -10,8 +11,10 @@ from unisample.data.digest import digest, fields
 # How many of the first item's fields are followed.
 _MOST_FIELDS = 12
 # All of a pass's first items are looked at, and then one in so many.
-HEAD, _STRIDE = 64, 8
+HEAD, STRIDE = 64, 8
 _FACTOR, _PRIME = 1_000_003, 2**32 - 5
+
+_name_digest = functools.lru_cache(256)(digest)
 
 Likeness = Literal["same", "partly", "different"]
 
@@ -43,17 +46,19 @@ class OrderTrace(NamedTuple):
 
         Only `field` is followed, if the items have one of that name.
         """
-        if position >= HEAD and position % _STRIDE:
+        if position >= HEAD and position % STRIDE:
             return self
         followed = (field and named_field(item, field)) or fields(item)
-        named = {digest(name): value for name, value in followed.items()}
-        names = self.names or tuple(sorted(named)[:_MOST_FIELDS])
-        values = tuple(digest(named.get(name)) % _PRIME for name in names)
+        named = {_name_digest(name): value for name, value in followed.items()}
         if not self.names:
-            return OrderTrace(names, values, (0,) * len(names))
-        columns = zip(self.sums, values, self.firsts, strict=True)
-        sums = tuple((total * _FACTOR + value - first) % _PRIME for total, value, first in columns)
-        return OrderTrace(names, self.firsts, sums)
+            names = tuple(sorted(named)[:_MOST_FIELDS])
+            firsts = tuple([digest(named[name]) % _PRIME for name in names])
+            return OrderTrace(names, firsts, (0,) * len(names))
+        sums = [
+            (total * _FACTOR + digest(named.get(name)) - first) % _PRIME
+            for name, first, total in zip(*self, strict=False)
+        ]
+        return OrderTrace(self.names, self.firsts, tuple(sums))
 
     def only(self, field: str) -> OrderTrace | None:
         """The trace of one field, or None if this one has not followed it."""
@@ -134,8 +139,16 @@ class ShuffleSeed(NamedTuple):
     must_agree: bool
 
 
+class SharedFiles(NamedTuple):
+    """`shard.split` has `left_over` of its `files` that are each read by several parts."""
+
+    files: int
+    left_over: int
+    readers: int
+
+
 # Text is a warning, which would not be seen if a worker gave it.
-Fact = Milestone | PartSize | ShuffleSeed | str
+Fact = Milestone | PartSize | ShuffleSeed | SharedFiles | str
 
 
 class Report(NamedTuple):

@@ -1,16 +1,15 @@
 """The batches that one worker of one rank makes of a mix of streams.
 
-Plain iterables can't be split, so every worker reads all of them and keeps its own batches: those
-that `Mix` would give it. Once a source is a callable, the mix is sharded: a worker mixes its own
-part of each source.
+Where the mix is not sharded, every worker reads all of it and keeps its own batches: those that
+`Mix` would give it. Otherwise it mixes the parts that its turns name, each from that part of every
+source.
 """
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,18 +17,22 @@ import numpy as np
 from unisample.errors import InvalidValueError, WorkerError
 from unisample.order import hashing
 from unisample.order.permutation import rotated_offsets
-from unisample.plans.batches import Batches
-from unisample.plans.mixing.spec import MixSpec
-from unisample.sampling.steps import WHICH_TAIL, Steps, Tail, share_last_step
-from unisample.streams.mixer import Draw, EpochSize, Mixer
+from unisample.sampling.steps import WHICH_TAIL, Tail, share_last_step
+from unisample.streams.deal import Cut, Turn
+from unisample.streams.mixer import Draw, Mixer
 from unisample.streams.reader import Part, SourceReader
+from unisample.streams.setup import Setup
 from unisample.streams.state import Edition, MixState, SourceState
-from unisample.streams.stream import Stream
 from unisample.streams.trace import PassId, Report
-from unisample.world import ALONE, World
+from unisample.world import World
 
 # Loops that a worker can keep apart: one for training, and peeks from inside it.
 _MOST_LOOPS = 8
+# The most samples of other ranks' batches that are held, to spare reading a last step again.
+_MOST_HELD = 2**13
+
+# Seeds the generators from a key. None leaves them alone.
+Reseed = Callable[[int], None] | None
 
 
 class StreamBatch(list[Any]):
@@ -44,29 +47,6 @@ class StreamBatch(list[Any]):
         super().__init__(sample for part in self.parts for sample in part)
 
 
-class Setup(NamedTuple):
-    """All that workers need to know of a `StreamMix`."""
-
-    spec: MixSpec
-    streams: Sequence[Stream]
-    batch_size: int
-    drop_last: bool
-    seed: int
-    rotate: bool = False
-
-    @property
-    def sharded(self) -> bool:
-        """Whether each worker reads only its own part."""
-        return any(stream.is_factory for stream in self.streams)
-
-    def steps(self, world: World, tail: Tail) -> Steps | None:
-        """A rank's steps, where an int `until` makes them known beforehand."""
-        if not isinstance(self.spec.until, int):
-            return None
-        plan = Batches(self.spec.until, self.batch_size, drop_last=self.drop_last)
-        return Steps(plan, world, tail, 0)
-
-
 def check_last_step(samples: int, world: World) -> None:
     """Refuse a last step that has nothing for some ranks, where no `tail` asks for that."""
     if 0 < samples < world.size:
@@ -76,8 +56,8 @@ def check_last_step(samples: int, world: World) -> None:
         )
 
 
-class WorkerStart(NamedTuple):
-    """Where a worker begins a loop.
+class PartStart(NamedTuple):
+    """Where a worker begins a part in a loop.
 
     Attributes:
         epoch_start: the state that its epoch began after.
@@ -97,18 +77,21 @@ class StreamTask(NamedTuple):
 
     Attributes:
         loop: the loop's number.
-        worker: the worker's number; None only takes the turn of a worker that is not yet due.
-        start: in a worker's first task of a loop, where to begin.
-        editions: each source's rules for a pass that begins now, unless they are the current ones.
         checks_last_step: whether to refuse a last step that leaves a rank out.
+        parts: how many the mix has.
+        spreads: whether those round their shares at different points.
+        starts: for each part that this worker has not yet read in this loop, where to begin.
+        editions: each source's rules for a pass that is read again, if not the current ones.
     """
 
     loop: int
     epoch: int
     world: World
     checks_last_step: bool
-    worker: int | None = None
-    start: WorkerStart | None = None
+    parts: int
+    spreads: bool
+    turn: Turn = Turn(0)
+    starts: Mapping[int, PartStart] | None = None
     editions: tuple[Edition, ...] = ()
 
 
@@ -116,15 +99,15 @@ class Progress(NamedTuple):
     """What comes back beside a batch.
 
     Attributes:
-        state: the worker's, after the task.
-        has_ended: whether there was no batch, since the worker's epoch is over.
+        states: those of the turn's parts, after the task.
+        has_ended: whether there was no batch, since the part's epoch is over.
         is_idle: whether no other rank had one either.
         key: stands for the batch's place in the run.
         counts: the batch's samples of each source.
         seconds: how long each source was read for.
     """
 
-    state: MixState
+    states: tuple[MixState, ...]
     reports: tuple[Report, ...]
     has_ended: bool = False
     is_idle: bool = False
@@ -133,17 +116,13 @@ class Progress(NamedTuple):
     seconds: tuple[float, ...] = ()
 
 
-def first_worker(steps: Steps | None, workers: int, epoch: int) -> int:
-    """Turns carry on from epoch to epoch, or short epochs would never reach the last worker."""
-    return 0 if steps is None else epoch * steps.count % workers
+class _Step(NamedTuple):
+    """What a worker has read for a turn. `key` stands for the batch's place in the run."""
 
-
-def _worker_samples(steps: Steps, worker: int, workers: int, epoch: int) -> int:
-    """A worker's samples in an epoch of a sharded mix."""
-    own = range((worker - first_worker(steps, workers, epoch)) % workers, steps.count, workers)
-    width = steps.plan.batch_size or 1
-    short_by = steps.count * width - steps.samples() if steps.count - 1 in own else 0
-    return len(own) * width - short_by
+    draws: list[Draw]
+    states: tuple[MixState, ...]
+    key: int
+    is_idle: bool = True
 
 
 class StreamWorker:
@@ -154,9 +133,11 @@ class StreamWorker:
         self._is_sharded = setup.sharded
         # Under `drop_last` the last step is dealt in whole batches.
         self._piece = setup.batch_size if setup.drop_last else 1
-        self._mixer: Mixer | None = None
-        self._mixer_is_for: tuple[World, Part] | None = None
-        self._loops: dict[int, WorkerStart] = {}
+        # Each part's mixer, which lasts from loop to loop, and what they all were made for.
+        self._mixers: dict[int, Mixer] = {}
+        self._mixers_are_for: object = None
+        self._is_new = True
+        self._loops: dict[int, dict[int, PartStart]] = {}
         self._reports: list[Report] = []
         # The first samples of the epoch that `_head_is_of` names, which may top up its last step.
         self._head: list[Draw] = []
@@ -166,95 +147,142 @@ class StreamWorker:
         return StreamWorker, (self._setup, self._tail, self._count)
 
     def answer(
-        self, task: StreamTask, reseed: Callable[[int], None] | None = None
+        self, task: StreamTask, reseed: Reseed = None
     ) -> tuple[StreamBatch | None, Progress | None]:
         """The worker's next batch. `reseed` is given a key before each step is read."""
-        if (worker := task.worker) is None:
+        if not task.turn.cuts:
             return None, None
-        if (place := self._loops.pop(task.loop, task.start)) is None:
+        places = self._loops[task.loop] = self._loops.pop(task.loop, {}) | dict(task.starts or {})
+        if len(self._loops) > _MOST_LOOPS:
+            del self._loops[next(iter(self._loops))]
+        if any(cut.part not in places for cut in task.turn.cuts):
             raise WorkerError(
                 "This loop over a StreamMix lost its place to a later loop on the same workers. "
                 "Finish one loop before the next, or make a second loader."
             )
-        setup = self._setup
-        mixer = self._mixer_at(task, worker, place)
-        # A step of a sharded mix is one batch. Otherwise it has the batches of all ranks.
-        world = ALONE if self._is_sharded else task.world
-        steps_of_others = 0 if self._is_sharded else worker if task.start else self._count - 1
-        reader = (task.world.rank, worker) if self._is_sharded else (0, 0)
-        for _ in range(steps_of_others + 1):
-            key = hashing.key(setup.seed, "workers", task.epoch, mixer.taken, *reader)
-            if reseed is not None:
-                reseed(key)
-            step = mixer.take(setup.batch_size * world.size)
-            if self._tail == "pad" and step and mixer.taken == len(step):
-                self._keep_head(task, place, step)
-        state = mixer.state()
-        self._loops[task.loop] = place._replace(state=state)
-        if len(self._loops) > _MOST_LOOPS:
-            del self._loops[next(iter(self._loops))]
-
-        is_whole = len(step) == setup.batch_size * world.size
-        if setup.rotate and is_whole:
-            number = np.array([(mixer.taken // setup.batch_size - world.size) // world.size])
-            offsets = rotated_offsets(number, *world, setup.seed, task.epoch)
-            world = World(int(offsets[0]), world.size)
-        tail = "exact" if is_whole else self._tail
-        own, spare = share_last_step(len(step) // self._piece, world, tail)
-        draws = step[own.start * self._piece : own.stop * self._piece]
-        if spare is not None:
-            draws += self._padding(task, worker, place, spare)
-        if task.checks_last_step:
-            check_last_step(len(step), world)
+        step = (self._of_parts if self._is_sharded else self._of_all_ranks)(task, places, reseed)
         reports = tuple(self._reports)
         self._reports.clear()
-        if not draws:
-            is_idle = len(step) < self._piece or self._tail == "drop"
-            return None, Progress(state, reports, has_ended=True, is_idle=is_idle)
+        if not step.draws:
+            return None, Progress(step.states, reports, has_ended=True, is_idle=step.is_idle)
+        parts: list[list[object]] = [[] for _ in self._setup.streams]
+        for source, sample in step.draws:
+            parts[source].append(sample)
+        by_part = [self._mixers[cut.part].seconds_read() for cut in task.turn.cuts]
+        seconds = by_part[0] if len(by_part) == 1 else tuple(map(sum, zip(*by_part, strict=True)))
+        counts = tuple(map(len, parts))
+        return StreamBatch(parts), Progress(
+            step.states, reports, False, False, step.key, counts, seconds
+        )
 
-        key = hashing.extend(key, world.rank)
+    def _of_parts(self, task: StreamTask, places: dict[int, PartStart], reseed: Reseed) -> _Step:
+        """A batch of a sharded mix."""
+        setup, draws, states, keys = self._setup, [], [], []
+        for cut in task.turn.cuts:
+            place = places[cut.part]
+            mixer = self._mixer_at(task, cut.part, _behind(place, cut, task.epoch))
+            reader = (cut.part, task.parts) if setup.parts else (task.world.rank, task.turn.worker)
+            if cut.taken is not None:
+                ahead = cut.taken - mixer.taken if cut.drawn is None else cut.drawn - mixer.drawn
+                is_there = self._pass_over(task, mixer, ahead, reader, reseed)
+                mixer.taken = cut.taken if is_there else mixer.taken
+                if cut.drawn is not None:  # all that was read again is behind it now
+                    mixer.follow(())
+            keys.append(self._seed(task, mixer.taken, reader, reseed))
+            draws += mixer.take(cut.size)
+            states.append(mixer.state())
+            places[cut.part] = place._replace(state=states[-1])
+        is_dropped = self._tail == "drop" and len(draws) < setup.batch_size
+        return _Step([] if is_dropped else draws, tuple(states), hashing.extend(keys[0], 0))
+
+    def _pass_over(
+        self, task: StreamTask, mixer: Mixer, count: int, reader: tuple[int, int], reseed: Reseed
+    ) -> bool:
+        """Read others' samples, a step at a time as they did. False if the epoch ends in them."""
+        step = self._setup.batch_size * (1 if self._is_sharded else task.world.size)
+        while count > 0:
+            self._seed(task, mixer.taken, reader, reseed)
+            if mixer.pass_over(wanted := min(count, step)) < wanted:
+                return False
+            count -= wanted
+        return True
+
+    def _seed(self, task: StreamTask, taken: int, reader: tuple[int, int], reseed: Reseed) -> int:
+        key = hashing.key(self._setup.seed, "workers", task.epoch, taken, *reader)
         if reseed is not None:
             reseed(key)
-        parts: list[list[object]] = [[] for _ in setup.streams]
-        for source, sample in draws:
-            parts[source].append(sample)
-        counts, seconds = tuple(map(len, parts)), mixer.seconds_read()
-        return StreamBatch(parts), Progress(state, reports, key=key, counts=counts, seconds=seconds)
+        return key
 
-    def _part(self, world: World, worker: int) -> Part:
-        """The part of each source that a worker reads."""
-        if not self._is_sharded:
-            return Part()
-        return Part(worker * world.size + world.rank, self._count * world.size)
+    def _of_all_ranks(
+        self, task: StreamTask, places: dict[int, PartStart], reseed: Reseed
+    ) -> _Step:
+        """This rank's batch of a step of all ranks, after the steps of the other workers."""
+        setup, world, place = self._setup, task.world, places[0]
+        mixer, size = self._mixer_at(task, 0, place), setup.batch_size * world.size
+        others = task.turn.worker if task.starts else self._count - 1
+        if others and self._tail == "pad" and not mixer.taken and size <= _MOST_HELD:
+            self._seed(task, 0, (0, 0), reseed)
+            self._keep_head(task, place, mixer.take(size))
+            others -= 1
+        self._pass_over(task, mixer, others * size, (0, 0), reseed)
+        key, first, offset = self._seed(task, mixer.taken, (0, 0), reseed), mixer.taken, world.rank
+        if setup.rotate:
+            number = np.array([first // setup.batch_size // world.size])
+            offset = int(rotated_offsets(number, *world, setup.seed, task.epoch)[0])
+        own = range(offset * setup.batch_size, (offset + 1) * setup.batch_size)
+        # Only a last step, which is dealt by samples, may need more than the rank's own batch.
+        is_held = size <= _MOST_HELD or any(stream.is_one_shot for stream in setup.streams)
+        before = None if is_held else mixer.state()
+        step = _take(mixer, size, range(size) if is_held else own)
+        count, spare = mixer.taken - first, None
+        if is_held and self._tail == "pad" and step and not first:
+            self._keep_head(task, place, step)
+        if count < size:
+            pieces, spare = share_last_step(count // self._piece, world, self._tail)
+            own, offset = range(pieces.start * self._piece, pieces.stop * self._piece), world.rank
+            if not is_held:
+                step = self._again(task, before, count, own)
+        draws = step[own.start : own.stop] if is_held else step
+        places[0] = place._replace(state=(state := mixer.state()))
+        if spare is not None:
+            draws += self._padding(task, place, spare)
+        if task.checks_last_step:
+            check_last_step(count, world)
+        is_idle = count < self._piece or self._tail == "drop"
+        return _Step(draws, (state,), hashing.extend(key, offset), is_idle)
 
-    def _mixer_at(self, task: StreamTask, worker: int, place: WorkerStart) -> Mixer:
-        """The mixer, which lasts from loop to loop, at the place where this loop has left it."""
-        is_for = task.world, self._part(task.world, worker)
-        if self._mixer is None or self._mixer_is_for != is_for:
-            is_new = self._mixer is None and place.follows_a_loop
+    def _again(
+        self, task: StreamTask, state: MixState | None, count: int, own: range
+    ) -> list[Draw]:
+        """Some of the samples that follow a state, by a mixer of their own."""
+        if not own:
+            return []
+        mixer = self._new_mixer(task, 0)
+        mixer.seek(task.epoch, state)
+        return _take(mixer, min(count, own.stop), own)
+
+    def _mixer_at(self, task: StreamTask, part: int, place: PartStart) -> Mixer:
+        """A part's mixer, at the place where this loop has left it."""
+        if self._mixers_are_for != (is_for := (task.world, task.parts, task.spreads)):
+            is_first = self._mixers_are_for is None
+            self._mixers, self._mixers_are_for, self._is_new = {}, is_for, is_first
+        if (mixer := self._mixers.get(part)) is None:
+            is_new = self._is_new and place.follows_a_loop
             takes_over = place.state.taken if is_new and place.state else None
-            self._mixer = self._new_mixer(task.world, worker, takes_over)
-            self._mixer_is_for = is_for
-        if task.start is not None:
-            self._mixer.begin_loop()
-            if task.start.tries_sources:
+            mixer = self._mixers[part] = self._new_mixer(task, part, takes_over)
+        if task.starts and part in task.starts:
+            mixer.begin_loop()
+            if place.tries_sources:
                 self._try_sources(task.epoch, place.state)
-        self._mixer.follow(task.editions)
-        self._mixer.seek(task.epoch, place.state)
-        return self._mixer
+        mixer.follow(task.editions)
+        mixer.seek(task.epoch, place.state)
+        return mixer
 
-    def _new_mixer(self, world: World, worker: int, takes_over: int | None = None) -> Mixer:
-        setup, part = self._setup, self._part(world, worker)
-        if (steps := setup.steps(world, self._tail)) is None:
-            size = None
-        elif self._is_sharded:
-            size = EpochSize(functools.partial(_worker_samples, steps, worker, self._count))
-        else:
-            samples = steps.plan.size
-            size = EpochSize(lambda _epoch: samples, setup.batch_size * world.size)
-        report = self._reports.append
+    def _new_mixer(self, task: StreamTask, number: int, takes_over: int | None = None) -> Mixer:
+        setup, part, report = self._setup, Part(number, task.parts), self._reports.append
         readers = [SourceReader(stream, part, report, takes_over) for stream in setup.streams]
-        return Mixer(setup.spec, readers, size, is_part=part.total > 1)
+        step = None if self._is_sharded else setup.batch_size * task.world.size
+        return Mixer(setup.spec, readers, part, step, spreads=task.spreads)
 
     def _try_sources(self, epoch: int, state: MixState | None) -> None:
         """Report a trial of each iterable's first items, to be compared with its real pass."""
@@ -270,25 +298,41 @@ class StreamWorker:
                 trial = stream.read_head(stream.shard(0, 1, of.epoch, of.number), edition)
                 self._reports += [Report(of, fact) for fact in trial.facts]
 
-    def _keep_head(self, task: StreamTask, place: WorkerStart, step: list[Draw]) -> None:
+    def _keep_head(self, task: StreamTask, place: PartStart, step: list[Draw]) -> None:
         """Keep what may top up the last step. A copy, since a `collate_fn` may change the items."""
         with contextlib.suppress(Exception):  # what can't be copied is read again
             self._head = copy.deepcopy(step[: (task.world.size - 1) * self._piece])
             self._head_is_of = _name_of_epoch(task, place)
 
-    def _padding(self, task: StreamTask, worker: int, place: WorkerStart, spare: int) -> list[Draw]:
+    def _padding(self, task: StreamTask, place: PartStart, spare: int) -> list[Draw]:
         """What tops up a last step: piece number `spare` from the epoch's start."""
         head, piece = self._head, self._piece
         if self._head_is_of != _name_of_epoch(task, place):
-            mixer = self._new_mixer(task.world, worker)
-            mixer.seek(task.epoch, place.epoch_start)
-            head = mixer.take((spare + 1) * piece)
+            count = (spare + 1) * piece
+            head = self._again(task, place.epoch_start, count, range(count))
         self._head, self._head_is_of = [], None
         first = spare % (len(head) // piece) * piece
         return head[first : first + piece]
 
 
-def _name_of_epoch(task: StreamTask, place: WorkerStart) -> object:
+def _take(mixer: Mixer, count: int, kept: range) -> list[Draw]:
+    """Of the next samples, those at some places."""
+    if mixer.pass_over(kept.start) < kept.start:
+        return []
+    draws = mixer.take(len(kept))
+    mixer.pass_over(count - kept.stop if len(draws) == len(kept) else 0)
+    return draws
+
+
+def _behind(place: PartStart, cut: Cut, epoch: int) -> PartStart:
+    """The place, or the epoch's start if the place lies past the cut."""
+    if (state := place.state) is None or cut.taken is None:
+        return place
+    is_past = (epoch, cut.taken) < state.reach() if cut.drawn is None else cut.drawn < state.drawn
+    return place._replace(state=place.epoch_start) if is_past else place
+
+
+def _name_of_epoch(task: StreamTask, place: PartStart) -> object:
     """All that decides an epoch's first samples."""
     sources = place.epoch_start.sources if place.epoch_start else ()
     return task.epoch, task.world, [(source.pass_number, source.taken) for source in sources]

@@ -63,31 +63,33 @@ class Backlog(Generic[Task]):
         began, at_first = time.monotonic(), _BRIEFLY if self._was_late else _LATE_SECONDS
         if group.wait_for(number, min(at_first, timeout or at_first)):
             return self.owners.popleft()
-        behind = group.behind(number)
+        heard = group.heard(number)
         while True:
-            if self._patience(group, behind) <= time.monotonic() - began:
+            if self._patience(group, number) <= time.monotonic() - began:
                 self._was_late = True
                 self._keep_busy(group, self._most(group))
                 self._lead = max(self._lead, len(self.owners))
             if group.wait_for(number, 0):
                 return self.owners.popleft()
-            if behind != (behind := group.behind(number)):  # so it is not stuck
+            if heard != (heard := group.heard(number)):
                 began = time.monotonic()
             waited = time.monotonic() - began
             if timeout and waited >= timeout:
                 raise timed_out(number, timeout)
-            ends = (timeout, self._patience(group, behind), waited + _AT_A_TIME)
+            ends = (timeout, self._patience(group, number), waited + _AT_A_TIME)
             group.wait_for_any(min(end for end in ends if end > waited) - waited)
 
     def raise_if_failed(self) -> None:
         if self._error:
             raise self._error.pop()
 
-    def _patience(self, group: WorkerGroup[Task, object], behind: int) -> float:
+    def _patience(self, group: WorkerGroup[Task, object], number: int) -> float:
         """The seconds after which a result is late, from when its worker has come to it."""
         if self._was_late:
             return 0
-        if behind or not (any(self._leeway) and self._count > 1 and group.costs.seconds):
+        if group.behind(number) or not (
+            any(self._leeway) and self._count > 1 and group.costs.seconds
+        ):
             return float("inf")
         return _LATE_FACTOR * statistics.median(group.costs.seconds) + _LATE_SECONDS
 

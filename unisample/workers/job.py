@@ -119,6 +119,9 @@ class WorkerGroup(Protocol[_Task_contra, _Result_co]):
     def behind(self, number: int) -> int:
         """What a worker must get through before this loop's tasks: its start, and older tasks."""
 
+    def heard(self, number: int) -> int:
+        """A count that rises whenever a worker shows that it is not stuck."""
+
     def abandon(self) -> None:
         """Pass over the results of all tasks sent so far."""
 

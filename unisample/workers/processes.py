@@ -30,7 +30,7 @@ from unisample.errors import InvalidTypeError, UnsendableError, WorkerError
 from unisample.loading.pickled_error import PickledError, add_note
 from unisample.loading.stacking import allocator
 from unisample.order import hashing
-from unisample.sampling.iterator import NoBatch
+from unisample.sampling.iterator import NoBatch, still_searching
 from unisample.workers import open_files, signals
 from unisample.workers.channel import Channel, Message
 from unisample.workers.job import (
@@ -48,6 +48,7 @@ from unisample.workers.transport import Receiver, Sender, cost_of, most_segments
 
 # Seconds between looks for replies that nobody waits for, and for dead workers.
 _LOOK_EVERY, _CHECK_EVERY = 0.001, 0.25
+_SIGN_EVERY = 0.05
 _PIECE_BYTES = 1 << 20
 # Unlike epoll, these take no file descriptor for a fork to inherit.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -68,7 +69,7 @@ class _Worker:
         self.receiver = Receiver(self.channel)
         self.owed = 0
         self.unwanted = 0
-        self.has_started = self.has_replied = False
+        self.messages, self.has_replied = 0, False
         self.replies: deque[Message] = deque()  # unpacked only in their turn
 
     def close(self) -> None:
@@ -189,7 +190,10 @@ class WorkerProcesses(Generic[Task, Result]):
         return [worker.owed - worker.unwanted for worker in self._workers]
 
     def behind(self, number: int) -> int:
-        return self._workers[number].unwanted + (not self._workers[number].has_started)
+        return self._workers[number].unwanted + (not self._workers[number].messages)
+
+    def heard(self, number: int) -> int:
+        return self._workers[number].messages
 
     def abandon(self) -> None:
         for worker in self._workers:
@@ -236,8 +240,8 @@ class WorkerProcesses(Generic[Task, Result]):
     def _collect(self, worker: _Worker) -> None:
         """Take a worker's whole replies out of its channel."""
         while message := worker.channel.take():
-            if not worker.has_started:  # which is all that its first message says
-                worker.has_started = True
+            worker.messages += 1
+            if not any(message):  # it has started, or is still searching
                 continue
             worker.owed, worker.has_replied = worker.owed - 1, True
             if worker.unwanted:
@@ -364,9 +368,22 @@ def _worker_main(
             channel.send(b"", reply)
         return
     allocator.set(sender.allocate)
+    still_searching.set(_SignOfLife(channel))
     channel.send(b"", b"")
     while task := sender.next_task():
         _answer(job.work, task, sender)
+
+
+class _SignOfLife:
+    """Sends an empty message, at most so often that it costs nothing."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self._sent = channel, 0.0
+
+    def __call__(self) -> None:
+        if (now := time.monotonic()) - self._sent > _SIGN_EVERY:
+            self._sent = now
+            self._channel.send(b"", b"")
 
 
 def _answer(work: Callable[[Task], object], task: bytearray, sender: Sender) -> None:

@@ -22,7 +22,7 @@ from typing import Generic
 import numpy as np
 
 from unisample.loading.structure import attributes, is_dataclass
-from unisample.sampling.iterator import NoBatch, attempt
+from unisample.sampling.iterator import NoBatch, attempt, still_searching
 from unisample.tensors import tensor_types
 from unisample.workers.job import GRACE, Costs, Job, Result, Task, WorkerInfo, current_worker
 
@@ -43,8 +43,10 @@ class WorkerThread(threading.Thread, Generic[Task, Result]):
         super().__init__(name=f"unisample-{info.id}", daemon=True)
         self.inbox: queue.SimpleQueue[tuple[Task, _Answer[Result]] | None] = queue.SimpleQueue()
         self._job, self._info, self._costs, self.is_prepared = job, info, costs, False
+        self.signs = 0
 
     def run(self) -> None:
+        still_searching.set(self._give_sign)
         while item := self.inbox.get():
             task, future = item
             if future.set_running_or_notify_cancel():
@@ -52,6 +54,7 @@ class WorkerThread(threading.Thread, Generic[Task, Result]):
                     if not self.is_prepared:
                         self._prepare()
                         self.is_prepared = True
+                        self._give_sign()
                     began, box = time.perf_counter(), [attempt(self._job.work, task)]
                     self._costs.seconds.append(time.perf_counter() - began)
                     future.set_result(box.pop())
@@ -66,6 +69,9 @@ class WorkerThread(threading.Thread, Generic[Task, Result]):
             while self.inbox.get_nowait():
                 pass
         self.inbox.put(None)
+
+    def _give_sign(self) -> None:
+        self.signs += 1
 
     def _prepare(self) -> None:
         current_worker.info = self._info
@@ -128,6 +134,9 @@ class WorkerThreads(Generic[Task, Result]):
 
     def behind(self, number: int) -> int:
         return int(not self._threads[number].is_prepared)  # older tasks are cancelled
+
+    def heard(self, number: int) -> int:
+        return self._threads[number].signs
 
     def abandon(self) -> None:
         for pending in self._pending:

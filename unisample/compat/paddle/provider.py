@@ -19,9 +19,9 @@ from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.plans.mixing.source import Source
 from unisample.protocols import Collate, Dataset
+from unisample.streams.ending import is_factory
 from unisample.streams.mix import StreamMix
 from unisample.streams.shard import Shard
-from unisample.streams.stream import is_factory
 
 _PROVIDERS = Registry("register_provider")
 _KEYS = ("provider", "data_ratio", "is_main_data", "args")

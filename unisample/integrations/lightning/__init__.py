@@ -1,7 +1,7 @@
 """Lightning and Fabric. This file is the callback, which an entry point gives to every `Trainer`.
 
 Most of those never meet a loader of ours. So the callback only notes that a `fit` is running, has
-no state for a checkpoint, and imports no more of unisample unless ranks share a model. The loaders
+no state of its own, and imports no more of unisample unless ranks share a model. The loaders
 look for their `fit` in `loops.py`; `rebuilding.py` has what happens before any hook, and Fabric.
 """
 
@@ -17,10 +17,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning.pytorch import Callback, Trainer
 
-    from unisample.protocols import State
-
 # Each trainer that is in `fit`, with the loaders' states in the checkpoint that it resumes from.
-fits: weakref.WeakKeyDictionary[Trainer, list[State]] = weakref.WeakKeyDictionary()
+fits: weakref.WeakKeyDictionary[Trainer, list[Any]] = weakref.WeakKeyDictionary()
 # Why a fit must not go on. Lightning's teardown would hide an error from `iter` behind its own.
 refusals: weakref.WeakKeyDictionary[Trainer, Exception] = weakref.WeakKeyDictionary()
 
@@ -50,11 +48,16 @@ class _Hooks:
 
             groups.declare(World(ranks["rank"], ranks["num_replicas"]) if shares_models else None)
 
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: object, checkpoint: Mapping[str, Any]
+    ) -> None:
+        if (loops := sys.modules.get(f"{__name__}.loops")) is not None:
+            loops.add_other_ranks(trainer, _loaders_states(checkpoint))
+
     def on_load_checkpoint(
         self, trainer: Trainer, module: object, checkpoint: Mapping[str, Any]
     ) -> None:
-        fit_loop = checkpoint.get("loops", {}).get("fit_loop", {})
-        fits[trainer] = fit_loop.get("state_dict", {}).get("combined_loader", [])
+        fits[trainer] = _loaders_states(checkpoint)
 
     def on_train_start(self, trainer: Trainer, module: object) -> None:
         if trainer in refusals:
@@ -81,6 +84,12 @@ class _Hooks:
 
     def __reduce__(self) -> tuple[Callable[[str], Callback], tuple[str]]:
         return _callback, (self.package,)  # strategies that spawn pickle the trainer
+
+
+def _loaders_states(checkpoint: Mapping[str, Any]) -> list[Any]:
+    fit_loop = checkpoint.get("loops", {}).get("fit_loop", {})
+    states: list[Any] = fit_loop.get("state_dict", {}).get("combined_loader", [])
+    return states
 
 
 def _callback(package: str) -> Callback:

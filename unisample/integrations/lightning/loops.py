@@ -18,8 +18,10 @@ import contextlib
 import re
 import sys
 import weakref
-from collections.abc import Generator, Iterator, Mapping
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from torch import distributed
 
 from unisample.errors import InvalidValueError, StateError, UnisampleError, warn
 from unisample.integrations.lightning import fits, refusals
@@ -51,7 +53,7 @@ class _Loader(Protocol):
     @property
     def batch_sampler(self) -> object: ...
 
-    def load_state_dict(self, state: SavedState) -> None: ...
+    def load_state_dict(self, state: SavedState | Sequence[SavedState]) -> None: ...
 
 
 def is_behind(core: BaseSampler, epoch: int) -> bool:
@@ -123,6 +125,19 @@ def _resume_bare(trainer: Trainer, core: BaseSampler) -> None:
         core.set_epoch(epoch)
 
 
+def add_other_ranks(trainer: Trainer, states: list[object]) -> None:
+    """A checkpoint is the first rank's. Where the ranks' states differ, it gets a list of all."""
+    combined = trainer.fit_loop._combined_loader
+    loaders = [] if combined is None else list(filter(is_stateful, combined.flattened))
+    for at, loader in enumerate(loaders[: len(states)]):
+        core = getattr(loader, "core", None)
+        is_shared = isinstance(core, BaseSampler) and not core.has_one_state and core.world.size > 1
+        if is_shared and core is not None and distributed.is_initialized():
+            found: list[Any] = [None] * distributed.get_world_size()
+            distributed.all_gather_object(found, (core.world.rank, states[at]))
+            states[at] = [state for _, state in sorted(dict(found).items())]
+
+
 def check_evaluation(trainer: Trainer) -> None:
     """Refuse a sampler that would give validation, `test` or `predict` a sample twice."""
     loop = trainer.predict_loop if trainer.predicting else trainer._evaluation_loop
@@ -185,8 +200,12 @@ def _resume(trainer: Trainer, loader: _Loader) -> None:
         each for each in fit_loop._combined_loader.flattened if is_stateful(each)
     ]
     for each, state in zip(stateful, fits[trainer], strict=False):
-        if each is loader and {"format", "epoch"} <= state.keys():
+        if each is loader and {"format", "epoch"} <= _first(state).keys():
             _load_between_epochs(trainer, loader, state, is_alone=len(stateful) == 1)
+
+
+def _first(saved: State | list[State]) -> State:
+    return saved[0] if isinstance(saved, list) else saved
 
 
 def _check_version(trainer: Trainer) -> None:
@@ -200,17 +219,17 @@ def _check_version(trainer: Trainer) -> None:
 
 
 def _load_between_epochs(
-    trainer: Trainer, loader: _Loader, state: State, *, is_alone: bool
+    trainer: Trainer, loader: _Loader, saved: State | list[State], *, is_alone: bool
 ) -> None:
     """Load a state that says more than the epoch does. Otherwise another plan may follow."""
-    core, epoch = loader.core, _epoch(trainer)
+    core, epoch, state = loader.core, _epoch(trainer), _first(saved)
     is_needed = loader.batch_sampler is None or core.allows_changes or format_of(state) > 1
     is_needed |= is_alone and state["epoch"] >= epoch
     was_cut = not trainer.fit_loop.epoch_loop.batch_progress.is_last_batch
     was_cut &= is_alone and _takes_whole_epochs(trainer) and state["epoch"] == epoch - 1
     if is_needed or was_cut:
         try:
-            loader.load_state_dict(state)
+            loader.load_state_dict(saved)
         except StateError as error:
             raise StateError(f"{error} {_TO_LEAVE_STATE_OUT}") from None
     # A stream with a length carries on in the next epoch, where `fit` can count its steps.

@@ -76,7 +76,11 @@ def load(loader: TrainingLoader, args: TrainingArguments, folder: str, global_st
     content = _read(folder)
     states = content["states"]
     state = states[min(loader.core.world.rank, len(states) - 1)]
-    loader.load_state_dict(state)
+    # Without a length, ranks go from epoch to epoch by themselves, and need only their own.
+    is_own_enough = len(states) == 1 or (
+        loader.is_endless and len(states) == loader.core.world.size
+    )
+    loader.load_state_dict(state if is_own_enough else states)
     if "drawn_by_name" not in content and len(content["drawn"]) != len(loader.drawn):
         raise _damaged(Path(folder, FILE_NAME), "it counts other sources")
     _load_drawn(loader, content)
