@@ -155,7 +155,7 @@ def length_of(sample: object) -> int:
     named = sample if isinstance(sample, Mapping) else {"input_ids": sample}
     for value in (named.get("input_ids"), *named.values()):
         is_sequence = isinstance(value, Sized) and not isinstance(value, (str, bytes, Mapping))
-        if is_sequence and getattr(value, "ndim", 1):
+        if is_sequence and getattr(value, "ndim", None) != 0:
             return checks.length(value)
     return 1
 
