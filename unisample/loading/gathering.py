@@ -104,7 +104,11 @@ class Gatherer:
 
 def join_as_array(pieces: Pieces, count: int) -> Array | None:
     """The `Join` of NumPy's `collate`. None unless the pieces are numbers, and all alike."""
-    first, rows = _readable(pieces[0])
+    try:
+        sources = list(map(_readable, pieces))
+    except RuntimeError:  # the framework can't pick several rows of this dtype
+        return None
+    first, rows = sources[0]
     dtype, shape, row_bytes = first.dtype, first.shape[1:], first.nbytes // len(first)
     if dtype.kind not in NUMERIC_KINDS or not dtype.isnative:
         return None
@@ -112,7 +116,6 @@ def join_as_array(pieces: Pieces, count: int) -> Array | None:
     if pieces[0].places is None and (pieces[0].is_new or not is_large):
         return first if pieces[0].is_new else _take(first, rows)
     batch = empty_batch(first[0], count) if is_large else np.empty((count, *shape), dtype)
-    sources = [(first, rows), *map(_readable, pieces[1:])]
     for (array, rows), (_, _, places, is_new) in zip(sources, pieces, strict=True):
         if array.dtype != dtype or array.shape[1:] != shape:
             return None
