@@ -16,7 +16,7 @@ from unisample.data.rows import LONGEST, NO_LABEL, Fields
 from unisample.data.views import View
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.protocols import Array, Dataset, Key
-from unisample.tensors import memory_of, tensor_types
+from unisample.tensors import memory_of, tensor_as_array, tensor_types
 
 _HOW = 'numpy.memmap(path, dtype="uint16", mode="r")'
 
@@ -147,11 +147,12 @@ def _checked(name: str, tokens: object) -> Array:
             f"{name}={checks.show(tokens)} is a path, which does not tell the tokens' dtype. Pass "
             f'{_HOW} with that of the file, or for a .npy file numpy.load(path, mmap_mode="r").'
         )
-    array = memory_of(tokens) if isinstance(tokens, (np.ndarray, *tensor_types())) else None
-    if array is None:
+    if not isinstance(tokens, (np.ndarray, *tensor_types())):
         raise InvalidTypeError(
             f"{name}={checks.show(tokens)} is not an array. Pass one such as {_HOW}."
         )
+    array = memory_of(tokens)
+    array = tensor_as_array(tokens) if array is None else array
     if array.ndim != 1 or array.dtype.kind not in "iu":
         raise InvalidTypeError(
             f"{name} has the shape {array.shape} and the dtype {array.dtype}. Pass a flat array of "
