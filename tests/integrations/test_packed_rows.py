@@ -91,6 +91,7 @@ def trainer_of(tmp_path):
 
     def trainer_of(model, rows=ROWS, arguments=None, **given):
         options = {"max_steps": 1, "optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0}
+        options["per_device_eval_batch_size"] = 3
         args = runs.arguments(tmp_path, save_strategy="no", **options, **arguments or {})
         plan = us.Batches(rows, len(rows))
         trainer = runs.PlanTrainer(model, args, train_dataset=rows, train_plan=plan, **given)
@@ -156,6 +157,15 @@ def test_windows_beside_plain_samples_and_excluded_ones(torch, make, trainer_of,
     model = make()
     expected = on_the_samples(torch, model, TOKENS[:2] * 2 + TOKENS[3:] + documents)
     check(torch, trainer_of(model, rows, processing_class=tokenizer()), expected)
+
+
+def test_a_packed_stream(torch, make, tokenizer, tmp_path):
+    runs, model = importlib.import_module("tests.integrations.transformers_runs"), make()
+    rows, expected = us.PackedStream(DATA, 16), on_the_samples(torch, model)
+    mix = us.StreamMix([us.Source(rows, 1)], count := len(list(rows)), until=count)
+    args = runs.arguments(tmp_path, max_steps=1, save_strategy="no")
+    trainer = runs.PlanTrainer(model, args, train_plan=mix, processing_class=tokenizer())
+    assert trainer.train().training_loss == expected[0]
 
 
 def test_a_variable_length_kernel_gets_one_row_and_its_bounds(torch, hf, make, trainer_of):

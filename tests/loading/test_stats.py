@@ -15,7 +15,7 @@ import unisample as us
 from tests.backends.native import Made
 from unisample.backends import numpy as plain
 from unisample.loading.meter import Meter
-from unisample.loading.stats import stats_of
+from unisample.loading.stats import Loading, stats_of
 
 MS = 0.001
 
@@ -137,12 +137,27 @@ def test_batches_that_are_too_quick_for_workers(spend):
     assert "Workers would not help" in run(in_fours(costing(spend, MS / 100))).advice
 
 
+def test_workers_are_not_advised_where_they_would_not_help(spend):
+    class Slow:
+        def __iter__(self):
+            return (spend(MS) for _ in range(40))
+
+    stream = us.loader(us.StreamMix([us.Source(Slow(), 1)], 4), backend="numpy")
+    assert "pass a callable that returns shard.split" in run(stream).advice
+    table = in_fours(np.arange(80), collate_fn=lambda _: spend(MS))
+    assert "leave collate_fn out" in run(table, lambda: spend(MS)).advice
+    assert "keeps up" in run(in_fours(np.arange(80)), lambda: spend(MS)).advice
+    meter = Meter()
+    meter.batches, meter.reading, meter.handing, meter.seconds, meter.waited = 100, 0.01, 0.1, 1, 1
+    assert "Pass num_workers=0" in stats_of(meter, Loading((), 2, keeps_workers=False)).advice
+
+
 def test_the_number_of_workers_is_what_would_keep_up_within_the_cores(monkeypatch):
     def advice(cores, workers):
         monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
         meter = Meter()
         meter.batches, meter.reading, meter.seconds, meter.waited = 100, 55, 30, 20
-        return stats_of(meter, (), workers, keeps_workers=False).advice
+        return stats_of(meter, Loading((), workers, keeps_workers=False)).advice
 
     assert advice(16, 2).endswith("pass num_workers=6.")
     assert advice(4, 2).endswith("pass num_workers=4.")
@@ -166,11 +181,15 @@ class TestByTheRealClock:
     def test_persistent_workers(self, backend):
         options = {"num_workers": 1, "multiprocessing_context": "fork", "backend": backend}
         options["worker_init_fn"] = lambda _: time.sleep(0.7)
-        first = run(in_fours(Made(int, 12), **options))
+        first = run(in_fours(Made(lambda index: time.sleep(0.001) or index, 12), **options))
         assert "persistent_workers=True" in first.advice
         assert first.handing_over > 0
         with contextlib.closing(
-            in_fours(Made(int, 12), persistent_workers=True, **options)
+            in_fours(
+                Made(lambda index: time.sleep(0.001) or index, 12),
+                persistent_workers=True,
+                **options,
+            )
         ) as kept:
             assert "later loops are spared" in run(kept).advice
             assert run(kept).seconds < first.seconds

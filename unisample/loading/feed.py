@@ -13,7 +13,7 @@ from unisample.loading.fetch import Fetch, Fetched
 from unisample.loading.meter import Meter
 from unisample.loading.pickled_error import PickledError
 from unisample.loading.seeding import Seeder
-from unisample.loading.stats import LoaderStats, stats_of
+from unisample.loading.stats import LoaderStats, Loading, stats_of
 from unisample.loading.tasks import Tasks, Watcher
 from unisample.sampling.iterator import LoopIterator, NoBatch, attempt
 from unisample.sampling.sampler import Sampler
@@ -72,8 +72,8 @@ class Feed:
 
     def stats(self, *, keeps_workers: bool = False) -> LoaderStats:
         """What the loader's method gives. `keeps_workers` is its `persistent_workers`."""
-        names = self._tasks.source_names
-        return stats_of(self._meter, names, self.num_workers, keeps_workers=keeps_workers)
+        names, instead = self._tasks.source_names, self._tasks.instead_of_workers
+        return stats_of(self._meter, Loading(names, self.num_workers, keeps_workers, instead))
 
     def as_batch_sampler(self, make: Callable[[Sampler], _T]) -> _T | None:
         """What `make` gives for the sampler, or None where that has no indices."""

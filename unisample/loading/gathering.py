@@ -83,7 +83,7 @@ class Gatherer:
     def of(dataset: object, collate_fn: object) -> Gatherer | None:
         """None unless all of the dataset is in memory, and the function is a backend's own."""
         join = next((join for function, join in _joins if function is collate_fn), None)
-        return Gatherer(dataset, join) if join and _is_in_memory(dataset) else None
+        return Gatherer(dataset, join) if join and is_in_memory(dataset) else None
 
     def __call__(self, keys: Sequence[object]) -> object:
         """What `collate_fn` would make of the samples, or None."""
@@ -170,7 +170,8 @@ def _form_of_type(kind: Any) -> tuple[_Form, str] | None:
     return _KNOWN.get((getattr(single, "__module__", ""), owner))
 
 
-def _is_in_memory(dataset: object) -> bool:
+def is_in_memory(dataset: object) -> bool:
+    """Whether all of it is of the kinds that can be gathered."""
     if (known := _form_of(dataset)) is None:
         return False
     form, name = known
@@ -180,7 +181,7 @@ def _is_in_memory(dataset: object) -> bool:
         return True
     inner = getattr(dataset, name)
     parts = [inner] if form == "subset" else inner.values() if isinstance(inner, dict) else inner
-    return all(map(_is_in_memory, parts))
+    return all(map(is_in_memory, parts))
 
 
 def _find(dataset: Any, rows: Ints, places: Ints | None, last: int | None = None) -> _Tree | None:

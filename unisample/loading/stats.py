@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from unisample.errors import escaped
 from unisample.loading.meter import Meter
@@ -14,6 +15,11 @@ from unisample.loading.meter import Meter
 _LITTLE_WAITING = 0.05
 # Seconds. A worker's message costs the loop about as much as a batch that takes this long.
 _TOO_QUICK_FOR_WORKERS = 0.0003
+
+TO_GATHER = "leave collate_fn out, and this data in memory is gathered a batch at a time"
+TO_SPLIT = (
+    "pass a callable that returns shard.split(...), since every worker reads all of an iterable"
+)
 
 
 @dataclass(frozen=True)
@@ -62,10 +68,22 @@ class LoaderStats:
         return "\n".join([*lines, self.advice]) if self.batches else self.advice
 
 
-def stats_of(
-    meter: Meter, sources: Sequence[str | int], num_workers: int, *, keeps_workers: bool
-) -> LoaderStats:
-    """`sources` are the names of a mix's."""
+class Loading(NamedTuple):
+    """What the advice needs to know of a loader.
+
+    Attributes:
+        sources: the names of a mix's.
+        instead: what would make reading quicker, where more workers would not.
+    """
+
+    sources: Sequence[str | int]
+    workers: int
+    keeps_workers: bool
+    instead: str | None = None
+
+
+def stats_of(meter: Meter, loading: Loading) -> LoaderStats:
+    sources = loading.sources
     count = meter.batches or 1
     shares = meter.by_source()[1].tolist()
     return LoaderStats(
@@ -77,28 +95,32 @@ def stats_of(
         meter.handing / count,
         {name: share * meter.reading / count for name, share in zip(sources, shares, strict=True)},
         meter.slowest(),
-        _advice(meter, sources, num_workers, keeps_workers),
+        _advice(meter, loading),
     )
 
 
-def _advice(meter: Meter, sources: Sequence[str | int], workers: int, keeps_workers: bool) -> str:
+def _advice(meter: Meter, loading: Loading) -> str:
     """The first finding that holds. Each accounts for over half of the wait, or of the work."""
+    sources, workers, keeps_workers, instead = loading
     if meter.batches < 2:
         return "Too few batches have been loaded to tell. Ask again later in a loop, or after it."
     if meter.waited < _LITTLE_WAITING * meter.seconds:
         return "The loader keeps up, so a faster one would gain little."
+    making = meter.reading + meter.collating
+    work, more = making + meter.handing, instead or _more(meter, workers)
+    if (making if workers else work) < _TOO_QUICK_FOR_WORKERS * meter.batches and not instead:
+        way_out = "Pass num_workers=0, or use" if workers else "Workers would not help; use"
+        return f"A batch is made almost at once. {way_out} larger batches."
     if workers and meter.overhead > meter.waited / 2:
         if keeps_workers:
             return "Most of the wait was for the workers to start, which later loops are spared."
         return "Most of the wait is for workers to start and end. Pass persistent_workers=True."
-    work = meter.reading + meter.collating + meter.handing
-    if work < _TOO_QUICK_FOR_WORKERS * meter.batches:
-        way_out = "Pass num_workers=0, or use" if workers else "Workers would not help; use"
-        return f"A batch is made almost at once. {way_out} larger batches."
     if meter.handing > work / 2:
-        return "Handing over takes most of the time. Put a batch into a few large arrays."
+        way_out = "Pass num_workers=0, or put" if workers else "Put"
+        return f"Handing over takes most of the time. {way_out} a batch into a few large arrays."
     if meter.collating > work / 2:
-        return f"collate_fn takes most of the time. Make it faster, or {_more(meter, workers)}."
+        collating = more if instead == TO_GATHER else _more(meter, workers)
+        return f"collate_fn takes most of the time. Make it faster, or {collating}."
     slowest = meter.slowest()
     if sum(seconds for _, seconds in slowest[: meter.batches // 4]) > work / 2:
         return (
@@ -113,9 +135,9 @@ def _advice(meter: Meter, sources: Sequence[str | int], workers: int, keeps_work
             return (
                 f"One source is slow: {_label(name)} takes {100 * reading:.0f} % of the reading "
                 f"for {100 * samples:.0f} % of the samples. Make it faster, or "
-                f"{_more(meter, workers)}."
+                f"{more}."
             )
-    return f"The loop waits for samples to be read. Read them faster, or {_more(meter, workers)}."
+    return f"The loop waits for samples to be read. Read them faster, or {more}."
 
 
 def _more(meter: Meter, workers: int) -> str:

@@ -11,6 +11,7 @@ from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
 from unisample.loading.meter import Meter, SourceOf
 from unisample.loading.seeding import Reseed
 from unisample.loading.skipping import Skipped
+from unisample.loading.stats import TO_SPLIT
 from unisample.loading.tasks import TaskReader, TaskSamples, Watcher, names_of
 from unisample.plans.mixing.source import Source
 from unisample.sampling.iterator import NoBatch
@@ -40,6 +41,7 @@ class StreamTasks:
         """`draws` says whether the `collate_fn` is the caller's, and so may draw."""
         self.sampler, self.skipped = sampler, Skipped(0, 0)
         self.source_names = names_of(sources)
+        self.instead_of_workers = TO_SPLIT if sampler.has_one_state else None
         self._steps_at_once = _STEPS_A_THREAD * num_workers
         # In the training process, all that could be seeded for a step is each pass's own anyway.
         reading = _ReadStep(sampler.worker, seeds_reading=num_workers > 0, seeds_collating=draws)

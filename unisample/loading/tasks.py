@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, Protocol
 
 from unisample.data.left_out import Excluded
 from unisample.data.packed import may_have_empty_rows
-from unisample.data.views import sizes
+from unisample.data.views import packing_of, sizes
 from unisample.errors import InvalidValueError
 from unisample.loading.batch_info import BatchInfo, batch_key, current_batch
 from unisample.loading.collator import Gathered
-from unisample.loading.gathering import Gatherer
+from unisample.loading.gathering import Gatherer, is_in_memory
 from unisample.loading.meter import Meter, SourceOf
 from unisample.loading.reading import Clock, SampleReader
 from unisample.loading.seeding import Reseed
 from unisample.loading.skipping import Failure, Skipped, SkippingReader, Substitutes
+from unisample.loading.stats import TO_GATHER
 from unisample.order import hashing
 from unisample.plans.batches import Batches
 from unisample.plans.mix import Mix
@@ -47,6 +48,7 @@ class Tasks(Protocol):
         source_names: each source of a mix by its name, or else its number.
         source_of: tells those by a sample's index.
         keeps_turns: whether it matters which worker gets a task.
+        instead_of_workers: what would make reading quicker, where more of those would not.
     """
 
     read: TaskReader
@@ -55,6 +57,7 @@ class Tasks(Protocol):
     source_names: Sequence[str | int]
     source_of: SourceOf | None
     keeps_turns: bool
+    instead_of_workers: str | None
 
     @property
     def sampler(self) -> BaseSampler:
@@ -97,6 +100,13 @@ class PlanTasks:
         self.source_names = names_of(plan.sources if isinstance(plan, Mix) else ())
         self.source_of: SourceOf | None = plan.source_of if isinstance(plan, Mix) else None
         self.keeps_turns = _has_blocks(plan)  # each worker has its own blocks open
+        is_missed = (
+            gatherer is None
+            and not tells_sources
+            and is_in_memory(reader.dataset)
+            and not packing_of(reader.dataset)
+        )
+        self.instead_of_workers = TO_GATHER if is_missed else None
         self.skipped = Skipped(max_errors, 0)
         substitutes = Substitutes(None if sampler.tail == "exact" else plan, excluded)
         skips = max_errors or may_have_empty_rows(reader.dataset)

@@ -122,14 +122,14 @@ class Mixer:
     def _sure_turns(self, left: int) -> list[int]:
         """The next turns, up to where a pass or the epoch may end. The first is sure."""
         turns, readers = self._turns[:left], self._readers
-        if self._spec.until == "longest" and any(readers[each].pass_number for each in {*turns}):
-            # It ends at a turn of a source that has started again, once all others are used up.
-            unseen = [at for at, each in enumerate(turns) if not readers[each].pass_number]
-            turns = turns[: max(unseen, default=0) + 1]
         for source, wanted in collections.Counter(turns).items():  # in the order of their turns
             if source in turns and (ready := readers[source].ready(wanted)) < wanted:
                 own = [at for at, each in enumerate(turns) if each == source]
                 turns = turns[: own[ready]] if ready < len(own) else turns
+        if self._spec.until == "longest" and any(readers[each].pass_number for each in {*turns}):
+            # It ends at a turn of a source that has started again, once all others are used up.
+            unseen = [at for at, each in enumerate(turns) if not readers[each].pass_number]
+            turns = turns[: max(unseen, default=0) + 1]
         return turns
 
     def _read_up_to(self, epoch: int) -> MixState:

@@ -15,6 +15,7 @@ from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState,
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from unisample import checks
+from unisample.data.rows import NO_LABEL
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.integrations.transformers import arguments, checkpoint, trl
 from unisample.integrations.transformers.attention import Attention, find_attention, wants_flat
@@ -57,6 +58,8 @@ class PlanTrainer(Trainer):
         self.train_plan, self._loader_options = train_plan, dict(loader_options or {})
         self._resumed_from: str | None = None
         self._attention: Attention | None = None
+        # In an evaluation whose batches are all packed rows, each one's loss and targets.
+        self._row_losses: list[tuple[float, int]] | None = None
         kwargs = dict(**_by_name(type(self), args), **kwargs)
         dataset = kwargs.get("train_dataset")
         if dataset is None and isinstance(train_plan, (Mix, StreamMix)):
@@ -144,27 +147,46 @@ class PlanTrainer(Trainer):
         step_of = functools.partial(super().prediction_step, model)
         attention = self._attention_of(model, inputs) if isinstance(inputs, Rows) else None
 
-        def predict(batch: dict[str, Any]) -> Any:
-            if attention is None:
-                return step_of(batch, *args, **kwargs)
-            return attention.as_rows(step_of(attention.prepare(batch), *args, **kwargs), batch)
+        def predict(batch: dict[str, Any], *, alone: bool) -> Any:
+            """`alone` asks for this rank's own mean, and not its part of all ranks'."""
+            own, self.args = self.args, copy.copy(self.args) if alone else self.args
+            if alone:
+                self.args.average_tokens_across_devices = False
+            try:
+                if attention is None:
+                    return step_of(batch, *args, **kwargs)
+                return attention.as_rows(step_of(attention.prepare(batch), *args, **kwargs), batch)
+            finally:
+                self.args = own
 
-        loss, *rest = predict(dict(inputs))
+        kept = dict(inputs)
+        loss, *rest = predict(dict(kept), alone=attention is not None)
         step, size = self.accelerator.gradient_state, self.args.eval_batch_size
         is_last = self.args.world_size > 1 and step.in_dataloader and step.end_of_dataloader
         rows = {len(value) for value in inputs.values() if torch.is_tensor(value) and value.ndim}
+        real = size
         if loss is not None and is_last and step.remainder > 0 and rows == {size}:
             # Every rank runs it again, since a sharded model needs them all. Each needs its own
             # mean, which the trainer then weighs by that rank's real samples.
-            real = min(max(step.remainder - self.args.process_index * size, 1), size)
-            kept = {name: _first_rows(value, real, size) for name, value in inputs.items()}
-            own, self.args = self.args, copy.copy(self.args)
-            self.args.average_tokens_across_devices = False
-            try:
-                loss = predict(kept)[0]
-            finally:
-                self.args = own
+            real = min(step.remainder - self.args.process_index * size, size)
+            kept = {name: _first_rows(value, max(real, 1), size) for name, value in inputs.items()}
+            loss = predict(dict(kept), alone=True)[0]
+        if attention is None or loss is None or "labels" not in kept:
+            self._row_losses = None
+        elif self._row_losses is not None and real > 0:
+            targets = int((kept["labels"] != NO_LABEL).sum())
+            self._row_losses += [(float(loss), targets)] * bool(targets)
         return loss, *rest
+
+    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
+        """As the trainer's. On packed rows the loss is the mean over targets, and not over rows."""
+        self._row_losses = []
+        output = super().evaluation_loop(*args, **kwargs)
+        by_rank, name = gather_object([self._row_losses]), kwargs.get("metric_key_prefix", "eval")
+        if None not in by_rank and (pairs := [pair for own in by_rank for pair in own]):
+            total = sum(loss * targets for loss, targets in pairs)
+            output.metrics[f"{name}_loss"] = total / sum(targets for _, targets in pairs)
+        return output
 
     def _get_collator_with_removed_columns(
         self, data_collator: Any, description: str | None = None
