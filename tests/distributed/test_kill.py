@@ -91,6 +91,25 @@ def test_new_weights_on_two_torch_ranks_then_a_new_source_on_three_of_paddle(tmp
         assert order == drawn(unbroken, name)[: len(order)]
 
 
+@pytest.mark.needs("torch", "paddle", "trainers")
+def test_streams_in_parts_on_two_torch_ranks_then_three_of_paddle(tmp_path):
+    from tests.distributed import streamed_run
+
+    streamed_run.write_files(tmp_path)
+    steps = run_until_killed(tmp_path, "torch", 2, step=17, script=streamed_run)
+    launch("paddle", 3, tmp_path, streamed_run.__file__, "paddle", 0)
+    steps += logged_steps(tmp_path, "paddle", 3)
+
+    assert list(map(len, steps)) == [2] * 15 + [3] * 14
+    batches = [batch for step in steps for batch in step]
+    assert batches == list(streamed_run.make_loader(tmp_path, "numpy", rank=0, world_size=1))
+    # The books are in their first pass. The shards have had a whole one, and are in their second.
+    texts = [text for batch in batches for text in batch]
+    books = [text for text in texts if text.startswith("book")]
+    assert len(books) == len(set(books)) == 96
+    assert len(set(texts)) - 96 == streamed_run.FILES * streamed_run.ROWS
+
+
 @pytest.mark.needs("torch", "trainers")
 def test_a_folder_with_truncated_images_resumes_to_the_same_batches(tmp_path):
     script = Path(__file__).with_name("damaged_images.py")

@@ -50,6 +50,19 @@ def streams(wrap, until):
     return us.StreamMix(sources, 4, until=until, seed=5)
 
 
+def tokens(number):
+    return [number] * (1 + number * 7 % 11)
+
+
+def shuffled_files(first, item):
+    files = range(first, first + 130, 10)
+    return lambda shard: shard.split(files, lambda n: map(item, range(n, n + 10)), shuffle=7)
+
+
+def in_parts(source, until):
+    return us.StreamMix([S(source(0), 2), S(source(200), 1)], 4, until=until, parts=6, seed=5)
+
+
 PLANS = {
     **{
         f"Batches of {size}": lambda size=size: us.Batches(size, 2 + size % 9, shuffle=True, seed=1)
@@ -121,6 +134,13 @@ PLANS = {
         [S(Seekable([{"n": n, "text": str(n)} for n in range(900)]), 1)], 40, until=360
     ),
     "StreamMix of callables": lambda: streams(Parts, 100),
+    "StreamMix in parts": lambda: in_parts(lambda first: shuffled_files(first, int), 100),
+    "StreamMix in parts, each once": lambda: in_parts(
+        lambda first: shuffled_files(first, int), "each_once"
+    ),
+    "StreamMix of packed streams": lambda: in_parts(
+        lambda first: us.PackedStream(shuffled_files(first, tokens), 16, buffer=8), 100
+    ),
 }
 
 
@@ -191,14 +211,14 @@ def splits():
 def batches(name, rank=0, world_size=1):
     plan = PLANS[name]()
     if isinstance(plan, us.StreamMix):
-        return load(plan, rank, world_size)
+        return load(plan, rank, world_size, **({"tail": "exact"} if plan.parts else {}))
     return sampler(plan, rank, world_size, "pad")
 
 
 def digest(source, epochs):
     """Of the first 200 batches of each of the next epochs."""
     drawn = [list(itertools.islice(source, 200)) for _ in range(epochs)]
-    return hashlib.sha256(json.dumps(drawn).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(drawn, default=np.ndarray.tolist).encode()).hexdigest()[:24]
 
 
 class Dice:

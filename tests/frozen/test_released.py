@@ -7,10 +7,10 @@ import pytest
 from tests.frozen.cases import FILE, PLANS, batches, digest, splits, worker_draws
 from unisample.compat.torchdistill import load_cache
 
+pytestmark = pytest.mark.filterwarnings("ignore:Each block|.*The batches are right")
 RELEASED = json.loads(FILE.read_text())
 
 
-@pytest.mark.filterwarnings("ignore:Each block")
 @pytest.mark.parametrize("name", PLANS)
 def test_the_batches_are_the_same(name):
     assert digest(batches(name), 3) == RELEASED[name]["one rank"]

@@ -24,6 +24,24 @@ def sized(batch_size):
     return us.Batches(64, batch_size, shuffle=True, seed=5)
 
 
+class InParts:
+    """Makes loaders over 40 files in 4 parts, and counts the files that they open."""
+
+    def __init__(self, item=int):
+        self.item, self.opened = item, 0
+
+    def read(self, first):
+        self.opened += 1
+        return map(self.item, range(first, first + 16))
+
+    def mix(self, batch_size=4):
+        source = us.Source(lambda shard: shard.split(range(0, 640, 16), self.read), 1)
+        return us.StreamMix([source], batch_size, until=640, parts=4, seed=0)
+
+    def __call__(self):
+        return us.loader(self.mix(), backend="torch")
+
+
 def lists(batches):
     return [batch.tolist() for batch in batches]
 

@@ -12,6 +12,7 @@ import pytest
 
 import unisample as us
 from tests.distributed.launchers import launch, reports
+from tests.integrations.loaders import InParts
 from tests.strategies import batches_of
 from tests.workers.processes import output_of
 
@@ -133,6 +134,15 @@ def test_plain_streams_resume_on_one_process(runs, ranks, saved, kind, tmp_path)
     options = {"max_steps": 16, "gradient_accumulation_steps": 4}
     resumed = runs.planned(tmp_path, runs.streams(kind), saved / kind / "checkpoint-5", **options)
     assert numbers(resumed)[0] == numbers(ranks[0][kind][0])[10]
+
+
+def test_a_stream_in_parts_resumes_on_one_process_at_its_open_files(runs, saved, tmp_path):
+    files, options = InParts(runs.row), {"max_steps": 36, "gradient_accumulation_steps": 4}
+    checkpoint = saved / "in parts" / "checkpoint-35"
+    resumed = runs.planned(tmp_path, files.mix(), checkpoint, **options, **runs.IN_PARTS)
+    whole = us.loader(InParts().mix(), backend="numpy", collate_fn=list)
+    assert numbers(resumed) == list(whole)[140:144]
+    assert files.opened <= 12
 
 
 def test_epochs_of_different_lengths_need_max_steps(runs, tmp_path):

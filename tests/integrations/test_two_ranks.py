@@ -5,7 +5,7 @@ import pytest
 from tests.backends.native import expected
 from tests.distributed.launchers import ROOT, launch, reports
 from tests.integrations import two_ranks
-from tests.integrations.loaders import PLAN, loader, outcome, sized
+from tests.integrations.loaders import PLAN, InParts, lists, loader, outcome, sized
 from tests.workers.processes import output_of
 
 pytestmark = pytest.mark.needs("torch", "trainers")
@@ -62,6 +62,24 @@ def test_accelerates_checkpoint_resumes_a_stream(ranks, kind):
     for found in ranks:
         resumed, unbroken = found["accelerate"][kind]
         assert resumed == unbroken
+
+
+def test_accelerate_saves_all_ranks_states_of_a_stream_in_parts(saved):
+    from accelerate import Accelerator
+
+    accelerator, files = Accelerator(cpu=True), InParts()
+    prepared = accelerator.prepare(files())
+    accelerator.load_state(str(saved / "accelerate in parts"))
+    assert lists(prepared) == lists(InParts()())[142:]
+    assert files.opened <= 12
+
+
+def test_lightning_saves_all_ranks_states_of_a_stream_in_parts(saved):
+    from tests.integrations import lightning_runs
+
+    files, whole = InParts(), lists(InParts()())
+    assert lightning_runs.fit(files, saved / "in parts/71.ckpt", max_epochs=1) == whole[142:]
+    assert files.opened <= 12
 
 
 def test_tensor_parallel_ranks_get_the_same_batches(ranks):

@@ -15,7 +15,7 @@ from transformers import (
 
 import unisample as us
 from tests.distributed.launchers import report
-from tests.integrations.loaders import outcome
+from tests.integrations.loaders import InParts, outcome
 from unisample.integrations.transformers import PlanTrainer
 
 
@@ -64,6 +64,7 @@ def streams(kind):
 
 
 STREAMS = ["plain", "plain sized", "callable", "callable sized"]
+IN_PARTS = {"save_steps": 35, "logging_steps": 36}
 
 
 def arguments(folder, kind=TrainingArguments, **options):
@@ -184,6 +185,7 @@ def on_two_ranks():
             planned(folder, streams(kind), resume, max_steps=16, gradient_accumulation_steps=2)
             for folder, resume in [(kind, None), ("again", f"{kind}/checkpoint-5")]
         ]
+    planned("in parts", InParts(row).mix(), max_steps=36, **IN_PARTS, gradient_accumulation_steps=2)
     found["exact"] = outcome(lambda: planned("again", mix(), loader_options={"tail": "exact"}))
     for way in WAYS:
         found[way] = [plain(way, way)]

@@ -5,7 +5,7 @@ import itertools
 
 import unisample as us
 from tests.distributed.launchers import report
-from tests.integrations.loaders import UNEVEN, bare, lists, loader, outcome, sized
+from tests.integrations.loaders import UNEVEN, InParts, bare, lists, loader, outcome, sized
 from tests.streams.sources import Parts
 
 
@@ -67,6 +67,10 @@ def with_accelerate():
             accelerator.save_state(name)
             accelerator.wait_for_everyone()
         found[name] = [streams[0] + streams[1], lists(us.loader(mix, backend="torch"))[:6]]
+
+    accelerator = Accelerator(cpu=True)
+    list(itertools.islice(accelerator.prepare(InParts()()), 71))
+    accelerator.save_state("accelerate in parts")
     return found
 
 
@@ -90,6 +94,8 @@ def with_lightning():
     fit(working, callbacks=[lightning_runs.checkpoints("middle", every_n_train_steps=11)])
     fit(loader, callbacks=[lightning_runs.checkpoints("end")])
     fit(loader, callbacks=[lightning_runs.checkpoints("last", every_n_train_steps=8)])
+    saving = lightning_runs.checkpoints("in parts", every_n_train_steps=71)
+    fit(InParts(), callbacks=[saving], max_epochs=1)
     found["middle"], found["end"] = fit(working, "middle/11.ckpt"), fit(loader, "end/16.ckpt")
     found["from one device"] = [
         outcome(lambda size=size: fit(lambda: loader(sized(size)), "alone/4.ckpt"))
