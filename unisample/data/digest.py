@@ -19,6 +19,7 @@ import numpy as np
 from unisample.protocols import Array
 from unisample.tensors import tensor_as_array, tensor_types
 
+WITHOUT_FIELDS = (int, str, bytes, list)
 _MOST_ENTRIES, _MOST_NUMBERS = 64, 4096
 _PRINTABLE = ("datetime", "pathlib", "uuid")
 _OPAQUE = (type, types.ModuleType, types.FunctionType)
@@ -26,9 +27,8 @@ _OPAQUE = (type, types.ModuleType, types.FunctionType)
 
 def digest(value: object, depth: int = 4) -> int:
     """32 bits, from the value and what it holds down to `depth`."""
-    if type(value) is int:
-        with contextlib.suppress(ValueError):  # too many digits
-            return zlib.crc32(b"%d" % value)
+    if type(value) is int and value.bit_length() < 64:
+        return zlib.crc32(b"%d" % value)
     if isinstance(value, str):
         return zlib.crc32(value.encode("utf-8", "surrogatepass"))
     if isinstance(value, (bytes, bytearray)):
@@ -49,7 +49,7 @@ def digest(value: object, depth: int = 4) -> int:
 
 def fields(sample: object) -> dict[str, object]:
     """A mapping's values, a tuple's entries or an object's attributes, by name; else the whole."""
-    if type(sample) in (int, str, bytes, list):
+    if type(sample) in WITHOUT_FIELDS:
         return {"": sample}
     found: dict[str, object] = {}
     with contextlib.suppress(Exception):

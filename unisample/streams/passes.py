@@ -118,16 +118,12 @@ class Pass(Generic[_Item]):
 
     def _read(self, count: int, keep: bool) -> int:
         done, (first, step), ahead, searching = 0, self._turns, self.ahead, still_searching.get()
+        position, trace, traced_at = self.position, self.trace, 0
         try:
             for item in self.unread:
-                position = self.position
                 self.position = position + 1
-                if (trace := self.trace) is not None:
-                    if position < HEAD or not position % STRIDE:
-                        trace = self.trace = trace.after(item, position, self.field)
-                    if position + 1 == self._milestone:
-                        self.facts.append(Milestone(position + 1, trace))
-                        self._milestone = _milestone_after(position + 1)
+                if trace is not None and position >= traced_at:
+                    trace, traced_at = self._follow(trace, item, position)
                 if not keep:
                     searching()
                 if position % step == first:
@@ -136,6 +132,7 @@ class Pass(Generic[_Item]):
                         ahead.append((item, trace))
                     if done == count:
                         return done
+                position += 1
         except Exception as error:
             self.error = error
             return done
@@ -143,6 +140,15 @@ class Pass(Generic[_Item]):
         if self.trace is not None:
             self.facts.append(Milestone(self.position, self.trace, is_end=True))
         return done
+
+    def _follow(self, trace: OrderTrace, item: object, position: int) -> tuple[OrderTrace, int]:
+        """The trace with an item, and the next position at which there is anything to do."""
+        trace = self.trace = trace.after(item, position, self.field)
+        if (position := position + 1) == self._milestone:
+            self.facts.append(Milestone(position, trace))
+            self._milestone = _milestone_after(position)
+        traced = position if position < HEAD else position + -position % STRIDE
+        return trace, min(traced, self._milestone - 1)
 
     def _running(self, work: Callable[[], _T]) -> _T:
         token = running_pass.set(self)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from unisample.data.digest import digest, fields
+from unisample.data.digest import WITHOUT_FIELDS, digest, fields
 
 # How many of the first item's fields are followed.
 _MOST_FIELDS = 12
@@ -15,6 +15,8 @@ HEAD, STRIDE = 64, 8
 _FACTOR, _PRIME = 1_000_003, 2**32 - 5
 
 _name_digest = functools.lru_cache(256)(digest)
+# The names of the fields of an item that has none.
+_WHOLE = (digest(""),)
 
 Likeness = Literal["same", "partly", "different"]
 
@@ -48,6 +50,9 @@ class OrderTrace(NamedTuple):
         """
         if position >= HEAD and position % STRIDE:
             return self
+        if type(item) in WITHOUT_FIELDS and self.names == _WHOLE and not field:  # a short cut
+            total = (self.sums[0] * _FACTOR + digest(item) - self.firsts[0]) % _PRIME
+            return OrderTrace(_WHOLE, self.firsts, (total,))
         followed = (field and named_field(item, field)) or fields(item)
         named = {_name_digest(name): value for name, value in followed.items()}
         if not self.names:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ class StreamBatch(list[Any]):
 
     def __init__(self, parts: Iterable[list[Any]]) -> None:
         self.parts = list(parts)
-        super().__init__(sample for part in self.parts for sample in part)
+        super().__init__(itertools.chain.from_iterable(self.parts))
 
 
 def check_last_step(samples: int, world: World) -> None:
