@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import warnings
@@ -82,3 +83,9 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name), names, n=1)
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return f"{guess}Choose from: {', '.join(names) or '(none)'}."
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Add a line to an exception's traceback, as `BaseException.add_note` does from Python 3.11."""
+    with contextlib.suppress(AttributeError):  # a frozen dataclass takes no notes
+        error.__dict__.setdefault("__notes__", []).append(note)

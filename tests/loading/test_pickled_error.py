@@ -4,8 +4,8 @@ import traceback
 
 import pytest
 
-from unisample.errors import WorkerError
-from unisample.loading.pickled_error import PickledError, add_note
+from unisample.errors import WorkerError, add_note
+from unisample.loading.pickled_error import PickledError
 
 
 class TwoArguments(Exception):

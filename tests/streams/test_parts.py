@@ -363,6 +363,59 @@ def test_a_mix_of_streams_has_no_methods_that_it_would_refuse():
     assert not hasattr(two(), "set_weights")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_part_that_is_dealt_only_empty_files_goes_on(seed):
+    def make():
+        files = Files(8, 20, read=lambda items: items if items.start < 60 else ())
+        return us.StreamMix([S(files, 1)], 4, until=1200, parts=4, seed=seed)
+
+    whole = list(load(make()))
+    assert len(whole) == 300
+    assert set(flat(whole)) == set(range(60))
+    resumed = load(make())
+    resumed.load_state_dict(states_of(make, 2, 70))
+    assert list(resumed) == whole[140:]
+
+
+@pytest.mark.parametrize("until", [40, "longest"])
+def test_a_part_that_is_always_empty_is_an_error(until):
+    mix = us.StreamMix([S(Files(4), 1), S(sources.Parts([1, 2]), 1)], 4, until=until, parts=4)
+    with pytest.raises(ValueError, match=r"part 2 of 4\) is empty.*fewer parts"):
+        list(load(mix))
+
+
+def test_files_from_a_generator_that_is_used_up_are_an_error():
+    files = iter(["ab", "cd"])
+    mix = us.StreamMix(
+        [S(lambda shard: shard.split(files, iter), 1)], 2, until="each_once", parts=2
+    )
+    with pytest.raises(ValueError, match="got no files"):
+        list(load(mix))
+
+
+def test_an_error_names_its_file():
+    mix = us.StreamMix([S(lambda shard: shard.split(["12", "3x"], lambda f: map(int, f)), 1)], 4)
+    with pytest.raises(ValueError, match="invalid literal") as caught:
+        list(load(mix))
+    assert "Raised while reading the file '3x'." in caught.value.__notes__
+
+
+def test_a_state_for_other_files_is_refused_for_that():
+    def make(count):
+        return us.StreamMix([S(Files(count), 1)], 4, until=160, parts=4)
+
+    resumed = load(make(20))
+    resumed.load_state_dict(states_of(lambda: make(16), 2, 8))
+    with pytest.raises(us.StateError, match="If its files have changed"):
+        list(resumed)
+
+
+def interleaved(stream):
+    import datasets
+
+    return datasets.interleave_datasets([stream, stream])
+
+
 @pytest.mark.needs("trainers")
 class TestHuggingFace:
     @pytest.fixture
@@ -403,12 +456,31 @@ class TestHuggingFace:
             (
                 lambda s: s.map(lambda _, at: {"n": at}, with_indices=True),
                 4,
-                r"has a step \(mapped\)",
+                r"has a step \(a map that counts rows\)",
             ),
+            (interleaved, 4, "is interleaved"),
             (lambda s: s, 10, r"has only 8 file\(s\)"),
         ],
     )
     def test_or_is_read_whole_where_its_rows_would_change(self, stream, change, parts, why):
         with pytest.warns(us.UnisampleWarning, match=why):
             first, _ = self.epochs(change(stream), parts)
-        assert sorted(first) == [row["n"] for row in change(stream)]
+        assert sorted(first) == sorted(row["n"] for row in change(stream))
+
+    def test_its_shuffle_mixes_files_and_the_callers_stream_keeps_it(self, stream):
+        shuffled = stream.shuffle(seed=0, buffer_size=100).map(dict)
+        before = list(shuffled)
+        batches = list(load(us.StreamMix([S(shuffled, 1)], 20, parts=4)))
+        assert all(len({row["n"] // 50 for row in batch}) == 2 for batch in batches)
+        assert list(shuffled) == before
+
+    def test_shuffled_parquet_files_do_not_each_end_in_a_sleep(self, tmp_path, monkeypatch):
+        import datasets
+
+        paths, slept = [str(tmp_path / f"{number}.parquet") for number in range(4)], []
+        for path in paths:
+            datasets.Dataset.from_dict({"n": [1, 2]}).to_parquet(path)
+        stream = datasets.IterableDataset.from_parquet(paths, cache_dir=str(tmp_path))
+        monkeypatch.setattr(time, "sleep", slept.append)
+        assert len(self.epochs(stream.shuffle(seed=0))[0]) == 8
+        assert not slept

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import pickle
 import traceback
 from typing import Any
@@ -12,12 +11,6 @@ from unisample.errors import WorkerError
 
 class WorkerTraceback(Exception):
     """The traceback from a worker, shown as the cause of the exception that it raised."""
-
-
-def add_note(error: BaseException, note: str) -> None:
-    """Add a line to an exception's traceback, as `BaseException.add_note` does from Python 3.11."""
-    with contextlib.suppress(AttributeError):  # a frozen dataclass takes no notes
-        error.__dict__.setdefault("__notes__", []).append(note)
 
 
 class PickledError:

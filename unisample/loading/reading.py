@@ -9,7 +9,7 @@ from typing import Any
 
 from unisample import checks
 from unisample.data.views import is_plain_concat, reads_in_bulk
-from unisample.loading.pickled_error import add_note
+from unisample.errors import add_note
 from unisample.loading.stacking import AsArray, BatchStack, would_stow
 from unisample.protocols import Key
 

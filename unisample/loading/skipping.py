@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from unisample.data.left_out import EmptyRowError, Excluded, RowFaults, SampleInRow, row_faults
 from unisample.data.views import index_of, inner_key
-from unisample.errors import InvalidValueError, warn
-from unisample.loading.pickled_error import PickledError, add_note
+from unisample.errors import InvalidValueError, add_note, warn
+from unisample.loading.pickled_error import PickledError
 from unisample.loading.reading import Clock, SampleReader
 from unisample.loading.stacking import BatchStack, would_stow
 from unisample.loading.structure import map_leaves

@@ -169,8 +169,8 @@ class Comparison:
         if int(self._first(of, "seed", seed)[0]) != seed:
             raise InvalidValueError(
                 f"The parts of StreamMix {of.label} are shuffled by different seeds. Hugging Face "
-                "shuffles before split_dataset_by_node takes its share, so items would be lost. "
-                "Pass seed=shard.seed to every shuffle."
+                "shuffles before a part takes its share, so items would be lost. Give every "
+                "shuffle one seed on all ranks; in a callable, seed=shard.seed."
             )
 
     def _compare_heads(self, of: PassId, trace: OrderTrace) -> None:
@@ -187,8 +187,9 @@ class Comparison:
             self._warnings.once(
                 (of.label, "sizes"),
                 f"Parts {part} and {of.part} of StreamMix {of.label} have {size} and {own} items, "
-                "so the smaller one's come more often. Cut it with shard.split, over files of one "
-                f"size; or pass it as an iterable, which is cut by items; or {_UNCHECKED}",
+                "so the smaller one's come more often. Give each part many files, by fewer parts "
+                "or smaller files, with shard.split; or pass it as an iterable, which is cut by "
+                f"items; or if that is meant, {_UNCHECKED}",
             )
 
 

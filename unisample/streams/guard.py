@@ -105,7 +105,7 @@ class Guard:
             self._warnings.once(
                 ("readers", readers),
                 f"{world.size} rank(s) times {self._readers} worker(s) do not divide "
-                f"parts={parts}, so each item is read {readers // math.gcd(readers, parts)} times. "
+                f"parts={parts}, so each file is read {readers // math.gcd(readers, parts)} times. "
                 "The batches are right. To read each once, use a product that divides it.",
             )
         for stream in self._setup.streams if parts > 1 else ():

@@ -5,6 +5,7 @@ Hugging Face's tell none of this in public, so `_ex_iterable` and `_distributed`
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unisample.data.digest import digest
-from unisample.order import hashing
 from unisample.protocols import has_epochs
 from unisample.streams.shard import Shard
 
@@ -104,28 +104,52 @@ def why_not_by_files(source: Any, parts: int) -> str | None:
     if _is_split(source):
         return "went through split_dataset_by_node"
     for stage in stages:
-        name = type(stage).__name__.removesuffix("Iterable").removesuffix("Examples")
+        if (name := _name(stage)).endswith("CyclingMultiSources"):
+            return "is interleaved, and not a Source for each of its datasets"
         counts_rows = any(getattr(stage, each, 0) for each in ("with_indices", "drop_last_batch"))
         if name not in _FILE_BY_FILE or counts_rows:
-            return f"has a step ({name.lower()}) whose rows would change if it were split by files"
+            step = "a map that counts rows" if counts_rows else name.lower()
+            return f"has a step ({step}) whose rows would change if it were split by files"
     return f"has only {source.num_shards} file(s)" if source.num_shards < parts else None
 
 
 class ByFiles:
-    """A Hugging Face stream as a callable source. Each file goes through all its steps alone."""
+    """A Hugging Face stream as a callable source. Each file goes through its steps alone.
 
-    def __init__(self, stream: Any, may_set_epoch: bool) -> None:
-        self._stream, self._sets_epoch = stream, may_set_epoch and wants_epoch(stream)
-        self.fault = fault_on_ranks(stream)
+    Its shuffle would then mix no two files, so the windows of `shard.split` take that one's place.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self.fault, self._seed = fault_on_ranks(stream), shuffle_seed(stream)
+        shuffles = filter(_is_shuffle, _pipeline(stream))
+        self._window = max((stage.buffer_size for stage in shuffles), default=0)
+        self._stream = stream.shard(1, 0)  # a copy
+        self._stream._ex_iterable = _without_shuffles(self._stream._ex_iterable)
 
     def __call__(self, shard: Shard) -> Iterable[object]:
-        return shard.split(range(self._stream.num_shards), functools.partial(self._file, shard))
+        files = self._stream.num_shards
+        read = functools.partial(self._stream.shard, files)
+        return shard.split(range(files), read, shuffle=self._window)
 
-    def _file(self, shard: Shard, number: int) -> Any:
-        file = self._stream.shard(self._stream.num_shards, number)
-        if self._sets_epoch:
-            file.set_epoch(hashing.key(shard.seed, "file", number) >> 33)
-        return file
+    def shuffle_seed(self, shard: Shard) -> tuple[int, bool] | None:
+        """As the function. The stream's seed has numbered its files, so all parts need the same."""
+        return self._seed and (digest((self._seed[0], shard.seed)), True)
+
+
+def _without_shuffles(stage: _Stage) -> _Stage:
+    """Nor what interleaves files for one, which sleeps for seconds after each Parquet file."""
+    if _is_shuffle(stage) or _name(stage) == "InterleavedShards":
+        return _without_shuffles(stage.ex_iterable)
+    stage = copy.copy(stage)
+    if hasattr(stage, "ex_iterable"):
+        stage.ex_iterable = _without_shuffles(stage.ex_iterable)
+    if hasattr(stage, "ex_iterables"):
+        stage.ex_iterables = list(map(_without_shuffles, stage.ex_iterables))
+    return stage
+
+
+def _name(stage: _Stage) -> str:
+    return type(stage).__name__.removesuffix("Iterable").removesuffix("Examples")
 
 
 def _stages(outermost: object) -> list[_Stage]:

@@ -169,7 +169,7 @@ class Mixer:
                 self._start_shares(0, (*self._dropped, source))
                 continue
             ends_the_epoch = source in self._limiting
-            if not reader.taken and not (self._is_part and ends_the_epoch):
+            if not (reader.taken or self._is_part):
                 raise reader.empty_error()
             if ends_the_epoch or (until == "longest" and self._all_are_seen()):
                 return False

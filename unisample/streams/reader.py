@@ -40,6 +40,8 @@ _FEWEST_CHECKED, _MOST_CHECKED = 32, 4096
 _MOST_RECENT, _MOST_RECENT_BYTES = 2**16, 2**28
 # A new worker reads much again if that is over an eighth of an epoch, and over so many items.
 _LITTLE = 1000
+# A part is taken to have no items at all after so many empty passes in a row.
+_MOST_EMPTY = 64
 _TO_KEEP_WORKERS = "Pass persistent_workers=True to the loader"
 
 
@@ -163,21 +165,29 @@ class SourceReader:
         return [item for item, _ in entries]
 
     def begin_next_pass(self, wanted: int) -> None:
-        """Go on from a pass that has ended, and read `wanted` items."""
-        if self._stream.is_factory and self._stream.is_traced and self._part.total > 1:
+        """Go on from a pass that has ended, and read `wanted` items.
+
+        A callable's part may be empty in some passes, since each deals the files anew.
+        """
+        is_a_part = self._stream.is_factory and self._part.total > 1
+        if is_a_part and self._stream.is_traced and self.taken:
             self._tell(PartSize(self.taken))
-        self.seek(self._epoch, SourceState(self.pass_number + 1))
-        if not self.has_next(wanted):
-            raise self.empty_error()
+        first = self.pass_number + 1
+        for number in range(first, first + (_MOST_EMPTY if is_a_part else bool(self.taken))):
+            self.seek(self._epoch, SourceState(number))
+            if self.has_next(wanted):
+                return
+        raise self.empty_error()
 
     def empty_error(self) -> InvalidValueError:
-        """The error for a pass without an item."""
+        """The error for a source, or a part of one, without an item."""
         number, total = self._part
         part = f" (part {number} of {total})" if total > 1 else ""
-        when = " after starting again" if self.pass_number else ""
+        when = " after starting again" if self.pass_number and total == 1 else ""
+        fewer = "use fewer parts, " * (total > 1)
         return InvalidValueError(
             f"StreamMix {self._stream.label}{part} is empty{when}. Make every pass give at least "
-            'one item, give it weight 0, or use until="each_once".'
+            f'one item, {fewer}give it weight 0, or use until="each_once".'
         )
 
     def _pop(self, current: Pass[object]) -> tuple[object, OrderTrace | None]:
@@ -301,8 +311,13 @@ class SourceReader:
             sentences.append(f"{_TO_KEEP_WORKERS}, or each epoch's new workers must read it again.")
         if self._stream.seeds and not can_swap():
             sentences.append("The global generators repeat only in a loop of the main thread.")
+        if self._stream.is_factory and not is_partly_alike:
+            sentences.append(
+                "If its files have changed, put them back; or start a new loader on the new ones, "
+                "with another seed and no state."
+            )
         sentences.append(TO_NAME_A_FIELD if is_partly_alike else TO_REPEAT)
-        sentences.append("To go on all the same, pass check_order=False to its Source.")
+        sentences.append("To go on and lose those, pass check_order=False to its Source.")
         return StateError(" ".join(sentences))
 
     def _own_state(self) -> OwnState:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from unisample import checks
+from unisample.errors import InvalidValueError, add_note
 from unisample.order import hashing
 from unisample.order.permutation import shuffled
 from unisample.sampling.iterator import still_searching
@@ -70,6 +71,11 @@ class Shard(NamedTuple):
         [3, 3]
         """
         listed = checks.items("files", files)
+        if not listed:
+            raise InvalidValueError(
+                "shard.split got no files. Check the path. A generator, such as Path.glob gives, "
+                "is empty after its first use: make a list of it, or call glob inside the source."
+            )
         # A folder or a set lists its names in another order in each process.
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             listed = sorted(listed)
@@ -122,12 +128,16 @@ class SplitItems(Bookmarked, Iterator[_Item]):
                 self.mark(self.place())
             number, turns = self._own[self._file]
             open_file = functools.partial(self._read, self._files[number])
-            items = _items_of_file(shard, open_file, number, turns)
-            for _ in itertools.islice(items, self._read_of_file):
-                still_searching.get()()
-            for item in items:
-                self._read_of_file += 1
-                yield item
+            try:
+                items = _items_of_file(shard, open_file, number, turns)
+                for _ in itertools.islice(items, self._read_of_file):
+                    still_searching.get()()
+                for item in items:
+                    self._read_of_file += 1
+                    yield item
+            except Exception as error:
+                add_note(error, f"Raised while reading the file {self._files[number]!r:.300}.")
+                raise
             self._file, self._read_of_file = self._file + 1, 0
 
     def _in_windows(self) -> Iterator[_Item]:

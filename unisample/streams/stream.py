@@ -75,11 +75,7 @@ class Stream:
         if self.packer is not None:
             self.data = self.packer.source
         if parts is not None and parts > 1 and not libraries.why_not_by_files(self.data, parts):
-            self.data = (
-                self.data
-                if source.resume == "quick"
-                else libraries.ByFiles(self.data, source.set_epoch)
-            )
+            self.data = self.data if source.resume == "quick" else libraries.ByFiles(self.data)
         self.is_factory = is_factory(self.data)
         self.is_listed = type(self.data) in (list, tuple, range) and self.packer is None
         self.is_iterator = isinstance(self.data, Iterator)
@@ -183,8 +179,12 @@ class Stream:
             edition=edition,
         )
         opened.copier = copier
-        if self.is_factory and self.is_traced and (seed := libraries.shuffle_seed(opened.source)):
-            opened.facts.append(ShuffleSeed(*seed))
+        if self.is_factory and self.is_traced:
+            if isinstance(self.data, libraries.ByFiles):
+                seed = self.data.shuffle_seed(shard)
+            else:
+                seed = libraries.shuffle_seed(opened.source)
+            opened.facts += [ShuffleSeed(*seed)] if seed else []
         return opened
 
     def _make_source(

@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
-from unisample.errors import warn
+from unisample.errors import add_note, warn
 from unisample.loading.collator import ConvertingCollate
 from unisample.loading.gathering import Gatherer
-from unisample.loading.pickled_error import add_note
 from unisample.loading.reading import SampleReader, note_batch
 from unisample.loading.stacking import rows_for
 from unisample.protocols import Collate

@@ -26,8 +26,8 @@ from typing import Any, Generic, NamedTuple, NoReturn
 
 import numpy as np
 
-from unisample.errors import InvalidTypeError, UnsendableError, WorkerError
-from unisample.loading.pickled_error import PickledError, add_note
+from unisample.errors import InvalidTypeError, UnsendableError, WorkerError, add_note
+from unisample.loading.pickled_error import PickledError
 from unisample.loading.stacking import allocator
 from unisample.order import hashing
 from unisample.sampling.iterator import NoBatch, still_searching
