@@ -255,6 +255,18 @@ def test_ranks_that_make_a_mix_on_different_lines_are_compared(tmp_path):
 
 
 @on_linux
+@pytest.mark.needs("trainers")
+def test_ranks_that_split_a_hugging_face_stream_need_one_seed_for_its_shuffle(tmp_path):
+    lines = [
+        "import datasets",
+        "rows = datasets.Dataset.from_dict({'n': range(80)}).to_iterable_dataset(8)",
+        "count(us.StreamMix([us.Source(rows.shuffle(seed=rank), 1)], 4, parts=2))",
+    ]
+    with two_ranks(tmp_path, *lines) as (_, said):
+        assert "shuffled by different seeds" in "".join(said)
+
+
+@on_linux
 def test_a_peek_or_another_mix_on_one_rank_does_not_confuse_the_loops(tmp_path):
     lines = [
         "mixes = [us.StreamMix([us.Source(Numbers(seed), 1)], 8) for seed in (1, 2)]",
