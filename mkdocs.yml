@@ -12,11 +12,12 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 3
 
 markdown_extensions:
+  - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
@@ -29,6 +30,7 @@ plugins:
           options:
             # No framework has to be installed.
             allow_inspection: false
+            extensions: [scripts/site_examples.py]
             filters: ["!^_"]
             heading_level: 3
             inherited_members: [state_dict, load_state_dict, set_epoch, skip, set_weights]
@@ -39,45 +41,52 @@ plugins:
             show_root_heading: true
             show_source: false
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
 
 nav:
   - README.md
   - docs/tutorial.md
   - docs/concepts.md
-  - Batches:
+  - Choose the batches:
       - docs/plans.md
       - docs/mixing.md
       - docs/streams.md
       - docs/tokens.md
+      - docs/pretraining.md
       - docs/storage.md
       - docs/splitting.md
-      - docs/plan-files.md
       - docs/command.md
-  - Loading:
-      - docs/datasets.md
+      - docs/plan-files.md
+  - Load:
       - docs/loading.md
+      - docs/augmentations.md
+      - docs/bad-samples.md
       - docs/slow-loading.md
-  - Training:
-      - docs/distributed.md
+  - Run:
       - docs/resuming.md
+      - docs/distributed.md
+      - docs/evaluation.md
       - docs/changing.md
+  - Use a trainer:
       - docs/transformers.md
+      - docs/accelerate.md
+      - docs/lightning.md
       - docs/trainers.md
-      - docs/jittor.md
-  - Porting:
+  - Port:
       - docs/porting/torch.md
       - docs/porting/samplers.md
       - docs/porting/paddle.md
       - docs/porting/paddleclas.md
       - docs/porting/torchdistill.md
-  - Extending:
+      - docs/jittor.md
+  - Extend:
       - docs/writing-a-plan.md
       - docs/writing-a-backend.md
       - docs/architecture.md
       - CONTRIBUTING.md
-  - Reference:
+  - Look up:
       - docs/reference.md
       - docs/guarantees.md
+      - docs/formats.md
       - docs/performance.md
       - CHANGELOG.md

@@ -100,7 +100,21 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in [*slugs, *in_the_reference(path)]
+
+
+def in_the_reference(page=ROOT / "docs/reference.md"):
+    return re.findall(r"^::: (\S+)", page.read_text("utf-8"), re.MULTILINE)
+
+
+def test_the_reference_has_every_public_name_of_its_modules():
+    listed = in_the_reference()
+    modules = [name for name in listed if (ROOT / name.replace(".", "/")).is_dir()]
+    assert "unisample" in modules
+    for name in set(modules) - {"unisample.backends.jittor", "unisample.integrations.transformers"}:
+        for each in importlib.import_module(name).__all__:
+            assert f"{name}.{each}" in listed or f"unisample.torch_api.{each}" in listed
 
 
 def modules_with_examples():

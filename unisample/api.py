@@ -112,13 +112,18 @@ def batch_sampler(
         plan: what to draw.
         backend: "numpy", "torch", "paddle", "jittor" or a plugin's name. None means
             `UNISAMPLE_BACKEND`, else the one framework already imported, else "numpy".
-        rank: this process's rank. None asks the process group, then the launcher.
+        rank: this process's rank. None asks the process groups, the backend's own first, and then
+            the launcher: torchrun's `RANK`, Paddle's `PADDLE_TRAINER_ID`, MPI's
+            `OMPI_COMM_WORLD_RANK`, `MV2_COMM_WORLD_RANK` or `PMI_RANK`, or srun's `SLURM_PROCID`. A
+            process that only sits in a Slurm allocation is not sharded. One that Lightning starts
+            learns its rank only at `fit`.
         world_size: the number of ranks, likewise.
         group: in place of those two, torch's or Paddle's data-parallel process group, or that one
-            axis of a `DeviceMesh`.
+            axis of a `DeviceMesh`. Under Paddle's fleet, shards count as ranks of their own.
         tail: what happens to a last step that doesn't fill every rank's batch: "pad", "drop" or
-            "exact". By default "drop" with `drop_last`, "exact" with "each_once", else "pad".
-            A plan with `shuffle=False` that would be padded has no default.
+            "exact". By default "drop" with `drop_last`, "exact" with "each_once", else "pad". A
+            plan with `shuffle=False` that would be padded has no default. Padding adds fewer
+            samples than there are ranks, or whole batches where the plan allows no short ones.
         rotate: whether each step's batches are dealt to the ranks from a start that changes, so
             that no rank stays on the same sources. The steps and the state are the same.
         allow_changes: for a `Mix` with named sources, whether `set_weights` works, and states load
@@ -179,31 +184,86 @@ def loader(
 
     Args:
         dataset: anything with `__len__` and `__getitem__`; or a `StreamMix`, which needs no plan.
+            Rows go by position, and its size must not change.
         plan: what to draw; or a sampler. One of ours shares its epoch and position with the loader.
-            Anyone else's is read once for each epoch.
+            Anyone else's is read once for each epoch. Its `seed` attribute, if it has one, seeds
+            the augmentations. The loader sees a call to that sampler's own `set_epoch` only if it
+            changes the sampler's `epoch`.
         backend: as for `batch_sampler`.
         rank: as for `batch_sampler`.
         world_size: as for `batch_sampler`.
         group: as for `batch_sampler`.
         tail: as for `batch_sampler`; for a `StreamMix` the default is "exact", not "pad".
-        num_workers: worker processes; 0 loads in this process.
-        threads: whether the workers are threads, which share the dataset and seed nothing.
+        num_workers: worker processes; 0 loads in this process. Those that are not forked get a
+            pickle of the dataset. On Linux, a file that is open for reading has a position of its
+            own in each forked one.
+        threads: whether the workers are threads, which share the dataset and seed nothing. torch's
+            and Paddle's `get_worker_info()` give None there, and torch's `no_grad` does not reach
+            them. After a `timeout` a thread is left behind, and the program's exit waits up to 30
+            seconds for it. With a `StreamMix` they collate, and read only its callables.
         collate_fn: turns a list of samples into a batch; by default the dataset's `collate_batch`,
-            if it has one of its own.
+            if it has one of its own. Its arrays and tensors become the backend's, except for arrays
+            on torch, and anything on "numpy".
         sources: for a mix, "ids" yields `[batch, each sample's source]`, and "parts" yields one
             collated part for each source, or None where it gave nothing.
         seed_workers: whether the global generators, and those that the dataset keeps, are seeded
             for each batch, so that it is the same with any number of workers. Without workers the
-            caller's states are put back.
+            caller's states are put back. Kept generators are looked for at each loop's start, so
+            one that is made as samples are read is not found. Those of one source that start equal
+            stay equal. Without workers, nothing is seeded off the main thread, nor is Jittor's
+            generator, a GPU's or an outside backend's. With False, torch's and Paddle's workers are
+            seeded once, as they start.
         max_errors: how many samples may fail in an epoch on this rank. Each is replaced by another
-            of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`.
+            of its source, or under `tail="exact"` left out, and is listed in `Loader.skipped`. A
+            sample that is drawn again counts once, and the count begins anew after a restart. A
+            failure is raised if 64 substitutes fail too, and so is any in `collate_fn`. The
+            substitute has the same label under `PK` and `Weighted.balanced`, the next length under
+            `Buckets`, and the same block under `Blocks`, while there is such a sample. For a ported
+            sampler it is another sample of its batch.
         exclude: indices of `dataset` that are never read. Each is replaced or left out as one that
             fails is, and all others stay where they were. So it may be added at a restart.
         rotate: as for `batch_sampler`.
         allow_changes: as for `batch_sampler`.
         batch_size: only with a sampler of single indices, the samples in a batch.
         drop_last: with `batch_size`, whether to leave out a short last batch.
-        **backend_options: the backend's own, such as `persistent_workers`.
+        **backend_options: those below.
+
+    Options of every backend:
+        - `persistent_workers`: they last until `Loader.close`, also after a `break`. They see no
+          later change to the dataset or to `worker_init_fn`.
+        - `prefetch_factor`: the most batches that each worker reads ahead. Without it that is 2,
+          until the loop has waited for a batch twice as long as usual, and 20 ms more. Tasks then
+          go to any free worker, and up to 16 more batches a worker are read, within 256 MiB.
+          Workers keep their turns under `seed_workers=False`, `worker_init_fn` or `Blocks`. None of
+          this holds for a `StreamMix`.
+        - `timeout`, `multiprocessing_context` and `worker_init_fn`: as for torch's loader. All five
+          are also attributes, which may be set between loops.
+
+    Options of one backend:
+        - torch: `pin_memory` pins the next batch in a background thread. `generator` gives the
+          workers' first seeds, and has no part in the order. `in_order` must be True.
+        - Paddle: `places` is one place. With `use_buffer_reader`, a background thread moves
+          `reader_buffer_size` batches there ahead of the loop; on the CPU or without workers, only
+          if one of the two is passed. `use_shared_memory=False` sends batches through a socket.
+          `return_list` changes nothing, as in Paddle's dynamic mode; for a static graph, use
+          `batch_sampler`.
+        - Jittor: `stop_grad`, `keep_numpy_array` and `endless`, as for its `DataLoader`.
+
+    Batches:
+        - Tuples become lists. Named tuples, mappings and dataclasses keep their type, though no
+          `__init__` or `__post_init__` is called. An image becomes its pixels, as `numpy.asarray`
+          gives them. Another framework's tensors lose their gradients, and its bfloat16 becomes
+          float32.
+        - On torch, entries of `default_collate_fn_map` are used. A large batch lies in memory that
+          is not torch's own, so it is contiguous, can't be resized, and is not `is_shared()`.
+          `clone()` gives an ordinary tensor. Views of one tensor may arrive as separate tensors.
+        - On Paddle, and on torch before 2.3, uint16 becomes int32, and uint32 and uint64 become
+          int64. On Paddle, bfloat16 becomes float32.
+        - Large arrays travel in anonymous shared memory, which `/dev/shm` does not limit and no
+          crash leaves behind. A worker needs room for up to `prefetch_factor + 1` batches. The
+          first 64 arrays that the loop keeps stay there, and further ones are copied out.
+        - A dataset's `__getitems__` is used unless a subclass or a wrapper has its own
+          `__getitem__`. If it fails, the samples are read one by one.
 
     >>> [b.tolist() for b in loader([5, 6, 7], us.Batches(3, 2), backend="numpy")]
     [[5, 6], [7]]

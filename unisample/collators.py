@@ -19,6 +19,9 @@ def collate_masked(samples: Sequence[object], *, backend: str | None = None) -> 
     `(rows, 1, length, length)`. That is float32, and is added to the scores: 0 where a token may
     look, which is in its own sample up to itself. `attention_mask == 0` is the boolean form.
 
+    The mask takes `4 * length**2` bytes a row. Cast it to the model's dtype unless you use
+    autocast. It takes the place of a model's own sliding window.
+
     Args:
         samples: packed rows, or plain samples as `Packed` takes them, which are padded.
         backend: whose tensors to give outside unisample's loaders; as for `batch_sampler`.

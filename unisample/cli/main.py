@@ -77,7 +77,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         option(names, flag, about, type=_whole, metavar=flag[2].upper(), **settings)
 
     option("inspect batches", "file", "a plan in YAML, TOML or JSON", metavar="FILE")
-    option("inspect batches", "--state", "go on from a saved state", metavar="STATE.json")
+    about_state = "go on from a saved state; for packed rows, the packing is taken to be its own"
+    option("inspect batches", "--state", about_state, metavar="STATE.json")
     about_step = (
         "from 0: the first of the run, the next after --state, or the first left in --epoch"
     )

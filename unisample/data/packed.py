@@ -40,23 +40,36 @@ class Packed(View):
     `segment_ids` that count its samples from 1 and are 0 in the padding. `labels` is unshifted, and
     is -100 in the padding and at each sample's first token. `attention_mask` is left out.
 
+    Whole samples are drawn at random into a row, which is topped up with those that fit its gap
+    best. If many are longer than half a row, those are paired by length. The rows are the same in
+    every epoch. Integers become int64, and text and single numbers are left out.
+
+    A plan that is given the rows records their packing, and its state is refused by another. One
+    that is given only `len(rows)`, weights or labels can't tell. In a `Mix`, a share of tokens is
+    the weight times the source's `fill`, and a warning says if that moves it by over one percentage
+    point.
+
     Args:
         dataset: each sample is a flat list, array or tensor, which becomes `input_ids`; or a
             mapping whose sequences of numbers all have the sample's length.
         lengths: each sample's tokens, at least 1.
         row_length: the places in a row.
         split: whether the samples are shuffled, laid end to end and cut, instead of kept whole.
+            Each piece then starts at position 0.
         blocks: the sizes of the blocks that the samples are stored in, or one size for all. Each
-            block is packed by itself.
+            block is packed by itself. Blocks that make only a few rows each lower the `fill`.
         pad: what fills a row up, apart from masks, weights and `token_type_ids`, which get 0; or a
             mapping by field, with 0 for those that it leaves out. Integer fields such as
-            `shift_labels` get -100, unless the mapping names them.
+            `shift_labels` get -100, unless the mapping names them. Masks and weights are the
+            boolean fields, and those with a name such as `completion_mask` or `loss_weights`.
         seed: picks which samples share a row.
         labels: whether samples without `labels` get their `input_ids` as such.
         exclude: indices of `dataset` that are never read, and are padding in their rows. All other
-            samples stay where they were, so a saved state still loads.
+            samples stay where they were, so a saved state still loads. `loader` replaces a row that
+            has nothing left, whose loss would be NaN.
         cache: a folder to keep the packing in, for later runs and other ranks. They map the same
-            file, so a machine holds one copy. Other lengths or settings get another file.
+            file, so a machine holds one copy. Other lengths or settings get another file. A damaged
+            one is made again, and old ones stay until they are deleted.
 
     Attributes:
         fill: the fraction of places that hold real tokens, or excluded ones.

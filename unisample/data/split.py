@@ -43,11 +43,15 @@ def split_dataset(
     Without `stratify` and `groups`, they are index for index those of torch's `random_split`,
     given the same counts and a generator with the same seed.
 
+    It takes fewer than 214,748,364 samples. A state that was saved over one part is refused by
+    another.
+
     Args:
         dataset: anything with `__len__` and `__getitem__`.
         lengths: counts if they sum to the dataset's size, else ratios; `(9, 1)` by default. Each
-            ratio is rounded down, and the last part takes the rest. Where floats
-            would round otherwise than exact numbers, a warning gives both counts.
+            ratio is rounded down, and the last part takes the rest. Where floats would round
+            otherwise than exact numbers, a warning gives both counts. Whole numbers, such as `(7,
+            2, 1)`, give the same parts on every Python; the sum of floats changed in 3.12.
         generator_seed: picks the split. None is 0.
         sub_splits_configs: for each part, a dict with any of `transform`, `target_transform` and
             `transforms`. That part's shallow copy of the dataset gets them as attributes.

@@ -29,10 +29,11 @@ class Windows(View):
 
     Args:
         tokens: a flat array of integers, such as a `numpy.memmap`; or a list of them. Each is cut
-            by itself, and its last row is padded. A file goes to a worker by its name.
+            by itself, and its last row is padded. A file goes to a worker by its name. Under
+            `allow_changes`, files may be added at the end.
         row_length: the places in a row.
-        eos: the token that ends a document. Positions start again after it, and the documents of
-            a row are then kept apart as packed samples are.
+        eos: the token that ends a document. Positions start again after it, and the documents of a
+            row are then kept apart as packed samples are. Without it a row is one sample.
 
     Attributes:
         fill: the fraction of places that hold real tokens.

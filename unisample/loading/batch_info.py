@@ -43,6 +43,8 @@ current_batch: ContextVar[BatchInfo | None] = ContextVar("current_batch", defaul
 def batch_info() -> BatchInfo | None:
     """Inside a dataset or a `collate_fn` of `loader`, the batch that is being made; else None.
 
+    A `StreamMix` has it in the `collate_fn` only.
+
     >>> class Epochs(list):
     ...     def __getitem__(self, index):
     ...         return batch_info().epoch

@@ -33,10 +33,12 @@ class LoaderStats:
         reading: the seconds that a batch's samples took to read, on average.
         collating: the same for `collate_fn`.
         handing_over: the same for sending a batch from its worker, and making its tensors.
-        sources: a mix's `reading`, split by each source's name, or else its number.
+        sources: a mix's `reading`, split by each source's name, or else its number. Sources that
+            are read in one call share its time by their numbers of samples.
         slowest: the ten samples that took longest to read, as `(index, seconds)`. Samples that are
             read in bulk have no time of their own, and those of a stream no index.
-        advice: one sentence on what would shorten the wait.
+        advice: one sentence on what would shorten the wait. Below 5 % of waiting, it says that the
+            loader keeps up.
     """
 
     batches: int

@@ -30,14 +30,24 @@ class Blocks:
     Each part is shuffled inside windows of `window` blocks, and the stream takes `run` samples from
     each part in turn. It holds a few numbers a block.
 
+    A state loads on any ranks and workers, but not under other `sizes`, `window` or `readers`.
+    Under `allow_changes` those may change between a source's passes, and blocks may be added at its
+    end.
+
     Args:
         sizes: the samples in each block, in the dataset's order. One number is the size of all
             blocks but the last, which has the rest.
         window: how many blocks a reader has open at a time.
         readers: ranks times workers, or a multiple. Each block is then opened by about one process,
-            which must keep `2 * window` blocks open for each of its readers.
-        run: how many samples in a row come from one reader. The default is the batch size, or in
-            a mix the source's share of a batch.
+            which must keep `2 * window` blocks open for each of its readers. Threads share what is
+            open, so with those count only the ranks. In a mix, a reader stays with its process only
+            while the source's share of a batch is a fixed whole number, or under `by="batch"` if
+            `run_length` is the number of processes. A source that carries on also needs an epoch
+            that is a multiple of the batch size times the processes. Otherwise, and under
+            `rotate=True`, a process may need `2 * window * readers` blocks open.
+        run: how many samples in a row come from one reader. The default is the batch size, or in a
+            mix the source's share of a batch. With several readers, a state loads under another
+            batch size or share only if `run` keeps its former value.
 
     >>> from unisample import Batches
     >>> plan = Batches(12, 4, shuffle=Blocks(4, window=1))

@@ -59,7 +59,10 @@ class Buckets(Plan):
         groups: a hashable value for each sample; a batch never has two.
         run_length: how many batches in a row cost about the same, by longest length times count.
             Set it to the world size, and no rank waits for another. Some batches get smaller for
-            that, above all those of the longest samples.
+            that, above all those of the longest samples. That adds a few percent of batches to an
+            epoch of 50 steps or more, and may double those of a short one; above 1.5 times there is
+            a warning. A run may hold several groups. As a source, give the `Mix` `by="batch"` and
+            the same `run_length`. A state loads only under the same one.
         shuffle: if False, every epoch goes through each group from longest to shortest, or with a
             `run_length`, from the costliest batch to the cheapest.
         seed: picks the orders.

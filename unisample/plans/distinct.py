@@ -51,10 +51,17 @@ class Distinct(Plan):
     The batches change from epoch to epoch, and their number and sizes do not. If a value is too
     common for full batches, a warning names it, and the batches are made evenly shorter.
 
+    A sample may hold one value twice itself. Padding repeats whole batches, and the substitutes of
+    `max_errors` keep the rule. With one column the number of batches is the best possible. With
+    several it comes from a bounded search, which may settle for shorter or fewer batches where
+    nearly all values are common. As a source it needs `by="batch"`, unless all its batches are
+    full.
+
     Args:
         keys: a hashable value for each sample, or several columns of them: a mapping or a list of
             columns, a table, or a 2-D array with a row for each sample. Tuples are values only
-            inside a column, as in `{"pair": tuples}`.
+            inside a column, as in `{"pair": tuples}`. All columns of a table count, so leave out
+            scores and labels. Give each hard negative a column of its own.
         batch_size: the most samples in a batch, on each rank.
         drop_last: whether to give full batches only. Other samples are left out in each epoch,
             with a warning if they would fill a batch.

@@ -33,17 +33,25 @@ class Mix(Plan):
     """Several sources in given proportions, each drawn without repeats until it is used up.
 
     Indices point into `dataset`, the sources laid end to end. It holds nothing of their size.
+    Inside a batch the samples are grouped by source, in that order.
 
     Args:
         sources: a `Source` for each dataset. A bare dataset or size is a source without a weight.
         batch_size: samples in a batch, on each rank.
-        until: when an epoch ends: "main", "shortest", "longest", "each_once", or after a number
-            of samples over all ranks. The default is "main" if a source is main, else "longest".
-        by: "sample" puts every source in every batch; "batch" makes each batch from one source,
-            and the weights then count batches.
-        run_length: under `by="batch"`, how many batches in a row share a source.
-        temperature: the weights are raised to `1 / temperature`.
-        schedule: `{samples_so_far: weights}`, the weights from those points of the run on.
+        until: when an epoch ends: "main", "shortest", "longest", "each_once", or after a number of
+            samples over all ranks. The default is "main" if a source is main, else "longest". Under
+            a named rule the shares start afresh each epoch, so a source whose share of an epoch is
+            under one sample may never be drawn. A source that carries on skips what `drop_last` or
+            `tail="drop"` left out.
+        by: "sample" puts every source in every batch; "batch" makes each batch from one source, and
+            the weights then count batches. A source that may not repeat then ends on a short batch,
+            and each batch counts as `batch_size` samples towards `until` and `schedule`.
+        run_length: under `by="batch"`, how many batches in a row share a source. A number as
+            `until`, and the points of a schedule, are rounded up to whole runs. Under "each_once"
+            the batches that don't fill a run come last.
+        temperature: the weights are raised to `1 / temperature`, which evens them out as it grows.
+        schedule: `{samples_so_far: weights}`, the weights from those points of the run on. A state
+            still loads if points are added at or after its place, unless the mix is inside another.
         shuffle: whether each pass has a random order, for sources that don't say.
         drop_last: whether to leave out short batches.
         seed: picks the orders.

@@ -25,7 +25,7 @@ class PK(Plan):
     if it has that many. A label comes up within one turn of its share, but at most once a batch.
 
     Args:
-        labels: one hashable value for each sample.
+        labels: one hashable value for each sample. None counts as one more label, with a warning.
         p: labels in a batch.
         k: samples of each.
         label_weights: how often labels come up: evenly if None, by their number of samples if

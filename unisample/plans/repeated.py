@@ -21,6 +21,8 @@ class Repeated(SamplePlan):
     `repeats` batches may hold two of one sample. As is usual for repeated augmentation, an epoch
     keeps its length, and so draws a random `1 / repeats` of the samples.
 
+    After a restart with another batch size, the copies keep their spacing until the epoch ends.
+
     Args:
         data: a size, or anything with `__len__`.
         batch_size: samples in a batch, on each rank.

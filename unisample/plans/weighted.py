@@ -94,6 +94,10 @@ class Weighted(SamplePlan):
         What is balanced is how many of the drawn samples have each label. Only a label that the
         others' samples bring along too often comes up more than that.
 
+        The samples that have only that label are then drawn less, but never left out. A label of
+        weight 0 is never a reason to draw a sample, and still comes along with others. The shape
+        `(N, 1)` is one label a sample.
+
         >>> Weighted.balanced(np.array([[1, 0], [1, 0], [0, 1]]), 2).weights.tolist()
         [0.5, 0.5, 1.0]
         """

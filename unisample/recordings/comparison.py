@@ -61,13 +61,15 @@ def compare(
 ) -> Comparison:
     """Whether two files of `record` hold the same batches, and if not, their first difference.
 
-    It overlooks the classes of tensors and containers, and the widths of numbers.
+    It overlooks the classes of tensors and containers, and the widths of numbers. A field's first
+    axis is taken for that of the samples.
 
     Args:
         first: one recording.
         second: the other.
-        rtol: how far a sample's floats may differ, as a share of their norm. Integers and text
-            must be equal.
+        rtol: how far a sample's floats may differ, as a share of their norm. Integers and text must
+            be equal. 0 leaves only the rounding of float32, and shows a small change in one value
+            of a large sample.
     """
     tolerance = float(checks.weight("rtol", rtol))
     one, other = read_recording(first), read_recording(second)

@@ -32,6 +32,8 @@ def inspect(
 ) -> Report:
     """What a run of a plan will do. For `Batches` and `Mix` the time is the same at any size.
 
+    Other plans are really drawn, which may take some seconds.
+
     Args:
         plan: what the run draws.
         world_size: its number of ranks.

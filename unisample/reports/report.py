@@ -27,10 +27,13 @@ class SourceReport:
         dropped: its samples that last steps, or the `drop_last` of `Distinct`, leave out.
         never_seen: its samples that no rank ever gets.
         never_seen_is: "exact", unless millions of indices would have to be drawn to tell. It is
-            then an "estimate", the expected number, or a "bound" that the true one doesn't pass.
+            then an "estimate", the expected number, or a "bound" that the true one doesn't pass. A
+            plan that must be drawn gives a bound after 67 million draws, or sooner if it is huge or
+            inside a mix.
         ranks_without: the ranks that get none of it though there is plenty for all, judged by
             the run's first steps.
-        block_opens: under `Blocks`, how often each block is opened in a pass, judged likewise.
+        block_opens: under `Blocks`, how often each block is opened in a pass, judged by the first
+            million samples of up to 4 epochs.
         slowest_rank: for a `Buckets` on several ranks, the cost of each step's costliest batch
             over that of its mean one, each summed over the first epoch, or over random steps
             of a long one. A cost is the longest length times the count. Otherwise None.
@@ -71,7 +74,8 @@ class Report:
         padded: how many of those top up last steps.
         dropped: the samples that last steps, or the `drop_last` of `Distinct`, leave out.
         sources: a `SourceReport` for each source.
-        warnings: what is probably a mistake.
+        warnings: what is probably a mistake. That includes a source that is repeated 50 times and 5
+            times an epoch, and padding or dropping over 5 % of the run.
     """
 
     kind: str

@@ -1,7 +1,7 @@
 """State format 2, which a mix under `allow_changes` saves, and how any mix goes on from it.
 
 The state has all that a different mix needs, whose sources are matched by name: see
-`docs/changing.md`. Whatever depends on the sources stands in one list without mappings, which
+`docs/formats.md`. Whatever depends on the sources stands in one list without mappings, which
 `torch.distributed.checkpoint` takes whole.
 """
 

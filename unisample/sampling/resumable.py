@@ -35,13 +35,23 @@ class HasState:
         self.core.set_epoch(epoch)
 
     def state_dict(self) -> State:
-        """A small JSON object that says how far the run has come."""
+        """A small JSON object that says how far the run has come.
+
+        It raises after a whole pass over this loader that ran in another loop's first step, or
+        twice in one step, until that loop goes on or is deleted. On a bare sampler, any such inner
+        pass uses up an epoch and takes over the state.
+        """
         return self.core.state_dict()
 
     def load_state_dict(self, state: SavedState | Sequence[SavedState]) -> None:
         """Go on from a state, on any backend and world size. A refused state changes nothing.
 
         A `StreamMix` also takes a list of all ranks' states, from which it resumes quickest.
+
+        If nothing is left of the state's epoch, the next loop is the next epoch, or is empty if
+        `set_epoch` names the finished one. A loop that is already running can't go on. After a
+        killed worker, or an exception in a stream's source, `load_state_dict(state_dict())` makes
+        the next loop start at the missing batch.
         """
         self.core.load_state_dict(state)
 
@@ -53,6 +63,9 @@ class Resumable(HasState):
         """Pass over the next `steps` steps without reading them, into later epochs if need be.
 
         It works inside a loop or before one. Every rank calls it at the same step.
+
+        After a `break` or an exception it counts from where that loop stopped, and the next loop
+        goes on from there. An epoch that was skipped whole is empty if `set_epoch` names it.
         """
         self.core.skip(steps)
 
@@ -61,6 +74,11 @@ class Resumable(HasState):
 
         `weights` has one for each source, or some by name. They hold until the next point of the
         schedule. Every rank calls it at the same step, with the same values.
+
+        The mix's `temperature` applies. Rounding is carried over each change, so it does not build
+        up: with up to 30 sources, each of at least 1/10,000 of the weights' sum, a source is never
+        10 samples behind its exact share, or 5.7 ahead. The proof, in `order/shares.py`, leaves out
+        sources of weight 0, for which the tests find the same bound.
         """
         self.core.set_weights(weights)
 
@@ -126,6 +144,13 @@ class Loader(Resumable, ABC):
     of the current or coming epoch.
 
     On a framework it is also that framework's loader, with its `batch_sampler` and `collate_fn`.
+
+    A loop that is left after one batch is a peek, and moves nothing on. A second peek at a shuffled
+    plan, with no `set_epoch` between, uses up an epoch as on torch; on several ranks it is an
+    error.
+
+    `iter(loader)` has a `len()` and a `close()`, and goes on after a batch's exception. A generator
+    around it, such as tqdm's, ends there. A loader can be copied and pickled.
 
     Attributes:
         dataset: the dataset, or the `StreamMix`.

@@ -27,17 +27,31 @@ class StreamMix(HasState):
     Iterated as it is, it yields every batch of an epoch as a `StreamBatch`. Pass it to `loader`
     for ranks, workers and collation.
 
+    No item goes to two ranks unless you ask for that, so ranks may take unequal steps. That is an
+    error, unless `until="each_once"` or `tail="exact"` says that it is meant. `drop_last=True` or
+    `tail="pad"` evens them; with parts, they need a number as `until`.
+
+    A single state loads too, and the parts that it has no place for are read again. What is read
+    again is compared with the state, and a difference is a `StateError`. Under "drop", a state from
+    inside the last step may give one more step on fewer ranks.
+
+    An exception from a source ends the loop, and a state then resumes with the failed batch.
+    `set_epoch` to a far epoch reads the epochs between.
+
     Args:
         sources: a `Source` with a weight for each stream. Its data is anything that can be iterated
             again, or a callable that takes a `Shard` and returns an iterable.
         batch_size: samples in a batch, on each rank.
-        until: as for `Mix`.
+        until: as for `Mix`. A named rule holds for each part. Once a part has ended, only the list
+            of all ranks' states resumes on another number of ranks.
         drop_last: whether to leave out a short last batch.
         seed: what the sources' randomness, `Shard.seed` and the workers' seeds come from.
         parts: how many parts the sources are split into, whatever the ranks and workers. Batch `g`
             is from part `g % parts`, so the batches depend on neither, and a state loads on any.
             Each item is read once if ranks times workers divides it, and it the number of files.
-            Without it, callables are split into ranks times workers parts.
+            Without it, a mix that has a callable is split into ranks times workers parts, and
+            resumes only on the same. In a mix of iterables alone, each worker then reads everything
+            and keeps its own batches; one state loads on any ranks, workers and batch size.
 
     >>> mix = StreamMix([Source(["a", "b", "c", "d"], 2, main=True), Source(["x"], 1)], 3)
     >>> [batch.parts for batch in mix]

@@ -62,9 +62,11 @@ class Shard(NamedTuple):
         Args:
             files: their names, or anything else that `read` takes. What can't be sorted must
                 come in one order in all processes.
-            read: gives a file's items, in an order that does not depend on the part or on the
-                files before.
-            shuffle: the items are shuffled in windows of so many, which may span files.
+            read: gives a file's items, in an order that does not depend on the part or on the files
+                before. Each file has random numbers of its own if this draws within its first 16
+                items.
+            shuffle: the items are shuffled in windows of so many, which may span files. Each part
+                holds one window in memory, and a restart reads that window's files again.
 
         >>> files = ["ab", "cd", "ef"]
         >>> [len(list(Shard(number, 2, 0, 0, 7).split(files, iter))) for number in (0, 1)]

@@ -44,6 +44,26 @@ class DataLoader(Resuming, Generic[_T_co]):
 
     `generator` may also be a seed. Each loop takes the attributes as they are when it begins.
 
+    Resuming:
+        - As on torch, a peek counts as a loop, so make it before a load. The state is for the same
+          ranks and kind of generator. The first rank's does for all, if they are seeded alike.
+        - Of a sampler of your own, the state holds its `epoch` and the generators that it keeps. It
+          should shuffle a new list by those, or a state from mid-epoch raises a `StateError`.
+        - An iterable dataset is read again up to the place, and nothing checks that it repeats.
+        - Lightning keeps this loader and saves its state. With an iterable dataset or a sampler
+          without a length it reads one batch ahead, which a restart passes over. accelerate's
+          `prepare` swaps it for a loader with the same batches, at torch's speed and without this
+          state.
+
+    Differences from torch:
+        - Off torch and without a `generator`, giving the framework the same seed again does not
+          rewind a loader that has run, nor on Jittor a new one.
+        - Only a `torch.Generator` shuffles 214,748,364 samples or more.
+        - Bad arguments are refused at construction. A key that only some samples have is an error,
+          and so is a `StopIteration` from `__getitem__`.
+        - A subclass of `Subset` may override `__getitem__` alone. A `ChainDataset` of a generator
+          lasts for more than one epoch. On Paddle, strings come in lists.
+
     >>> [batch.tolist() for batch in DataLoader(range(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]
     """

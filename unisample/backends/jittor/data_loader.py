@@ -37,6 +37,17 @@ class DataLoader(torch_api.DataLoader[_T_co], BaseLoader):
     Under MPI `batch_size` is the global one, and each rank gets its part of every batch. The
     batches of a distributed sampler or a `batch_sampler` are taken as they come.
 
+    A short last batch is topped up from the epoch's start, so all ranks take equal steps. The ranks
+    do not talk to each other: their order follows `generator`, which must be the same on all, or
+    else a fixed seed. A loop that is left after one batch does not use that order up.
+
+    Jittor has no `Var` without axes, so a batch of `Var`s of one number has the shape `(n, 1)`.
+    `TensorDataset` gives NumPy scalars for a flat `Var`, so its labels keep the shape `(n,)`.
+
+    In a loop of thousands of batches a second, on one rank and with default options, up to 16
+    batches count as one towards `prefetch_factor`. While workers run, Jittor's handlers for SIGCHLD
+    and SIGINT are suspended, since they would end the process or deadlock.
+
     >>> [batch.tolist() for batch in DataLoader(range(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]
     """

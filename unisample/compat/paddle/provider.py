@@ -57,13 +57,16 @@ class Part:
 class MultiDataProvider:
     """Yields batches, each a list with a `Part` for every provider. Each loop is one pass.
 
+    `reset()` and `shuffle()` call those methods on every provider that has them. A list is shuffled
+    without being changed.
+
     Args:
         sub_data_configs: for each provider, a dict with `provider` (a stream, a function that
             returns one, or a registered name), an integer `data_ratio`, `is_main_data`, and
             optionally `args`.
         batch_size: samples in a batch, over all providers.
-        for_test: read every provider once. Otherwise a pass ends when a main provider runs out,
-            and the others start again as often as needed.
+        for_test: read every provider once, unless its `data_ratio` is 0. Otherwise a pass ends when
+            a main provider runs out, and the others start again as often as needed.
         collate_fn: turns a provider's samples into its part's `data`.
         seed: picks the orders of `shuffle`.
         backend: whose tensors the parts hold.

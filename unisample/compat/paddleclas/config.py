@@ -94,6 +94,13 @@ def register_sampler(maker: object = None, key: str | None = None) -> object:
     """Let a config name a class or a function, by `key` or else by its own name.
 
     It is called as `maker(dataset, **config)`, and gives a batch sampler or a plan.
+
+    The name wins over a built-in one. A plan is sharded, with the builder's seed hashed into its
+    own. One of this package's samplers, or a subclass, gets the builder's ranks and seed unless it
+    names its own. The batches of any other are taken as this rank's.
+
+    In a mix, a batch sampler is read a whole pass at a time. Its short batches are left out, and
+    each pass is cut or topped up to the length of the first.
     """
     return REGISTERED.register(maker, key)
 

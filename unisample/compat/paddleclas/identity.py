@@ -38,6 +38,9 @@ class PKSampler(ClasSampler, DistributedBatchSampler):
     `sample_method` weighs a label by its size ("sample_avg_prob") or not ("id_avg_prob"), and
     `ratio` multiplies the weights in each inclusive range of `id_list`. `id_ratio` is another name
     for `ratio`, which in a `MixSampler`'s configs is the source's share.
+
+    Batches are full and random whatever `shuffle` says. With `drop_last`, an epoch has one step
+    fewer than the original's where fewer samples than ranks are missing for another.
     """
 
     # What the original draws by. Here only a subclass's own `__iter__` could read them.
@@ -219,7 +222,10 @@ def _steps_for_each_rank(
 
 
 class NaiveIdentityBatchSampler(ClasSampler, BatchSampler):
-    """Endless batches of `num_instances` samples a label."""
+    """Endless batches of `num_instances` samples a label.
+
+    It needs no `dataset.cameras`. Its `len()` is that of 10^12 samples, so count steps yourself.
+    """
 
     def __init__(
         self,
@@ -245,7 +251,8 @@ class NaiveIdentityBatchSampler(ClasSampler, BatchSampler):
 class DomainShuffleBatchSampler(ClasSampler, BatchSampler):
     """Endless batches of `num_instances` samples a label, split equally among the domains.
 
-    Those are `dataset.cameras` with `camera_to_domain`, else `dataset.domains`.
+    Those are `dataset.cameras` with `camera_to_domain`, else `dataset.domains`. Its `len()` is that
+    of 10^12 samples.
     """
 
     def __init__(

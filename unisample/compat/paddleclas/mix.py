@@ -68,8 +68,11 @@ class MixSampler(ClasSampler, DistributedBatchSampler):
     Args:
         dataset: a `MixDataset`, or anything else with its `get_dataset_list()`.
         batch_size: samples in a batch, on each rank.
-        sample_configs: for each dataset, its `ratio`, and a sampler's `name` and arguments.
-        iter_per_epoch: batches in an epoch, on each rank.
+        sample_configs: for each dataset, its `ratio`, and a sampler's `name` and arguments. A
+            `PKSampler`'s share must be a multiple of its `sample_per_id`, and its `id_list` needs
+            `id_ratio`.
+        iter_per_epoch: batches in an epoch, on each rank. The original adds each size times its
+            ratio to that.
         seed: as for `build_sampler`, and so are the rest.
 
     >>> configs = [{"name": "DistributedBatchSampler", "ratio": r} for r in (0.75, 0.25)]

@@ -47,6 +47,16 @@ class MultiScaleSampler(ClasSampler):
     `fix_bs`, `ratio_wh`, `max_w` or a pair as `divided_factor` make it PaddleOCR's, whose keys end
     in an aspect ratio. `divided_factor` is 32 by default, and there `(8, 16)`. Only there has
     `first_bs` a default, which is 128.
+
+    The last batch is short, and the number of steps is near the original's. Batches are sized by
+    the first scale after rounding, and a warning names the `first_bs` that gives the original's.
+
+    In PaddleOCR's, which a true `dataset.ds_width` picks too, batches are always full, and in order
+    outside training. With `fix_bs` each has `first_bs` samples, and otherwise about as many pixels
+    as one of the first scale. The ratio is None unless `ds_width` is true. A batch then holds
+    neighbours in `dataset.wh_ratio_sort`, and has the mean of their `wh_ratio`, at most `max_w /
+    height`. Only `build_loader` reads the dataset by all four values. `ratio_wh` does nothing, as
+    in the original.
     """
 
     _sampler_class = _KeySampler

@@ -20,7 +20,10 @@ _EPOCH_MULTIPLE = 256
 
 
 class RASampler(ClasSampler, DistributedBatchSampler):
-    """Each sample `num_repeats` times in a row, dealt over the ranks, in the original's order."""
+    """Each sample `num_repeats` times in a row, dealt over the ranks, in the original's order.
+
+    An epoch is cut to a multiple of 256 samples, so a smaller dataset is an error.
+    """
 
     def __init__(
         self,

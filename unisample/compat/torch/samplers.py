@@ -47,11 +47,14 @@ class RandomSampler(IndexSampler, torch_api.RandomSampler):
         data_source: anything with `__len__`.
         replacement: whether each index is drawn on its own.
         num_samples: the indices in a loop; by default the dataset's length.
-        generator: as for torch's. A plan reads only its seed.
+        generator: as for torch's. A plan reads only its seed. A new seed is then an error: call
+            `set_epoch`.
         seed: in place of a generator, its seed. A plan without either takes the script's, as
-            `torch.manual_seed` gave it; or 0 on several ranks, which may share its order out.
-        in_loader: give the order of `DataLoader(shuffle=True, generator=...)`, which takes draws
-            of its own from the generator in each epoch.
+            `torch.manual_seed` gave it; or 0 on several ranks, which may share its order out. A
+            loaded state's seed takes its place.
+        in_loader: give the order of `DataLoader(shuffle=True, generator=...)`, which takes draws of
+            its own from the generator in each epoch. With `persistent_workers`, only its first
+            epoch agrees.
         backend: whose `Sampler` this is; by default torch's, if it is installed.
 
     >>> list(RandomSampler(range(5), seed=0, backend="numpy"))

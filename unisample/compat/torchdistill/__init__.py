@@ -1,4 +1,9 @@
-"""torchdistill's data loader configs, wrappers and registries, on any backend."""
+"""torchdistill's data loader configs, wrappers and registries, on any backend.
+
+A name is looked up among what you registered here, the built-in wrappers and batch samplers, what
+torchdistill's registries hold if the program has imported them, and last the built-in collate
+functions. A warning says if a built-in one hides a class of yours.
+"""
 
 from unisample.compat.config import read_config as load_yaml_file
 from unisample.compat.torchdistill.cache import load_cache, save_cache

@@ -94,6 +94,22 @@ def build_data_loader(
         seed: for samplers whose `kwargs` have none. None leaves them their own default.
         backend: whose kind of loader this is.
 
+    The config's keys:
+        - `dataset_wrapper: {key, args, kwargs}`: a registered wrapper. It wins over the next two.
+        - `cache_output: DIR`: samples become `(sample, target, supp)`, as from `CacheableDataset`.
+        - `requires_supp: true`: samples become `(sample, target, {})`.
+        - `sampler: {class_or_func, kwargs}`: in order if it is missing. A `DistributedSampler` in
+          its place gets its `kwargs`, and shuffles unless they say `shuffle: false`.
+        - `batch_sampler: {key, kwargs}`: a registered one. `GroupedBatchSampler` takes
+          `batch_size`, and `group_ids` or `aspect_ratio_group_factor`.
+        - `collate_fn`: a registered name.
+        - `kwargs`: `batch_size`, `num_workers`, `drop_last`, `pin_memory`, `shuffle`, and the
+          workers' options of `unisample.loader`.
+
+        The older flat form, with `random_sample`, `name`, `type` and `params`, is read too. A null
+        counts as missing, except among the arguments of what you registered. An argument named
+        `dataset` that is a tag stands for the dataset being loaded.
+
     >>> loader = build_data_loader([5, 6, 7], {"kwargs": {"batch_size": 2}}, False, backend="numpy")
     >>> [batch.tolist() for batch in loader]
     [[5, 6], [7]]

@@ -122,6 +122,10 @@ def register_collate_func(arg: object = None, *, key: str | None = None) -> Any:
     """Decorates a function that turns a list of samples into a batch.
 
     An object, such as `DataCollatorWithPadding(tokenizer)`, goes by the name of its class.
+
+    Three are built in. `coco_collate_fn` gives a tuple for each field. `coco_seg_eval_collate_fn`
+    pads images with 0 and masks with 255, below and to the right, in a dtype that holds all
+    samples. `coco_seg_collate_fn` adds a tuple of the samples' dicts.
     """
     return COLLATE_FUNCS.register(arg, key)
 
@@ -130,6 +134,9 @@ def register_import(arg: object = None, *, key: str | None = None) -> Any:
     """Decorates what an `!import_get` or `!import_call` may name, such as a sampler of your own.
 
     A tag's `key` is looked up whole, and then by what follows its last dot.
+
+    Built in are `RandomSampler`, `SequentialSampler`, `DistributedSampler`,
+    `create_aspect_ratio_groups` and `default_idx2subpath`.
     """
     return IMPORTS.register(arg, key)
 

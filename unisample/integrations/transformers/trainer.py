@@ -35,10 +35,38 @@ class PlanTrainer(Trainer):
 
     Args:
         *args: the trainer's.
-        train_plan: a plan over `train_dataset`, or a `StreamMix`. A mix brings its own dataset.
-            One without a seed takes the trainer's `data_seed`, else its `seed`.
+        train_plan: a plan over `train_dataset`, or a `StreamMix`. A mix brings its own dataset. One
+            without a seed takes the trainer's `data_seed`, else its `seed`. At a resume it takes
+            the checkpoint's. A `StreamMix` without a number as `until`, and a plan whose epochs
+            differ in length, need `max_steps`. The trainer then sees one long epoch, and any global
+            batch resumes.
         loader_options: further arguments of `unisample.loader`, such as `max_errors`.
         **kwargs: the trainer's. The workers and the collator come from these.
+            `ignore_data_skip=True` resumes from the start of the trainer's epoch. XLA and
+            DeepSpeed's Ulysses are refused, since there the trainer wraps its loader.
+
+    Packed rows:
+        - The model gets the first form in which it keeps two samples apart: positions alone, a 4-D
+          mask, or for flash attention one flat row. One whose `forward` takes `segment_ids` gets
+          those, and is trusted to use them.
+        - Hugging Face's collators that only pad, or take labels from the tokens, are not run. Any
+          other runs on the rows, and must keep their shape. Its 2-D mask is dropped. If it gives a
+          mask of more axes, its batch goes to the model as it is.
+        - The loss of an evaluation is the mean over all its targets, whatever the batch size.
+
+    A run that changes:
+        - `skip` counts batches, not updates. A checkpoint includes the calls made up to its step's
+          `on_step_end`. `on_train_begin` comes after the state is loaded, and runs again at each
+          restart, as `on_epoch_begin` does.
+        - After a skip or a changed restart, each of the trainer's epochs keeps its number of steps,
+          and goes on where the last one stopped. With `max_steps` the run takes all those steps.
+          With `num_train_epochs` it stops after that many of the plan's epochs, which may be before
+          the learning rate's schedule ends.
+
+    With a plain Trainer:
+        It saves no loader's state, and finds its place from its count of steps. If
+        `get_train_dataloader` returns `unisample.loader`, the batches are right, and a plan resumes
+        with the same global batch.
     """
 
     args: TrainingArguments

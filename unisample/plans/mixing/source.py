@@ -23,18 +23,59 @@ class Source:
 
     Args:
         data: for a `Mix`, a size or anything with `__len__`; for a `StreamMix`, a stream.
-        weight: any number of at least 0. Only the proportions between weights matter.
-        plan: draws this source; one of its epochs is one pass.
+        weight: any number of at least 0. Only the proportions between weights matter. A source of
+            weight 0 is never drawn, and never waited for.
+        plan: draws this source, with the mix's seed hashed in; one of its epochs is one pass. Under
+            `by="sample"`, a plan of whole batches such as `PK` needs a share of exactly one of its
+            batches, and then all batches are full. `Buckets` needs `by="batch"`, and `MultiScale`
+            can't be a source.
         main: whether the epoch ends when this source is used up.
         name: for reports and errors.
         shuffle: whether each pass has a random order; or `Blocks`, for one that keeps few
             blocks of storage open. None follows the mix.
-        resume: for a stream with a state of its own, "quick" resumes by that state unchecked, and
-            loses what the state forgets. "exact" reads again as much as it has to.
+        resume: for a stream with `state_dict`. "exact" reads 32 to about 8,000 items again to check
+            that state, and the whole pass if it forgets something, such as a shuffle buffer.
+            "quick" trusts it: what it forgets is lost, and other items may come twice.
         check_order: for a stream, whether its readings in different workers, ranks and runs are
             compared. A string is the name of the field that tells a stream's items apart, where
-            other fields may differ between readings. Turn it off if no field does.
-        set_epoch: for a stream with that method, whether the mix tells a copy of it each pass.
+            other fields may differ between readings. Turn it off if no field does. The field is a
+            key, an attribute, or a place in a tuple, such as "0". With False, a source that is read
+            again loses items unless its order repeats.
+        set_epoch: for a stream with that method, whether the mix tells a copy of it each pass. It
+            gets the epoch, or the number of the pass if it carries on, and 100,000 more for each
+            new start inside an epoch. WebDataset's `detshuffle` is told too, and so is a shuffled
+            Hugging Face stream with no `skip` or `take` after that.
+
+    A stream's randomness:
+        It belongs to the pass, and comes from `set_epoch`, `Shard.seed` or one of these:
+
+        - The global generators of `random`, NumPy, torch and Paddle. They hold the pass's own
+          states while the source is read, unless that is in a thread. All parts of a callable draw
+          the same numbers, unless that would make their items the same.
+        - A generator of Python's, NumPy's or torch's that an iterable keeps. The first pass reads
+          it as it is, and each later one seeds it anew. It is found through attributes, lists,
+          tuples and dicts; in one of over 256 entries, only if one of about 16 spread over it holds
+          a generator.
+
+        A source is read on a copy if it has `set_epoch` or `state_dict`, keeps a generator, is an
+        iterator, or shuffles a list of its own in place. So what it notes on itself is gone at its
+        next pass. It is not told that it runs in a worker, and must not split itself by rank. An
+        iterator that can't rewind works only without `parts` and workers, for one pass.
+
+    A Hugging Face stream in parts:
+        Each file goes through `map` and `filter` alone, so a batched `map` never joins rows of two
+        files. The shuffle comes last, in windows of its `buffer_size`. A stream with `skip` or
+        `take`, or with fewer files than parts, is read whole by each part, with a warning.
+
+    How readings are compared:
+        By a digest of a pass's first 64 items and of every eighth after them, at four points each
+        time that the count doubles, and at its end. From the ninth pass on, only those whose number
+        is a power of two are compared. Items that can't be looked into count as equal. Lists are
+        compared only between ranks, by their length and 64 items.
+
+        Ranks are compared through the store of torch's or Paddle's process group, or else if a
+        launcher has started them on one Linux machine. Their loops are matched by their order, so a
+        rank that alone loops over a mix should pass `world_size=1`.
     """
 
     _is_made = False
