@@ -159,6 +159,15 @@ def test_windows_beside_plain_samples_and_excluded_ones(torch, make, trainer_of,
     check(torch, trainer_of(model, rows, processing_class=tokenizer()), expected)
 
 
+def test_a_step_of_only_plain_samples_needs_no_padding_token(torch, make, tokenizer, tmp_path):
+    runs, model = importlib.import_module("tests.integrations.transformers_runs"), make()
+    expected = on_the_samples(torch, model, TOKENS[:2])
+    plan = us.Mix([us.Source(DATA[:2], 9), us.Source(ROWS, 1)], 2, by="batch", until=40)
+    args = runs.arguments(tmp_path, max_steps=1, save_strategy="no")
+    trainer = runs.PlanTrainer(model, args, train_plan=plan, processing_class=tokenizer())
+    assert trainer.train().training_loss == expected[0]
+
+
 def test_a_packed_stream(torch, make, tokenizer, tmp_path):
     runs, model = importlib.import_module("tests.integrations.transformers_runs"), make()
     rows, expected = us.PackedStream(DATA, 16), on_the_samples(torch, model)

@@ -10,11 +10,14 @@ import torch
 import transformers
 
 from unisample.collators import collate_flat, collate_masked
-from unisample.data.rows import OWN_FIELDS, is_row
+from unisample.data.rows import NO_LABEL, OWN_FIELDS, is_row
+from unisample.data.views import packing_of
 from unisample.errors import InvalidValueError
 from unisample.loading import token_batches
 from unisample.loading.structure import map_arrays
 from unisample.protocols import Collate
+from unisample.streams.mix import StreamMix
+from unisample.streams.packed import PackedStream
 
 # These only pad, which rows do not need, and would add a mask that lets samples see each other.
 _PADDING = ("DefaultDataCollator", "DataCollatorWithPadding", "DataCollatorForSeq2Seq")
@@ -36,12 +39,15 @@ class RowCollator:
 
     Attributes:
         is_flat: whether the rows are laid end to end, without their padding.
+        expects_rows: whether the dataset has rows, so that a batch which happens to hold only
+            plain samples is collated as the others are.
     """
 
     def __init__(
         self, given: object, filtered: Collate, keep: Callable[[list[Any]], Any], model: Any
     ) -> None:
-        self._filtered, self._keep, self.is_flat = filtered, keep, False
+        self._filtered, self._keep = filtered, keep
+        self.is_flat = self.expects_rows = False
         kinds = [getattr(transformers, name) for name in (*_PADDING, *_LABELLING)]
         name = type(given).__name__ if type(given) in kinds and not getattr(given, "mlm", 0) else ""
         self._labels = name in _LABELLING or given in (collate_flat, collate_masked)
@@ -52,7 +58,7 @@ class RowCollator:
         self._has_cache = hasattr(getattr(model, "config", None), "use_cache")
 
     def __call__(self, samples: list[Any]) -> object:
-        if not any(map(is_row, samples)):
+        if not (self.expects_rows and self._is_replaced) and not any(map(is_row, samples)):
             return self._filtered(samples)
         own = [{name: s[name] for name in OWN_FIELDS} if is_row(s) else {} for s in samples]
         rest: dict[str, object] = {}
@@ -73,6 +79,21 @@ class RowCollator:
         # Hugging Face's models look for a row's samples only where they have no cache.
         without_cache = {"use_cache": False} if self._has_cache and not self.is_flat else {}
         return Rows(**rest, **fields, **without_cache)
+
+
+def has_rows(dataset: object) -> bool:
+    """Whether some source of a dataset or a `StreamMix` is known to give packed rows."""
+    if isinstance(dataset, StreamMix):
+        return any(isinstance(source.data, PackedStream) for source in dataset.sources)
+    return bool(packing_of(dataset))
+
+
+def count_targets(batch: Mapping[str, object]) -> int | None:
+    """The tokens that a causal model's loss is the mean over, if the labels are of tokens."""
+    labels = batch.get("labels")
+    if not isinstance(labels, torch.Tensor) or labels.ndim != 2:
+        return None
+    return int((labels[:, 1:] != NO_LABEL).sum())
 
 
 def takes_segments(model: Any) -> bool:

@@ -15,12 +15,11 @@ from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState,
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from unisample import checks
-from unisample.data.rows import NO_LABEL
 from unisample.errors import InvalidTypeError, InvalidValueError
 from unisample.integrations.transformers import arguments, checkpoint, trl
 from unisample.integrations.transformers.attention import Attention, find_attention, wants_flat
 from unisample.integrations.transformers.loader import TrainerEpochs, TrainingLoader
-from unisample.integrations.transformers.rows import RowCollator, Rows
+from unisample.integrations.transformers.rows import RowCollator, Rows, count_targets, has_rows
 from unisample.plans.mix import Mix
 from unisample.plans.plan import Plan
 from unisample.protocols import Collate
@@ -58,7 +57,8 @@ class PlanTrainer(Trainer):
         self.train_plan, self._loader_options = train_plan, dict(loader_options or {})
         self._resumed_from: str | None = None
         self._attention: Attention | None = None
-        # In an evaluation whose batches are all packed rows, each one's loss and targets.
+        self._evaluates_rows = False
+        # In an evaluation on packed rows, each batch's loss and targets.
         self._row_losses: list[tuple[float, int]] | None = None
         kwargs = dict(**_by_name(type(self), args), **kwargs)
         dataset = kwargs.get("train_dataset")
@@ -94,6 +94,7 @@ class PlanTrainer(Trainer):
             collate_fn = RowCollator(given, given, list, self.model)
         if isinstance(collate_fn, RowCollator):
             collate_fn.is_flat = wants_flat(self.model)
+            collate_fn.expects_rows = has_rows(self.train_dataset)
         return self.accelerator.prepare(self._make_loader(own.dataset, collate_fn))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -159,8 +160,8 @@ class PlanTrainer(Trainer):
             finally:
                 self.args = own
 
-        kept = dict(inputs)
-        loss, *rest = predict(dict(kept), alone=attention is not None)
+        kept, by_targets = dict(inputs), self._evaluates_rows or attention is not None
+        loss, *rest = predict(dict(kept), alone=by_targets)
         step, size = self.accelerator.gradient_state, self.args.eval_batch_size
         is_last = self.args.world_size > 1 and step.in_dataloader and step.end_of_dataloader
         rows = {len(value) for value in inputs.values() if torch.is_tensor(value) and value.ndim}
@@ -171,17 +172,18 @@ class PlanTrainer(Trainer):
             real = min(step.remainder - self.args.process_index * size, size)
             kept = {name: _first_rows(value, max(real, 1), size) for name, value in inputs.items()}
             loss = predict(dict(kept), alone=True)[0]
-        if attention is None or loss is None or "labels" not in kept:
+        if not by_targets or loss is None or (targets := count_targets(kept)) is None:
             self._row_losses = None
         elif self._row_losses is not None and real > 0:
-            targets = int((kept["labels"] != NO_LABEL).sum())
             self._row_losses += [(float(loss), targets)] * bool(targets)
         return loss, *rest
 
-    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """As the trainer's. On packed rows the loss is the mean over targets, and not over rows."""
-        self._row_losses = []
-        output = super().evaluation_loop(*args, **kwargs)
+        self._row_losses, self._evaluates_rows = [], has_rows(getattr(dataloader, "dataset", None))
+        if isinstance(collate_fn := getattr(dataloader, "collate_fn", None), RowCollator):
+            collate_fn.expects_rows = self._evaluates_rows
+        output = super().evaluation_loop(dataloader, *args, **kwargs)
         by_rank, name = gather_object([self._row_losses]), kwargs.get("metric_key_prefix", "eval")
         if None not in by_rank and (pairs := [pair for own in by_rank for pair in own]):
             total = sum(loss * targets for loss, targets in pairs)
