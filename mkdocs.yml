@@ -16,6 +16,8 @@ theme:
   highlightjs: false
   navigation_depth: 3
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
@@ -37,6 +39,7 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_overloads: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false

@@ -110,9 +110,8 @@ def in_the_reference(page=ROOT / "docs/reference.md"):
 
 def test_the_reference_has_every_public_name_of_its_modules():
     listed = in_the_reference()
-    modules = [name for name in listed if (ROOT / name.replace(".", "/")).is_dir()]
-    assert "unisample" in modules
-    for name in set(modules) - {"unisample.backends.jittor", "unisample.integrations.transformers"}:
+    modules = {"unisample", *(name for name in listed if (ROOT / name.replace(".", "/")).is_dir())}
+    for name in modules - {"unisample.backends.jittor", "unisample.integrations.transformers"}:
         for each in importlib.import_module(name).__all__:
             assert f"{name}.{each}" in listed or f"unisample.torch_api.{each}" in listed
 
