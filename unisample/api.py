@@ -234,8 +234,8 @@ def loader(
         - `prefetch_factor`: the most batches that each worker reads ahead. Without it that is 2,
           until the loop has waited for a batch twice as long as usual, and 20 ms more. Tasks then
           go to any free worker, and up to 16 more batches a worker are read, within 256 MiB.
-          Workers keep their turns under `seed_workers=False`, `worker_init_fn` or `Blocks`. None of
-          this holds for a `StreamMix`.
+          Workers keep their turns under `seed_workers=False`, `worker_init_fn` or `Blocks`. A
+          `StreamMix` never reads further.
         - `timeout`, `multiprocessing_context` and `worker_init_fn`: as for torch's loader. All five
           are also attributes, which may be set between loops.
 

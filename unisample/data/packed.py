@@ -59,9 +59,10 @@ class Packed(View):
         blocks: the sizes of the blocks that the samples are stored in, or one size for all. Each
             block is packed by itself. Blocks that make only a few rows each lower the `fill`.
         pad: what fills a row up, apart from masks, weights and `token_type_ids`, which get 0; or a
-            mapping by field, with 0 for those that it leaves out. Integer fields such as
-            `shift_labels` get -100, unless the mapping names them. Masks and weights are the
-            boolean fields, and those with a name such as `completion_mask` or `loss_weights`.
+            mapping by field, with 0 for those that it leaves out. Masks and weights are the boolean
+            fields, and those with a name such as `completion_mask` or `loss_weights`. `labels`, and
+            integer fields whose names end in `_labels`, get -100. For any other, pass a mapping
+            such as `{"targets": -100}`.
         seed: picks which samples share a row.
         labels: whether samples without `labels` get their `input_ids` as such.
         exclude: indices of `dataset` that are never read, and are padding in their rows. All other

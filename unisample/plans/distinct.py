@@ -57,6 +57,8 @@ class Distinct(Plan):
     nearly all values are common. As a source it needs `by="batch"`, unless all its batches are
     full.
 
+    In a mix, the rule holds among that source's samples.
+
     Args:
         keys: a hashable value for each sample, or several columns of them: a mapping or a list of
             columns, a table, or a 2-D array with a row for each sample. Tuples are values only

@@ -78,7 +78,8 @@ class Resumable(HasState):
         The mix's `temperature` applies. Rounding is carried over each change, so it does not build
         up: with up to 30 sources, each of at least 1/10,000 of the weights' sum, a source is never
         10 samples behind its exact share, or 5.7 ahead. The proof, in `order/shares.py`, leaves out
-        sources of weight 0, for which the tests find the same bound.
+        sources of weight 0, for which the tests find the same bound. Under `by="batch"` it counts
+        runs, and not samples.
         """
         self.core.set_weights(weights)
 

@@ -38,6 +38,9 @@ class StreamMix(HasState):
     An exception from a source ends the loop, and a state then resumes with the failed batch.
     `set_epoch` to a far epoch reads the epochs between.
 
+    A `StopIteration` from inside a source is an error too, unless the source's own loop over a
+    `map` has swallowed it.
+
     Args:
         sources: a `Source` with a weight for each stream. Its data is anything that can be iterated
             again, or a callable that takes a `Shard` and returns an iterable.

@@ -48,8 +48,10 @@ class DataLoader(Resuming, Generic[_T_co]):
         - As on torch, a peek counts as a loop, so make it before a load. The state is for the same
           ranks and kind of generator. The first rank's does for all, if they are seeded alike.
         - Of a sampler of your own, the state holds its `epoch` and the generators that it keeps. It
-          should shuffle a new list by those, or a state from mid-epoch raises a `StateError`.
+          should shuffle a new list by those, or a state from mid-epoch raises a `StateError`, and
+          later epochs follow whatever the script has restored.
         - An iterable dataset is read again up to the place, and nothing checks that it repeats.
+          There, and without a length, an epoch's end is known only once the loop has ended.
         - Lightning keeps this loader and saves its state. With an iterable dataset or a sampler
           without a length it reads one batch ahead, which a restart passes over. accelerate's
           `prepare` swaps it for a loader with the same batches, at torch's speed and without this

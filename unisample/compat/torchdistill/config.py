@@ -97,6 +97,7 @@ def build_data_loader(
     The config's keys:
         - `dataset_wrapper: {key, args, kwargs}`: a registered wrapper. It wins over the next two.
         - `cache_output: DIR`: samples become `(sample, target, supp)`, as from `CacheableDataset`.
+          The file of index 123456 is `DIR/3456/123456.pt`.
         - `requires_supp: true`: samples become `(sample, target, {})`.
         - `sampler: {class_or_func, kwargs}`: in order if it is missing. A `DistributedSampler` in
           its place gets its `kwargs`, and shuffles unless they say `shuffle: false`.
