@@ -3,17 +3,20 @@ import os
 import pickle
 import re
 import signal
+import sys
 
 import numpy as np
 import pytest
 
 import unisample as us
 from tests.frozen.packed import summary
-from tests.workers.processes import linux_only
 from unisample.data import packed
 
 LENGTHS = np.random.default_rng(0).integers(1, 30, 300)
 DATA = [list(range(length)) for length in LENGTHS]
+with_locks = pytest.mark.skipif(
+    os.getenv("UNISAMPLE_PRETEND", sys.platform) != "linux", reason="needs flock and /proc"
+)
 
 
 def rows(cache=None, lengths=LENGTHS, row_length=64, **options):
@@ -76,7 +79,7 @@ def test_a_file_under_anothers_name_is_not_used(tmp_path):
     assert summary(rows(tmp_path / "a")) == summary(rows())
 
 
-@linux_only
+@with_locks
 def test_of_eight_ranks_one_makes_it_and_all_map_that_file(tmp_path, monkeypatch):
     context, make = multiprocessing.get_context("fork"), packed._packing
     start, said = context.Barrier(8), context.SimpleQueue()
@@ -100,7 +103,7 @@ def test_of_eight_ranks_one_makes_it_and_all_map_that_file(tmp_path, monkeypatch
     assert said.empty()
 
 
-@linux_only
+@with_locks
 def test_a_writer_that_is_killed_leaves_nothing_in_the_way(tmp_path):
     def write():
         os.fsync = lambda _file: os.kill(os.getpid(), signal.SIGKILL)

@@ -349,8 +349,8 @@ def test_one_of_many_ranks_holds_about_its_own_batch(tail):
         (lambda: two(parts=0), "parts=0"),
         (lambda: two(parts=2.5), "parts=2.5"),
         (lambda: us.StreamMix([S(iter("ab"), 1)], 1, parts=2), "leave parts out"),
-        (lambda: us.Shard(0, 1, 0, 0, 0).split([], iter, shuffle=True), "shuffle=True"),
-        (lambda: us.Shard(0, 1, 0, 0, 0).split([], iter, shuffle=-1), "shuffle=-1"),
+        (lambda: us.Shard(0, 1, 0, 0, 0).split(["ab"], iter, shuffle=True), "shuffle=True"),
+        (lambda: us.Shard(0, 1, 0, 0, 0).split(["ab"], iter, shuffle=-1), "shuffle=-1"),
     ],
 )
 def test_bad_input(make, message):

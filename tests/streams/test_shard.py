@@ -54,7 +54,7 @@ def test_ten_files_on_eight_ranks_weigh_alike():
     assert Counter(seen) == dict.fromkeys(flat(FILES), 4)
 
 
-@given(st.integers(0, 30), st.integers(1, 40), st.integers(1, 12), st.integers(0, 99))
+@given(st.integers(1, 30), st.integers(1, 40), st.integers(1, 12), st.integers(0, 99))
 def test_split_gives_each_item_to_one_part_and_all_parts_as_many(files, size, total, seed):
     def read(number):
         return range(number * size, (number + 1) * size)

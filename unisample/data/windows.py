@@ -119,7 +119,7 @@ class Windows(View):
 
     def _documents(self, ids: Ints) -> Fields:
         """The fields of full rows. A document starts at a row's start, and after each `eos`."""
-        labels, places = ids.copy(), np.arange(self.row_length)
+        labels, places = ids.copy(), np.arange(self.row_length, dtype=np.int64)
         labels[:, 0] = NO_LABEL
         if self.eos is None:
             positions, segments = np.tile(places, (len(ids), 1)), np.ones_like(ids)
@@ -131,7 +131,7 @@ class Windows(View):
             labels.ravel()[starts] = NO_LABEL
             positions = np.repeat(columns, lengths).reshape(ids.shape)
             np.subtract(places, positions, out=positions)
-            numbers = np.arange(len(starts))
+            numbers = np.arange(len(starts), dtype=np.int64)
             numbers -= np.maximum.accumulate(numbers * (columns == 0)) - 1
             segments = np.repeat(numbers, lengths).reshape(ids.shape)
         return {

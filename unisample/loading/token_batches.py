@@ -86,7 +86,7 @@ def _as_row(sample: object, number: int, labels: bool) -> Fields:
         sample = {name: value for name, value in sample.items() if name not in names}
     length = rows.length_of(sample)
     fields = rows.fields_of(sample, Piece(number, length, 0, length), labels=labels)
-    positions = own.get("position_ids", np.arange(length))
+    positions = own.get("position_ids", np.arange(length, dtype=np.int64))
     is_start = positions == 0
     if positions.shape != (length,) or (np.diff(positions, prepend=-1) != 1)[~is_start].any():
         raise InvalidValueError(
@@ -97,5 +97,5 @@ def _as_row(sample: object, number: int, labels: bool) -> Fields:
         rows.check_unshifted(fields)
         fields["labels"] = fields["labels"].copy()
         fields["labels"][is_start] = NO_LABEL
-    segments = own["segment_ids"] if "segment_ids" in own else np.cumsum(is_start)
+    segments = own["segment_ids"] if "segment_ids" in own else np.cumsum(is_start, dtype=np.int64)
     return {**fields, "position_ids": positions, "segment_ids": segments}
