@@ -37,6 +37,12 @@ def one_pixel(images):
     return images
 
 
+def test_other_values_come_with_whether_the_other_fields_differ_too(compared):
+    assert str(compared(batches(), batches(change=np.abs))).endswith("The other fields agree.")
+    both = compared(batches(), batches(np.roll(range(12), 1), np.abs))
+    assert str(both).endswith("['label'] differs too.")
+
+
 def test_it_overlooks_what_a_port_must_change(compared, backend):
     data = [(IMAGES[i], {"label": np.int32(i % 3), "name": str(i)}) for i in range(12)]
     ported = us.loader(data, us.Batches(12, 4), backend=backend)

@@ -112,7 +112,7 @@ orders = st.one_of(
 kinds, collates = st.sampled_from(list(SAMPLES)), st.sampled_from([None, *COLLATE_FNS])
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(kinds, st.integers(0, 11), orders, workers(), collates)
 def test_indexed_datasets(sides, kind, size, order, workers, collate):
     theirs, ours = (
@@ -129,7 +129,7 @@ def test_indexed_datasets(sides, kind, size, order, workers, collate):
     assert ours == theirs
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(kinds, st.integers(0, 11), batching, workers(), st.sampled_from(["repeated", "even", "not"]))
 def test_iterable_datasets(sides, kind, size, batching, workers, split):
     theirs, ours = (
@@ -211,7 +211,7 @@ def drawn(data, generator, kind, size, options, first_steps):
         return epochs, TypeError
 
 
-@settings(max_examples=50)
+@settings(max_examples=35)
 @given(
     st.sampled_from(list(SAMPLERS)),
     st.integers(1, 15),

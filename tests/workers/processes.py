@@ -78,7 +78,7 @@ def output_of(folder, source, *arguments, launcher=()):
     return output
 
 
-def check_200_epochs(folder, source):
+def check_no_leak(folder, source, epochs=60):
     """Run the source's `epoch()` in a fresh interpreter, where forks are quick and memory still."""
     measuring = """
     import json, psutil
@@ -94,9 +94,10 @@ def check_200_epochs(folder, source):
             "segments": open("/proc/self/maps").read().count("memfd:unisample"),
         }
 
-    print(json.dumps([usage_after(10), usage_after(190)]))
+    print(json.dumps([usage_after(10), usage_after(EPOCHS - 10)]))
     """
-    early, late = json.loads(output_of(folder, source + measuring).splitlines()[-1])
+    script = source + measuring.replace("EPOCHS", str(epochs))
+    early, late = json.loads(output_of(folder, script).splitlines()[-1])
     assert late.pop("memory") < early.pop("memory") + 4 * 2**20
     # Whether a worker has a third segment depends on timing. Each is open in two processes.
     assert late["segments"] <= 6

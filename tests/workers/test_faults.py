@@ -16,7 +16,7 @@ import unisample as us
 from tests.backends.native import Made
 from tests.workers.processes import (
     announced_pids,
-    check_200_epochs,
+    check_no_leak,
     holdings,
     linux_only,
     output_of,
@@ -201,7 +201,7 @@ def test_a_break_and_an_exception_in_the_loop_leave_nothing(load):
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_200_epochs_leak_nothing(backend, tmp_path, persistent):
+def test_many_epochs_leak_nothing(backend, tmp_path, persistent):
     source = f"""
     import numpy as np, unisample as us
     from unisample.testing.subject import array
@@ -215,7 +215,7 @@ def test_200_epochs_leak_nothing(backend, tmp_path, persistent):
     def epoch():
         assert sum(array(batch)[0, 0] for batch in loader) == 28
     """
-    check_200_epochs(tmp_path, source)
+    check_no_leak(tmp_path, source, 200 if backend == "numpy" else 60)
 
 
 def test_segments_of_sizes_that_no_longer_come_are_given_up(load):

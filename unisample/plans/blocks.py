@@ -31,8 +31,8 @@ class Blocks:
     each part in turn. It holds a few numbers a block.
 
     A state loads on any ranks and workers, but not under other `sizes`, `window` or `readers`.
-    Under `allow_changes` those may change between a source's passes, and blocks may be added at its end,
-    unless it is packed.
+    Under `allow_changes` those may change between a source's passes, and blocks may be added at its
+    end, unless it is packed.
 
     Args:
         sizes: the samples in each block, in the dataset's order. One number is the size of all

@@ -121,20 +121,25 @@ def _pairs(one: _Step, other: _Step) -> list[tuple[Field, Field]]:
 
 
 def _other_samples(step: int, one: Steps, other: Steps, rtol: float) -> Comparison | None:
-    for a, b in _pairs(one[step], other[step]):
-        (ours, slack), (theirs, _) = _table([a], rtol), _table([b], rtol)
-        if not (wrong := np.flatnonzero(~_agree(ours, theirs, slack))).size:
-            continue
-        sample = int(wrong[0])
-        kind, what = _explain(step, sample, one, other, rtol)
-        is_moved = abs(ours[sample, 0] - theirs[sample, 0]) <= _SAME_NORM * ours[sample, 0]
-        if kind == "values" and is_moved and a.dtype != TEXT and math.prod(a.shape[1:]) > 1:
-            what += ", of the same norm, as after a flip or in another order of channels"
-        elif kind == "values" and a.dtype != TEXT:
-            what += f", with a norm of {ours[sample, 0]:.6g} against {theirs[sample, 0]:.6g}"
-        message = f"Step {step}, {a.path}, sample {sample}: {what}."
-        return Comparison(False, message, kind, step, a.path, sample)
-    return None
+    tables = [(a, _table([a], rtol), _table([b], rtol)) for a, b in _pairs(one[step], other[step])]
+    differing = [
+        (a, ours, theirs, int(wrong[0]))
+        for a, (ours, slack), (theirs, _) in tables
+        if (wrong := np.flatnonzero(~_agree(ours, theirs, slack))).size
+    ]
+    if not differing:
+        return None
+    (a, ours, theirs, sample), *rest = differing
+    kind, what = _explain(step, sample, one, other, rtol)
+    is_moved = abs(ours[sample, 0] - theirs[sample, 0]) <= _SAME_NORM * ours[sample, 0]
+    if kind == "values" and is_moved and a.dtype != TEXT and math.prod(a.shape[1:]) > 1:
+        what += ", of the same norm, as after a flip or in another order of channels"
+    elif kind == "values" and a.dtype != TEXT:
+        what += f", with a norm of {ours[sample, 0]:.6g} against {theirs[sample, 0]:.6g}"
+    message = f"Step {step}, {a.path}, sample {sample}: {what}."
+    if kind == "values" and len(tables) > 1:  # which tells other samples from other augmentations
+        message += f" {rest[0][0].path} differs too." if rest else " The other fields agree."
+    return Comparison(False, message, kind, step, a.path, sample)
 
 
 def _explain(step: int, sample: int, one: Steps, other: Steps, rtol: float) -> tuple[Kind, str]:

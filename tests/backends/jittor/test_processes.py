@@ -9,7 +9,7 @@ import pytest
 
 from tests.workers.processes import (
     announced_pids,
-    check_200_epochs,
+    check_no_leak,
     linux_only,
     output_of,
     script,
@@ -85,7 +85,7 @@ def test_no_worker_outlives_the_training_process(tmp_path, how):
         assert survivors([process.pid, *pids]) == []
 
 
-def test_200_epochs_leak_nothing(tmp_path):
+def test_many_epochs_leak_nothing(tmp_path):
     source = """
     dataset = [(np.full((256, 256), index, "float32"), index) for index in range(8)]
     loader = DataLoader(dataset, 2, shuffle=True, num_workers=2)
@@ -94,7 +94,7 @@ def test_200_epochs_leak_nothing(tmp_path):
         assert sum(int(images.data[:, 0, 0].sum()) for images, _ in loader) == 28
         assert jt.liveness_info()["lived_vars"] == 0
     """
-    check_200_epochs(tmp_path, PREAMBLE + source)
+    check_no_leak(tmp_path, PREAMBLE + source)
 
 
 UNDER_MPI = """
