@@ -102,7 +102,7 @@ def draw(rows: list[Row], path: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=SUITES, default=SUITES)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", metavar="FILE", help="draw the samplers' results, as PNG or SVG")
     arguments = parser.parse_args()
     if arguments.chart and "samplers" not in arguments.only:
