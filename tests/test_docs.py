@@ -6,7 +6,9 @@ above a block may say `needs: torch trainers`, or `file: NAME` to save the block
 
 import doctest
 import importlib
+import inspect
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -109,11 +111,11 @@ def in_the_reference(page=ROOT / "docs/reference.md"):
 
 
 def test_the_reference_has_every_public_name_of_its_modules():
-    listed = in_the_reference()
-    modules = {"unisample", *(name for name in listed if (ROOT / name.replace(".", "/")).is_dir())}
-    for name in modules - {"unisample.backends.jittor", "unisample.integrations.transformers"}:
-        for each in importlib.import_module(name).__all__:
-            assert f"{name}.{each}" in listed or f"unisample.torch_api.{each}" in listed
+    """A name that several modules have stands once."""
+    names = [name for name in in_the_reference() if not re.search("jittor|transformers", name)]
+    listed = [us, *map(pkgutil.resolve_name, names)]
+    for module in filter(inspect.ismodule, listed):
+        assert [name for name in module.__all__ if getattr(module, name) not in listed] == []
 
 
 def modules_with_examples():
