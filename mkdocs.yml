@@ -44,7 +44,7 @@ plugins:
             show_root_heading: true
             show_source: false
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_options: {warn_missing_types: false}
 
 nav:
   - README.md

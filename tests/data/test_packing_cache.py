@@ -3,20 +3,17 @@ import os
 import pickle
 import re
 import signal
-import sys
 
 import numpy as np
 import pytest
 
 import unisample as us
 from tests.frozen.packed import summary
+from tests.workers.processes import linux_only
 from unisample.data import packed
 
 LENGTHS = np.random.default_rng(0).integers(1, 30, 300)
 DATA = [list(range(length)) for length in LENGTHS]
-with_locks = pytest.mark.skipif(
-    os.getenv("UNISAMPLE_PRETEND", sys.platform) != "linux", reason="needs flock and /proc"
-)
 
 
 def rows(cache=None, lengths=LENGTHS, row_length=64, **options):
@@ -79,7 +76,7 @@ def test_a_file_under_anothers_name_is_not_used(tmp_path):
     assert summary(rows(tmp_path / "a")) == summary(rows())
 
 
-@with_locks
+@linux_only
 def test_of_eight_ranks_one_makes_it_and_all_map_that_file(tmp_path, monkeypatch):
     context, make = multiprocessing.get_context("fork"), packed._packing
     start, said = context.Barrier(8), context.SimpleQueue()
@@ -103,7 +100,7 @@ def test_of_eight_ranks_one_makes_it_and_all_map_that_file(tmp_path, monkeypatch
     assert said.empty()
 
 
-@with_locks
+@linux_only
 def test_a_writer_that_is_killed_leaves_nothing_in_the_way(tmp_path):
     def write():
         os.fsync = lambda _file: os.kill(os.getpid(), signal.SIGKILL)

@@ -7,7 +7,7 @@ are kept with the batches that it went on to give.
 from pathlib import Path
 
 import unisample as us
-from tests.streams.sources import Parts
+from tests.streams.sources import Parts, load
 
 FILE = Path(__file__).with_name("sharded_states.json")
 CASES = {f"{until}, rank {rank}": (until, rank) for until in (100, "longest") for rank in range(2)}
@@ -15,6 +15,5 @@ CASES = {f"{until}, rank {rank}": (until, rank) for until in (100, "longest") fo
 
 def loader(until, rank):
     sources = [us.Source(Parts(range(90)), 2), us.Source(Parts(range(90, 107)), 1)]
-    where = {"rank": rank, "world_size": 2, "num_workers": 2, "tail": "exact"}
     mix = us.StreamMix(sources, 4, until=until)
-    return us.loader(mix, backend="numpy", collate_fn=list, **where)
+    return load(mix, rank, 2, num_workers=2, tail="exact", multiprocessing_context=None)

@@ -16,7 +16,9 @@ import pytest
 
 from unisample.workers import signals
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+linux_only = pytest.mark.skipif(
+    os.getenv("UNISAMPLE_PRETEND", sys.platform) != "linux", reason="needs /proc or flock"
+)
 
 
 def workers():
@@ -94,10 +96,9 @@ def check_no_leak(folder, source, epochs=60):
             "segments": open("/proc/self/maps").read().count("memfd:unisample"),
         }
 
-    print(json.dumps([usage_after(10), usage_after(EPOCHS - 10)]))
     """
-    script = source + measuring.replace("EPOCHS", str(epochs))
-    early, late = json.loads(output_of(folder, script).splitlines()[-1])
+    measuring += f"print(json.dumps([usage_after(10), usage_after({epochs - 10})]))"
+    early, late = json.loads(output_of(folder, source + measuring).splitlines()[-1])
     assert late.pop("memory") < early.pop("memory") + 4 * 2**20
     # Whether a worker has a third segment depends on timing. Each is open in two processes.
     assert late["segments"] <= 6

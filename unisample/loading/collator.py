@@ -19,10 +19,6 @@ from unisample.tensors import tensor_as_array, tensor_types
 Sources = Literal["ids", "parts"]
 
 
-def _as_array(array: Array) -> Array:
-    return np.asarray(array)
-
-
 class Tensors(NamedTuple):
     """Whose tensors a backend's batches hold, and what it makes of an array inside a worker.
 
@@ -30,8 +26,8 @@ class Tensors(NamedTuple):
     """
 
     framework: str
-    from_array: Callable[[Array], object] = _as_array
-    from_own_array: Callable[[Array], object] = _as_array
+    from_array: Callable[[Array], object] = np.asarray
+    from_own_array: Callable[[Array], object] = np.asarray
 
 
 # Those of the loader whose `collate_fn` is running.

@@ -94,7 +94,7 @@ class Weighted(SamplePlan):
         What is balanced is how many of the drawn samples have each label. Only a label that the
         others' samples bring along too often comes up more than that.
 
-        The samples that have only that label are then drawn less, but never left out. A label of
+        The samples that have only such a label are drawn less, but never left out. A label of
         weight 0 is never a reason to draw a sample, and still comes along with others. The shape
         `(N, 1)` is one label a sample.
 

@@ -66,21 +66,19 @@ class Dtype:
     __class_getitem__ = np.dtype.__class_getitem__
 
 
-def with_narrow_default(make):
-    def is_plain(value):
-        if isinstance(value, (list, tuple)):
-            return all(map(is_plain, value))
-        return type(value) is range or (type(value) is int and -(2**31) <= value < 2**31)
+def is_plain(value):
+    if isinstance(value, (list, tuple)):
+        return all(map(is_plain, value))
+    return type(value) is range or (type(value) is int and -(2**31) <= value < 2**31)
 
-    @functools.wraps(make)
-    def narrowed(*arguments, **options):
-        if "dtype" in options:
-            options["dtype"] = short_long(options["dtype"])
-        array = make(*arguments, **options)
-        is_default = "dtype" not in options and is_plain(arguments) and array.dtype.kind == "i"
-        return array.astype(np.int32) if is_default else array
 
-    return narrowed
+def narrowed(make, /, *arguments, **options):
+    """At the top level, so that it pickles as NumPy's own functions do."""
+    if "dtype" in options:
+        options["dtype"] = short_long(options["dtype"])
+    array = make(*arguments, **options)
+    is_default = "dtype" not in options and is_plain(arguments) and array.dtype.kind == "i"
+    return array.astype(np.int32) if is_default else array
 
 
 def stand_in(module):
@@ -91,7 +89,7 @@ def stand_in(module):
         return StandIn(module, CDLL=library)
     if name == "numpy" and is_windows:
         makers = ("arange", "array", "asarray", "full")
-        narrow = {maker: with_narrow_default(getattr(np, maker)) for maker in makers}
+        narrow = {maker: functools.partial(narrowed, getattr(np, maker)) for maker in makers}
         return StandIn(module, dtype=Dtype, int_=np.int32, uint=np.uint32, **narrow)
     if name == "multiprocessing" and is_windows:
         return StandIn(module, get_all_start_methods=lambda: ["spawn"])

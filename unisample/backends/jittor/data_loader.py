@@ -65,7 +65,7 @@ class DataLoader(torch_api.DataLoader[_T_co], BaseLoader):
     def set_attrs(self, **options: Any) -> DataLoader[_T_co]:
         """Change arguments of the constructor, or these options. A refusal changes nothing.
 
-        Args:
+        Keyword Args:
             stop_grad: whether the `Var`s are cut off from gradients, as they are by default.
             keep_numpy_array: whether to leave NumPy arrays as they are.
             endless: whether one loop goes on from epoch to epoch, counting them in `epoch_id`.
